@@ -1,0 +1,22 @@
+"""Continuous control from pixels, in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from drqv2.errors import Preempted, UserError
+
+if TYPE_CHECKING:
+    from drqv2.training.online import train
+    from drqv2.training.resolve import make_config
+
+__version__ = "0.1.0"
+__all__ = ["Preempted", "UserError", "make_config", "train"]
+
+# Loaded on first use, so that `import drqv2.replay` does not pay for the agents.
+_LAZY = {"make_config": "drqv2.training.resolve", "train": "drqv2.training.online"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'drqv2' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,181 @@
+"""DrQ-v2: Yarats, Fergus, Lazaric and Pinto, 2021 (arXiv 2107.09645)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+
+from drqv2.agents.protocol import Metrics, Params
+from drqv2.batch import Batch, Transition
+from drqv2.config.presets import drqv2_preset
+from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import setting
+from drqv2.nn.augmentations import random_shift
+from drqv2.nn.distributions import noisy_action
+from drqv2.nn.encoder import Features, check_image_sizes, encode
+from drqv2.nn.heads import mlp, trunk, twin_q
+from drqv2.specs import BatchSpec, Spec
+
+
+@dataclass(frozen=True)
+class DrQV2Config(AgentConfig):
+    batch_size: int = setting(256, "Samples in an update.", minimum=1, maximum=65_536)
+    n_step: int = setting(3, "Steps of reward before bootstrapping.", minimum=1, maximum=100)
+    discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
+    learning_rate: float = setting(1e-4, "Adam's, for every network.", above=0)
+    target_rate: float = setting(0.01, "The target critic's move per update.", above=0, maximum=1)
+    shift: int = setting(4, "The largest random shift, in pixels.", minimum=0, maximum=64)
+    noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)
+    noise_end: float = setting(0.1, "The action noise's scale at last.", minimum=0)
+    noise_steps: int = setting(100_000, "Steps over which the noise falls.", minimum=1)
+    noise_clip: float = setting(0.3, "The largest noise inside an update.", minimum=0)
+    channels: int = setting(32, "Channels of each convolution.", minimum=1, maximum=1024)
+    trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096)
+    hidden_size: int = setting(1024, "Width of the hidden layers.", minimum=1, maximum=16_384)
+    # The rest are not in the paper. They steady small, fast runs.
+    reward_per_frame: bool = setting(False, "Learn from rewards divided by the action repeat.")
+    head_layer_norm: bool = setting(False, "LayerNorm before each hidden ReLU.")
+    saturation_penalty: float = setting(
+        0.0, "Weight of the mean squared pre-tanh action in the actor's loss.", minimum=0
+    )
+
+
+class State(NamedTuple):
+    encoder: Params
+    actor: Params
+    critic: Params
+    target_critic: Params
+    critic_optimizer: optax.OptState  # For the encoder too.
+    actor_optimizer: optax.OptState
+
+
+class DrQV2:
+    config_class: ClassVar[type[AgentConfig]] = DrQV2Config
+    preset = staticmethod(drqv2_preset)
+
+    def __init__(self, config: DrQV2Config, spec: Spec) -> None:
+        check_image_sizes(spec)
+        self.config, self.spec = config, spec
+        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+
+        def encoder(observation: Mapping[str, jax.Array]) -> Features:
+            return encode(observation, config.channels)
+
+        def actor(features: Features) -> jax.Array:  # The mean action before its tanh: [B, A].
+            x = trunk(features, config.trunk_size)
+            return mlp(x, config.hidden_size, spec.action_size, config.head_layer_norm)
+
+        def critic(features: Features, action: jax.Array) -> jax.Array:  # [2, B]
+            x = trunk(features, config.trunk_size)
+            return twin_q(x, action, config.hidden_size, config.head_layer_norm)
+
+        self.encoder = hk.without_apply_rng(hk.transform(encoder))
+        self.actor = hk.without_apply_rng(hk.transform(actor))
+        self.critic = hk.without_apply_rng(hk.transform(critic))
+        self.optimizer = optax.adam(config.learning_rate)
+        self.noise_scale = optax.linear_schedule(
+            config.noise_start, config.noise_end, config.noise_steps
+        )
+
+    def init(self, key: jax.Array) -> State:
+        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
+        observation = self.spec.blank_observations(1)
+        encoder = self.encoder.init(encoder_key, observation)
+        features = self.encoder.apply(encoder, observation)
+        actor = self.actor.init(actor_key, features)
+        critic = self.critic.init(critic_key, features, self.actor.apply(actor, features))
+        return State(
+            encoder=encoder,
+            actor=actor,
+            critic=critic,
+            target_critic=jax.tree.map(jnp.copy, critic),
+            critic_optimizer=self.optimizer.init((encoder, critic)),
+            actor_optimizer=self.optimizer.init(actor),
+        )
+
+    def policy_params(self, state: State) -> Params:
+        return {"encoder": state.encoder, "actor": state.actor}
+
+    def initial_carry(self, count: int) -> tuple[()]:
+        return ()
+
+    def act(
+        self,
+        params: Params,
+        carry: tuple[()],
+        key: jax.Array,
+        observations: Mapping[str, jax.Array],
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, tuple[()]]:
+        features = self.encoder.apply(params["encoder"], observations)
+        mean = jnp.tanh(self.actor.apply(params["actor"], features))
+        return noisy_action(key, mean, self.noise_scale(step)) if explore else mean, carry
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        augment_key, critic_key, actor_key = jax.random.split(key, 3)
+        noise = self.noise_scale(step)
+        transition = self.augmented_transition(batch, augment_key)
+        state, features, critic_metrics = self.update_critic(state, transition, critic_key, noise)
+        state, actor_metrics = self.update_actor(state, features, actor_key, noise)
+        state = self.update_target(state)
+        return state, critic_metrics | actor_metrics | {"noise_scale": noise}
+
+    def augmented_transition(self, batch: Batch, key: jax.Array) -> Transition:
+        config = self.config
+        key, next_key = jax.random.split(key)
+        transition = batch.n_step_transition(config.discount)
+        return transition._replace(
+            observation=random_shift(key, transition.observation, config.shift),
+            next_observation=random_shift(next_key, transition.next_observation, config.shift),
+            reward=transition.reward / (self.spec.action_repeat if config.reward_per_frame else 1),
+        )
+
+    def update_critic(
+        self, state: State, transition: Transition, key: jax.Array, noise: jax.Array
+    ) -> tuple[State, Features, Metrics]:
+        """Trains the encoder and the critic. Also returns the features from before this step."""
+        next_features = self.encoder.apply(state.encoder, transition.next_observation)
+        next_mean = jnp.tanh(self.actor.apply(state.actor, next_features))
+        next_action = noisy_action(key, next_mean, noise, self.config.noise_clip)
+        next_q = self.critic.apply(state.target_critic, next_features, next_action)
+        target = transition.reward + transition.discount * next_q.min(axis=0)
+
+        def loss(params: tuple[Params, Params]) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            encoder, critic = params
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, (features, {"critic_loss": error, "q1": q[0].mean(), "q2": q[1].mean()})
+
+        params = (state.encoder, state.critic)
+        gradients, (features, metrics) = jax.grad(loss, has_aux=True)(params)
+        changes, optimizer = self.optimizer.update(gradients, state.critic_optimizer)
+        encoder, critic = optax.apply_updates(params, changes)
+        state = state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer)
+        metrics |= {"target_q": target.mean(), "batch_reward": transition.reward.mean()}
+        return state, features, metrics
+
+    def update_actor(
+        self, state: State, features: Features, key: jax.Array, noise: jax.Array
+    ) -> tuple[State, Metrics]:
+        def loss(actor: Params) -> jax.Array:
+            pre_tanh = self.actor.apply(actor, features)
+            action = noisy_action(key, jnp.tanh(pre_tanh), noise, self.config.noise_clip)
+            q: jax.Array = self.critic.apply(state.critic, features, action).min(axis=0)
+            return -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+
+        actor_loss, gradients = jax.value_and_grad(loss)(state.actor)
+        changes, optimizer = self.optimizer.update(gradients, state.actor_optimizer)
+        actor = optax.apply_updates(state.actor, changes)
+        return state._replace(actor=actor, actor_optimizer=optimizer), {"actor_loss": actor_loss}
+
+    def update_target(self, state: State) -> State:
+        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
+        return state._replace(target_critic=moved)

@@ -1,0 +1,69 @@
+"""A batch of windows as the replay delivers it, and the views that agents take on the device."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from drqv2.specs import BatchSpec, Spec
+
+Array = Any  # NumPy on the host, JAX on the device.
+
+
+class Transition(NamedTuple):
+    """The target for Q(observation, action) is `reward + discount * V(next_observation)`."""
+
+    observation: dict[str, jax.Array]  # Images are uint8 [B, H, W, stack * C].
+    action: jax.Array  # [B, A]
+    reward: jax.Array  # [B]
+    discount: jax.Array  # [B]
+    next_observation: dict[str, jax.Array]
+
+
+class Batch(NamedTuple):
+    """B windows of T steps. A window stops at its episode's end, and `mask` is false after it."""
+
+    frames: dict[str, Array]  # [B, stack + T, ...]: the first stack, then each step's result.
+    action: Array  # [B, T, A]
+    reward: Array  # [B, T]
+    discount: Array  # [B, T]: the environment's own, 0 at a termination.
+    mask: Array  # [B, T]
+
+    def observation_after(self, steps: int | jax.Array) -> dict[str, jax.Array]:
+        """The stacked observation after 0 to T steps: one number, or one for each window."""
+        size, window = self.mask.shape
+        starts = jnp.broadcast_to(steps, (size,))
+
+        def stack(frames: jax.Array, start: jax.Array) -> jax.Array:
+            depth = len(frames) - window
+            return jnp.concatenate(list(jax.lax.dynamic_slice_in_dim(frames, start, depth)), -1)
+
+        return {name: jax.vmap(stack)(frames, starts) for name, frames in self.frames.items()}
+
+    def n_step_transition(self, discount: float) -> Transition:
+        """Collapses each window: r1 + g d1 r2 + ..., bootstrapped by g^n d1 ... dn."""
+        weights = jnp.cumprod(jnp.where(self.mask, discount * self.discount, 1.0), axis=1)
+        rewards = jnp.where(self.mask, self.reward, 0.0)
+        return Transition(
+            observation=self.observation_after(0),
+            action=self.action[:, 0],
+            reward=rewards[:, 0] + jnp.sum(weights[:, :-1] * rewards[:, 1:], axis=1),
+            discount=weights[:, -1],
+            next_observation=self.observation_after(jnp.sum(self.mask, axis=1)),
+        )
+
+
+def abstract_batch(spec: Spec, batch_spec: BatchSpec) -> Batch:
+    """A batch's shapes and types, to compile against before there is any data."""
+    size, steps = batch_spec
+    array: Any = jax.ShapeDtypeStruct
+    return Batch(
+        frames={
+            name: array((size, spec.depth(name) + steps, *shape), dtype)
+            for name, (shape, dtype) in spec.observation.items()
+        },
+        action=array((size, steps, spec.action_size), "float32"),
+        reward=array((size, steps), "float32"),
+        discount=array((size, steps), "float32"),
+        mask=array((size, steps), "bool"),
+    )

@@ -1,0 +1,90 @@
+"""Every setting of a run, but for each agent's own. Defaults are the DrQ-v2 paper's."""
+
+from dataclasses import dataclass, field
+
+from drqv2.config.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class AgentConfig(Settings):
+    """Each agent extends this with its own settings."""
+
+    name: str = setting("drqv2", "The algorithm.")
+
+
+@dataclass(frozen=True)
+class EnvConfig(Settings):
+    action_repeat: int = setting(1, "Frames per step.", minimum=1, maximum=1000)
+    frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32)
+    image_size: int = setting(84, "Side of the agent's images, in pixels.", minimum=8, maximum=512)
+    camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
+
+
+@dataclass(frozen=True)
+class ReplayConfig(Settings):
+    capacity: int = setting(1_000_000, "How many of the newest steps are sampled.", minimum=1)
+    lag: int = setting(
+        32,
+        "A batch is drawn from the replay as it stood this many updates earlier.",
+        minimum=1,
+        maximum=10_000,
+    )
+    prefetch_threads: int = setting(
+        2, "Threads that decode batches.", minimum=1, maximum=64, defines_run=False
+    )
+    prefetch_depth: int = setting(
+        4, "Batches prepared ahead, at most replay.lag.", minimum=1, defines_run=False
+    )
+
+
+@dataclass(frozen=True)
+class Config(Settings):
+    task: str = setting("cartpole_swingup", "The task. `drqv2 doctor --tasks` lists them.")
+    preset: str = setting(
+        "paper",
+        "Where the other defaults come from: the paper, or a small setup for a laptop.",
+        choices=("paper", "quick"),
+    )
+    seed: int = setting(1, "Determines the whole run.", minimum=0)
+    run_dir: str = setting(
+        "", "The folder to write or continue. Empty for a new one under runs/.", defines_run=False
+    )
+    label: str = setting("", "Free text to tell runs apart.", defines_run=False)
+    frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
+    seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
+    updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
+    renderer: str = setting(
+        "auto",
+        "auto takes warp for the quick preset on the tasks that it supports, and otherwise gl.",
+        choices=("auto", "gl", "warp"),
+        defines_run=False,
+    )
+    deterministic: bool = setting(
+        False, "Use only repeatable GPU kernels. A CPU always repeats.", defines_run=False
+    )
+    eval_every: int = setting(10_000, "Frames between evaluations.", minimum=1, defines_run=False)
+    eval_episodes: int = setting(
+        10, "Episodes in an evaluation. 0 for no evaluation.", minimum=0, defines_run=False
+    )
+    video_size: int = setting(
+        256,
+        "Side of each evaluation's video, in pixels. 0 for no videos.",
+        minimum=0,
+        maximum=2048,
+        defines_run=False,
+    )
+    log_every: int = setting(
+        1000, "Frames between rows of metrics.csv.", minimum=1, defines_run=False
+    )
+    checkpoint_every: int = setting(
+        50_000, "Frames between checkpoints.", minimum=1, defines_run=False
+    )
+    keep_every: int = setting(
+        0,
+        "Keep a policy every so many frames, beside the latest and the best. 0 for none.",
+        minimum=0,
+        defines_run=False,
+    )
+    env: EnvConfig = field(default_factory=EnvConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    agent: AgentConfig = field(default_factory=AgentConfig)

@@ -1,0 +1,130 @@
+"""Declares settings as dataclass fields, checks them, and names them with dots as flags do."""
+
+import dataclasses
+import math
+import numbers
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from drqv2.errors import UserError, unknown_name
+
+T = TypeVar("T")
+G = TypeVar("G", bound="Settings")
+
+_LARGEST_INTEGER = 2**31 - 1  # Counters are int32 on the device.
+_KINDS: dict[type, tuple[type, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Real, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+}
+
+
+class Rule(NamedTuple):
+    help: str
+    minimum: float | None = None
+    above: float | None = None
+    maximum: float | None = None
+    choices: tuple[str, ...] = ()
+    defines_run: bool = True  # If false, it may change when a run is resumed.
+
+
+def setting(default: T, help: str, **rule: Any) -> T:
+    """A dataclass field with a help text and the limits of `Rule`."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
+
+
+class Setting(NamedTuple):
+    name: str  # Dotted.
+    kind: type
+    value: Any
+    rule: Rule
+
+    def checked(self, value: Any) -> Any:
+        """Returns `value` as this setting's type, or refuses it."""
+        accepted, description = _KINDS[self.kind]
+
+        def refuse(wanted: str) -> UserError:
+            return UserError(f"{self.name} must be {wanted}, not {value!r:.60}.")
+
+        if not isinstance(value, accepted) or isinstance(value, bool) != (self.kind is bool):
+            raise refuse(description)
+        rule = self.rule
+        if rule.choices and value not in rule.choices:
+            raise refuse("one of " + ", ".join(rule.choices))
+        if self.kind in (int, float):
+            number: Any = value
+            if not -math.inf < number < math.inf:
+                raise refuse("a finite number")
+            if rule.minimum is not None and number < rule.minimum:
+                raise refuse(f"at least {rule.minimum}")
+            if rule.above is not None and number <= rule.above:
+                raise refuse(f"above {rule.above}")
+            maximum = _LARGEST_INTEGER if rule.maximum is None else rule.maximum
+            if number > maximum:
+                raise refuse(f"at most {maximum}")
+            if self.kind is int and number != int(number):
+                raise refuse(description)
+        return self.kind(value)
+
+    def parsed(self, text: str) -> Any:
+        """Reads a flag's text. Whole numbers may be written 1e6 or 1_000_000."""
+        if self.kind not in (int, float):
+            return self.checked(text)
+        try:
+            number = float(text)
+        except ValueError:
+            return self.checked(text)
+        return self.checked(int(number) if number.is_integer() else number)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A frozen group of settings and of further groups."""
+
+    def walk(self, prefix: str = "") -> Iterator[Setting]:
+        kinds = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            name, value = prefix + field.name, getattr(self, field.name)
+            if isinstance(value, Settings):
+                yield from value.walk(name + ".")
+            else:
+                yield Setting(name, kinds[field.name], value, field.metadata["rule"])
+
+    def updated(self: G, changes: Mapping[str, Any]) -> G:
+        """A copy with the given dotted settings checked and replaced."""
+        known = {setting.name: setting for setting in self.walk()}
+        for name in changes:
+            if name not in known:
+                raise unknown_name("setting", name, known, "See `drqv2 train --help`.")
+        return _replace(self, nest({name: known[name].checked(changes[name]) for name in changes}))
+
+
+def _replace(group: G, nested: Mapping[str, Any]) -> G:
+    changes = {
+        name: _replace(getattr(group, name), value) if isinstance(value, dict) else value
+        for name, value in nested.items()
+    }
+    return dataclasses.replace(group, **changes)
+
+
+def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in dotted.items():
+        *groups, leaf = name.split(".")
+        group = nested
+        for key in groups:
+            group = group.setdefault(key, {})
+        group[leaf] = value
+    return nested
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    dotted: dict[str, Any] = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            dotted |= flatten(value, f"{prefix}{name}.")
+        else:
+            dotted[f"{prefix}{name}"] = value
+    return dotted

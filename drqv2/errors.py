@@ -1,0 +1,26 @@
+"""The errors that commands report in a line or two, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message names the cause and the remedy."""
+
+
+class DamagedFileError(UserError):
+    """A stored file is missing, cut short or altered."""
+
+
+class Preempted(Exception):
+    """A signal stopped the run at a checkpoint, from which it can continue."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> UserError:
+    """An error that suggests the nearest names. `otherwise` stands in for a long list of all."""
+    known = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), known, n=3)
+    if nearest:
+        return UserError(f"Unknown {kind} {name!r}. Did you mean {' or '.join(nearest)}?")
+    remedy = otherwise or f"Choose from: {', '.join(known)}."
+    return UserError(f"Unknown {kind} {name!r}. {remedy}")

@@ -1,0 +1,52 @@
+"""From an observation to features: the convolutions, which actor and critic share."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from drqv2.errors import UserError
+from drqv2.specs import Spec
+
+_STRIDES = (2, 1, 1, 1)
+_SMALLEST_IMAGE = 15  # The four unpadded convolutions leave one pixel of this.
+
+
+class Features(NamedTuple):
+    images: jax.Array  # [B, N]: every image's flattened convolutions. N is 0 with no images.
+    vectors: jax.Array  # [B, M]: the rest of the observation, as it came.
+
+
+def check_image_sizes(spec: Spec) -> None:
+    for name in spec.images:
+        height, width, _ = spec.observation[name].shape
+        if min(height, width) < _SMALLEST_IMAGE:
+            raise UserError(
+                f"Images of {height}x{width} are too small for the encoder. "
+                f"Set env.image_size to {_SMALLEST_IMAGE} or more."
+            )
+
+
+def convolve(images: jax.Array, channels: int, name: str) -> jax.Array:
+    """uint8 [B, H, W, C] -> float32 [B, N]."""
+    x = images.astype(jnp.float32) / 255 - 0.5
+    init = hk.initializers.Orthogonal(math.sqrt(2))
+    for layer, stride in enumerate(_STRIDES):
+        conv = hk.Conv2D(channels, 3, stride, padding="VALID", w_init=init, name=f"{name}{layer}")
+        x = jax.nn.relu(conv(x))
+    return x.reshape(len(x), -1)
+
+
+def encode(observation: Mapping[str, jax.Array], channels: int) -> Features:
+    """Gives each image its own convolutions."""
+    nothing = jnp.zeros((len(next(iter(observation.values()))), 0))
+    images, vectors = [nothing], [nothing]
+    for index, (_, value) in enumerate(sorted(observation.items())):
+        if value.dtype == jnp.uint8:
+            images.append(convolve(value, channels, f"image{index}_conv"))
+        else:
+            vectors.append(value)
+    return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))

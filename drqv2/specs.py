@@ -1,0 +1,58 @@
+"""The shapes that environments, the replay and agents agree on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Observation = dict[str, NDArray[Any]]
+
+
+class ArraySpec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def is_image(self) -> bool:
+        """Images are uint8 [height, width, channels]. Everything else is a float32 vector."""
+        return self.dtype == "uint8" and len(self.shape) == 3
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What an agent sees and does. Actions are float32 in [-1, 1]."""
+
+    observation: Mapping[str, ArraySpec]  # Before stacking.
+    action_size: int
+    frame_stack: int = 1
+    action_repeat: int = 1
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return tuple(name for name, array in self.observation.items() if array.is_image)
+
+    def depth(self, name: str) -> int:
+        """How many consecutive values of `name` an agent sees: only images are stacked."""
+        return self.frame_stack if self.observation[name].is_image else 1
+
+    def blank_observations(self, count: int) -> Observation:
+        """A batch of stacked observations, for initialising and compiling."""
+        return {
+            name: np.zeros((count, *shape[:-1], shape[-1] * self.depth(name)), dtype)
+            for name, (shape, dtype) in self.observation.items()
+        }
+
+    def newest(self, stacked: Observation) -> Observation:
+        """Undoes stacking: keeps the newest frame of each image."""
+        return {
+            name: stacked[name][..., -array.shape[-1] :] for name, array in self.observation.items()
+        }
+
+
+class BatchSpec(NamedTuple):
+    """What an agent wants in a batch: `size` windows of `steps` consecutive steps."""
+
+    size: int
+    steps: int

@@ -1,0 +1,108 @@
+"""dm_control's suite and manipulation tasks."""
+
+import importlib
+import logging
+from typing import Any, Protocol
+
+import dm_env
+import numpy as np
+from dm_env import specs
+from numpy.typing import NDArray
+
+from drqv2.envs import gl, tasks
+from drqv2.envs.base import Environment, PhysicsError
+from drqv2.errors import UserError, unknown_name
+
+
+class Renderer(Protocol):
+    description: str
+
+    def render(self, physics: Any, size: int) -> NDArray[np.uint8]: ...
+
+
+class DmControl(Environment):
+    def __init__(self, task: str, renderer: str, camera: str = "") -> None:
+        logging.getLogger("absl").addFilter(_concerns_the_user)
+        if task in tasks.suite_tasks():
+            self._env = _load_suite(*tasks.suite_tasks()[task])
+            self._random = self._env.task.random
+            usual_camera = "2" if task.startswith("quadruped") else "0"
+        else:
+            manipulation = importlib.import_module("dm_control.manipulation")
+            self._env = manipulation.load(tasks.manipulation_tasks()[task], seed=0)
+            self._random = self._env.random_state
+            usual_camera = "front_close"
+        self._unbounded = task.startswith("lqr")
+        self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
+        camera_id = _find_camera(self.physics, camera or usual_camera)
+        self._renderer = _make_renderer(renderer, self.physics, camera_id)
+
+    @property
+    def physics(self) -> Any:
+        return self._env.physics  # A manipulation task makes a new one at each reset.
+
+    def seed(self, seed: int) -> None:
+        self._random.seed(seed)
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._env.reset()
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        try:
+            return self._env.step(action)
+        except self._diverged as error:
+            raise PhysicsError(str(error)) from error
+
+    def observation_spec(self) -> Any:
+        return self._env.observation_spec()
+
+    def action_spec(self) -> specs.BoundedArray:
+        spec = self._env.action_spec()
+        return spec.replace(minimum=-1, maximum=1) if self._unbounded else spec
+
+    def render(self, size: int) -> NDArray[np.uint8]:
+        return self._renderer.render(self.physics, size)
+
+    def seconds_per_step(self) -> float:
+        return float(self._env.control_timestep())
+
+    def describe_renderer(self) -> str:
+        return self._renderer.description
+
+    def close(self) -> None:
+        self.physics.free()
+
+
+def _concerns_the_user(record: logging.LogRecord) -> bool:
+    """MuJoCo warns of deprecations in dm_control's own model files."""
+    return "is deprecated and will be removed" not in record.getMessage()
+
+
+def _load_suite(domain: str, task: str) -> Any:
+    # The seed matters only to lqr, which draws its model from it: every instance must agree.
+    arguments: dict[str, Any] = {"random": 0}
+    if domain == "lqr":
+        arguments["time_limit"] = 30  # It has none. This is the other tasks' 1,000 frames.
+    return importlib.import_module("dm_control.suite").load(domain, task, arguments)
+
+
+def _find_camera(physics: Any, camera: str) -> int:
+    names = [physics.model.id2name(index, "camera") for index in range(physics.model.ncam)]
+    known = {name: i for i, name in enumerate(names) if name}
+    known |= {str(i): i for i in range(len(names))}
+    if camera not in known:
+        raise unknown_name("camera", camera, known)
+    return known[camera]
+
+
+def _make_renderer(name: str, physics: Any, camera: int) -> Renderer:
+    if name == "gl":
+        return gl.GLRenderer(physics, camera)
+    try:
+        from drqv2.envs.warp_renderer import WarpRenderer
+    except ImportError as error:
+        raise UserError(
+            f"The warp renderer is not available ({error}).\n"
+            "Run `pip install mujoco-warp`, or use --renderer=gl."
+        ) from error
+    return WarpRenderer(physics, camera)

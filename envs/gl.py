@@ -1,0 +1,83 @@
+"""Chooses dm_control's GL backend, and renders with it as the published results did."""
+
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.errors import UserError
+
+_SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "swrast", "software")
+IN_SOFTWARE = "in software"
+INSTALL_HINT = "Install EGL (Debian, Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri)"
+
+
+@functools.cache
+def load_backend() -> str:
+    """Imports MuJoCo with GL if it can, and without if not. Returns why not, or "".
+
+    MuJoCo and dm_control read MUJOCO_GL once, on import, so call this before importing them.
+    """
+    chosen = os.environ.get("MUJOCO_GL")
+    backend = chosen or ("egl" if sys.platform == "linux" else "glfw")
+    try:
+        if backend in ("disable", "off"):
+            _import_with("off")
+            return f"MUJOCO_GL is set to {backend}"
+        _import_with(backend)
+    except Exception as error:  # PyOpenGL reports a missing library in many ways.
+        _import_with("off")
+        return f"{backend} failed to load ({str(error).splitlines()[0]:.120})"
+    finally:
+        del os.environ["MUJOCO_GL"]
+        if chosen:
+            os.environ["MUJOCO_GL"] = chosen
+    return ""
+
+
+def _import_with(backend: str) -> None:
+    os.environ["MUJOCO_GL"] = backend
+    importlib.import_module("dm_control._render")
+    importlib.import_module("dm_control.mujoco")
+
+
+def _unavailable(reason: str) -> UserError:
+    return UserError(
+        f"OpenGL is not available: {reason}.\n"
+        f"{INSTALL_HINT}, or use --renderer=warp on a task that it supports."
+    )
+
+
+class GLRenderer:
+    def __init__(self, physics: Any, camera: int) -> None:
+        if reason := load_backend():
+            raise _unavailable(reason)
+        try:
+            contexts = physics.contexts
+        except Exception as error:
+            raise _unavailable(f"no context could be made ({error!s:.120})") from error
+        from OpenGL import GL
+
+        with contexts.gl.make_current() as context:
+            driver = context.call(GL.glGetString, GL.GL_RENDERER).decode()
+        software = any(name in driver.lower() for name in _SOFTWARE_DRIVERS)
+        self.description = f"OpenGL {IN_SOFTWARE}: {driver}" if software else f"OpenGL: {driver}"
+        self._camera = camera
+
+    def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
+        buffer = physics.model.vis.global_
+        if size > min(buffer.offwidth, buffer.offheight):
+            buffer.offwidth = buffer.offheight = size
+            _resize_buffer(physics.contexts, size)
+        return np.ascontiguousarray(physics.render(size, size, self._camera))
+
+
+def _resize_buffer(contexts: Any, size: int) -> None:
+    import mujoco
+
+    with contexts.gl.make_current() as context:
+        context.call(mujoco.mjr_resizeOffscreen, size, size, contexts.mujoco.ptr)

@@ -1,0 +1,69 @@
+"""The names of the tasks, and which renderer draws each."""
+
+import functools
+import importlib
+
+from drqv2.envs import gl
+from drqv2.errors import UserError, unknown_name
+
+COUNTING = "counting"
+
+# Warp draws no sites or tendons, which many tasks use for their goals. Tests hold these against GL.
+WARP_TASKS = (
+    "cartpole_balance",
+    "cartpole_balance_sparse",
+    "cartpole_swingup",
+    "cartpole_swingup_sparse",
+    "cheetah_run",
+    "hopper_hop",
+    "hopper_stand",
+    "pendulum_swingup",
+    "reacher_easy",
+    "reacher_hard",
+    "walker_run",
+    "walker_stand",
+    "walker_walk",
+)
+
+
+@functools.cache
+def suite_tasks() -> dict[str, tuple[str, str]]:
+    """Our name -> dm_control's domain and task."""
+    gl.load_backend()
+    pairs = importlib.import_module("dm_control.suite").ALL_TASKS
+    return {"_".join(pair).removeprefix("ball_in_"): pair for pair in pairs}
+
+
+@functools.cache
+def manipulation_tasks() -> dict[str, str]:
+    """Our name -> dm_control's variant that renders nothing itself."""
+    gl.load_backend()
+    names = importlib.import_module("dm_control.manipulation").ALL
+    return {name.removesuffix("_features"): name for name in names if name.endswith("_features")}
+
+
+def all_tasks() -> list[str]:
+    return [*suite_tasks(), *manipulation_tasks(), COUNTING]
+
+
+def canonical_task(name: str) -> str:
+    """Our name for a task, given ours or dm_control's."""
+    if name == COUNTING:
+        return name
+    ours = name.removeprefix("ball_in_").removesuffix("_vision")
+    if ours in suite_tasks() or ours in manipulation_tasks():
+        return ours
+    raise unknown_name("task", name, all_tasks(), "`drqv2 doctor --tasks` lists them.")
+
+
+def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
+    """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
+    supported = task in WARP_TASKS or task == COUNTING
+    if renderer == "auto":
+        return "warp" if prefer_warp and supported else "gl"
+    if renderer == "warp" and not supported:
+        raise UserError(
+            f"The warp renderer does not support {task}: it draws no sites or tendons.\n"
+            "Use --renderer=gl, or a task marked warp in `drqv2 doctor --tasks`."
+        )
+    return renderer

@@ -1,0 +1,111 @@
+"""The steps from a simulator to what the agent sees and does."""
+
+import collections
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import dm_env
+import numpy as np
+from dm_env import specs
+from numpy.typing import NDArray
+
+from drqv2.envs.base import Environment, Wrapper
+from drqv2.specs import ArraySpec, Observation, Spec
+
+Stopwatch = Callable[[], AbstractContextManager[Any]]
+
+
+class ScaledActions(Wrapper):
+    """Takes float32 actions in [-1, 1], and maps them to the inner bounds."""
+
+    def __init__(self, inner: Environment) -> None:
+        super().__init__(inner)
+        spec = inner.action_spec()
+        self._minimum, self._half_range = spec.minimum, (spec.maximum - spec.minimum) / 2
+        self._dtype = spec.dtype
+
+    def action_spec(self) -> specs.BoundedArray:
+        return specs.BoundedArray(self._inner.action_spec().shape, np.float32, -1, 1, "action")
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        scaled = self._minimum + self._half_range * (np.asarray(action, np.float64) + 1)
+        return self._inner.step(scaled.astype(self._dtype))
+
+
+class ActionRepeat(Wrapper):
+    """Holds an action for several frames, or to the episode's end, and sums the rewards."""
+
+    def __init__(self, inner: Environment, repeat: int) -> None:
+        super().__init__(inner)
+        self._repeat = repeat
+
+    def seconds_per_step(self) -> float:
+        return self._inner.seconds_per_step() * self._repeat
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        reward, discount = 0.0, 1.0
+        for _ in range(self._repeat):
+            timestep = self._inner.step(action)
+            if timestep.first():  # dm_env resets when stepped after an episode's end.
+                return timestep
+            reward += timestep.reward * discount
+            discount *= timestep.discount
+            if timestep.last():
+                break
+        return timestep._replace(reward=float(reward), discount=float(discount))
+
+
+class Pixels(Wrapper):
+    """Replaces the observation with a picture."""
+
+    def __init__(self, inner: Environment, size: int, stopwatch: Stopwatch = nullcontext) -> None:
+        super().__init__(inner)
+        self._size, self._stopwatch = size, stopwatch
+
+    def observation_spec(self) -> dict[str, specs.Array]:
+        return {"pixels": specs.Array((self._size, self._size, 3), np.uint8, "pixels")}
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._observe(self._inner.reset())
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        return self._observe(self._inner.step(action))
+
+    def _observe(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        with self._stopwatch():
+            return timestep._replace(observation={"pixels": self.render(self._size)})
+
+
+class FrameStack(Wrapper):
+    """Joins each image's last frames along the channels, oldest first. Always outermost."""
+
+    def __init__(self, inner: Environment, depth: int, action_repeat: int) -> None:
+        super().__init__(inner)
+        arrays = inner.observation_spec()
+        self.spec = Spec(
+            observation={name: ArraySpec(a.shape, a.dtype.name) for name, a in arrays.items()},
+            action_size=inner.action_spec().shape[0],
+            frame_stack=depth,
+            action_repeat=action_repeat,
+        )
+        self._history: collections.deque[Observation] = collections.deque(maxlen=depth)
+
+    def observation_spec(self) -> dict[str, specs.Array]:
+        blank = self.spec.blank_observations(1)
+        return {name: specs.Array(a.shape[1:], a.dtype, name) for name, a in blank.items()}
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._stack(self._inner.reset())
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        return self._stack(self._inner.step(action))
+
+    def _stack(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        copies = self.spec.frame_stack if timestep.first() else 1
+        self._history.extend([timestep.observation] * copies)
+        stacks = {
+            name: np.concatenate([past[name] for past in self._history], axis=-1)
+            for name in self.spec.images
+        }
+        return timestep._replace(observation=timestep.observation | stacks)
