@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from drqv2.errors import Preempted, UserError
 
 if TYPE_CHECKING:
-    from drqv2.training.online import train
     from drqv2.training.resolve import make_config
+    from drqv2.training.run import train
 
 __version__ = "0.1.0"
 __all__ = ["Preempted", "UserError", "make_config", "train"]
 
 # Loaded on first use, so that `import drqv2.replay` does not pay for the agents.
-_LAZY = {"make_config": "drqv2.training.resolve", "train": "drqv2.training.online"}
+_LAZY = {"make_config": "drqv2.training.resolve", "train": "drqv2.training.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,17 @@ class DamagedFileError(UserError):
     """A stored file is missing, cut short or altered."""
 
 
+class DivergedError(UserError):
+    """Learning produced NaN or infinity."""
+
+    def __init__(self, what: str, frame: int) -> None:
+        super().__init__(
+            f"Training diverged: NaN or infinity in {what} by frame {frame}. The last good "
+            "checkpoint is kept.\n"
+            "Start a new run with a lower --agent.learning_rate or another --seed."
+        )
+
+
 class Preempted(Exception):
     """A signal stopped the run at a checkpoint, from which it can continue."""
 

@@ -58,7 +58,7 @@ class DrQV2:
     preset = staticmethod(drqv2_preset)
 
     def __init__(self, config: DrQV2Config, spec: Spec) -> None:
-        check_image_sizes(spec)
+        check_image_sizes(spec, config.shift)
         self.config, self.spec = config, spec
         self.batch_spec = BatchSpec(config.batch_size, config.n_step)
 

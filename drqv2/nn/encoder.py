@@ -20,13 +20,18 @@ class Features(NamedTuple):
     vectors: jax.Array  # [B, M]: the rest of the observation, as it came.
 
 
-def check_image_sizes(spec: Spec) -> None:
+def check_image_sizes(spec: Spec, shift: int) -> None:
     for name in spec.images:
         height, width, _ = spec.observation[name].shape
         if min(height, width) < _SMALLEST_IMAGE:
             raise UserError(
                 f"Images of {height}x{width} are too small for the encoder. "
                 f"Set env.image_size to {_SMALLEST_IMAGE} or more."
+            )
+        if 2 * shift >= min(height, width):
+            raise UserError(
+                f"A shift of {shift} can move half of a {height}x{width} image out of view. "
+                "Lower agent.shift or raise env.image_size."
             )
 
 

@@ -1,0 +1,60 @@
+"""Settings in JSON: a user's file, and a run's config.json."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from drqv2.archive import FORMAT_VERSION, check_version
+from drqv2.atomic import atomic_write
+from drqv2.config.schema import Config
+from drqv2.config.settings import flatten, nest
+from drqv2.errors import UserError
+
+_LARGEST_FILE = 2**20
+
+
+def dotted_settings(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Flattens settings. As in the flags, `agent` alone names the agent."""
+    dotted = flatten(nested)
+    return {"agent.name" if name == "agent" else name: value for name, value in dotted.items()}
+
+
+def read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A file's dotted settings, and what it records of the machine if a run wrote it."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    try:
+        if len(text) > _LARGEST_FILE:
+            raise ValueError("it is larger than 1 MB")
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if not isinstance(data, dict) or not isinstance(data.get("provenance", {}), dict):
+            raise ValueError("it is not an object of settings")
+        check_version(data.pop("format_version", FORMAT_VERSION), path)
+        provenance = data.pop("provenance", {})
+        return dotted_settings(data), provenance
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"Cannot read {path}: {error}.\n"
+            'It should be JSON like {"task": "cheetah_run", "agent": {"batch_size": 128}}.'
+        ) from error
+
+
+def write_config(path: Path, config: Config, provenance: Mapping[str, Any]) -> None:
+    # Without run_dir, so that the folder can move.
+    settings = {s.name: s.value for s in config.walk() if s.name != "run_dir"}
+    data = {"format_version": FORMAT_VERSION, **nest(settings), "provenance": provenance}
+    with atomic_write(path) as file:
+        file.write(json.dumps(data, indent=2).encode() + b"\n")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"it sets {key!r} twice")
+        data[key] = value
+    return data

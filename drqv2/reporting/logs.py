@@ -1,0 +1,69 @@
+"""The CSVs and the TensorBoard events: files that only grow, and that a resume cuts back."""
+
+import csv
+import io
+import logging
+import os
+import struct
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+_log = logging.getLogger(__name__)
+_TABLES = {"train": "train.csv", "metrics": "metrics.csv", "eval": "eval.csv"}
+_EVENTS = "tensorboard/events.out.tfevents.0.drqv2"
+
+Row = Mapping[str, float | None]  # None leaves the cell empty.
+
+
+class Logs:
+    """`lengths`, from `commit`, says how much of each file the run's checkpoint vouches for."""
+
+    def __init__(self, directory: Path, lengths: Mapping[str, int]) -> None:
+        self._paths = {name: directory / name for name in (*_TABLES.values(), _EVENTS)}
+        self._paths[_EVENTS].parent.mkdir(exist_ok=True)
+        for name, path in self._paths.items():
+            path.touch()
+            if path.stat().st_size < lengths.get(name, 0):
+                _log.warning(f"{path} is shorter than at the checkpoint. Its lost rows stay lost.")
+            else:
+                os.truncate(path, lengths.get(name, 0))
+
+    def write(self, table: str, row: Row) -> None:
+        """Every row of a table has the same keys, "frame" among them."""
+        self._append(_TABLES[table], header=_csv_line(row), data=_csv_line(row.values()))
+        values = [
+            Summary.Value(tag=f"{table}/{name}", simple_value=value)
+            for name, value in row.items()
+            if value is not None and name not in ("frame", "env")
+        ]
+        event = Event(wall_time=time.time(), step=row["frame"], summary=Summary(value=values))
+        version = Event(wall_time=time.time(), file_version="brain.Event:2")
+        self._append(_EVENTS, header=_record(version), data=_record(event))
+
+    def commit(self) -> dict[str, int]:
+        for path in self._paths.values():
+            with path.open("ab") as file:
+                os.fsync(file.fileno())
+        return {name: path.stat().st_size for name, path in self._paths.items()}
+
+    def _append(self, name: str, header: bytes, data: bytes) -> None:
+        with self._paths[name].open("ab") as file:
+            file.write(data if file.tell() else header + data)
+
+
+def _csv_line(cells: Iterable[object]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()
+
+
+def _record(event: Event) -> bytes:
+    """tensorboardX's own writer cannot append to a file, so the TFRecord framing is done here."""
+    data = event.SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

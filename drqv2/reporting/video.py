@@ -1,0 +1,73 @@
+"""Writes frames as mp4 or gif."""
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.errors import UserError
+
+Image = NDArray[np.uint8]
+
+_FASTEST_GIF = 25  # Viewers slow down a gif whose frames are too brief, so frames are skipped.
+_LARGEST_GIF_PIXELS = 2**29  # A gif is held in memory until it is written.
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UserError(f"Cannot tell the video's format from {path}. End it in .mp4 or .gif.")
+
+
+def beside(scene: Image, view: Image) -> Image:
+    """Puts the agent's view to the right of the scene, enlarged without smoothing."""
+    rows, columns = (np.arange(len(scene)) * side // len(scene) for side in view.shape[:2])
+    return np.concatenate([scene, view[rows][:, columns]], axis=1)
+
+
+@contextlib.contextmanager
+def video_writer(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
+    """Yields a function that adds a frame. The file appears when the block ends, if it is whole."""
+    check_format(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial.{path.name.lower()}")
+    partial.touch()  # Fails now if the folder cannot be written.
+    try:
+        with (_gif if path.suffix.lower() == ".gif" else _mp4)(partial.absolute(), fps) as add:
+            yield add
+        if partial.stat().st_size == 0:
+            raise OSError(f"the encoder wrote nothing to {path}")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _mp4(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
+    # Otherwise imageio runs Python between fork and exec, which can deadlock beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+    imageio = importlib.import_module("imageio.v2")
+    options = {"fps": fps, "macro_block_size": 2, "quality": 7, "ffmpeg_log_level": "error"}
+    with imageio.get_writer(path, format="FFMPEG", **options) as writer:
+        yield writer.append_data
+
+
+@contextlib.contextmanager
+def _gif(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
+    stride, seen = int(np.ceil(fps / _FASTEST_GIF - 1e-6)), 0
+    frames: list[Image] = []
+
+    def add(frame: Image) -> None:
+        nonlocal seen
+        if seen % stride == 0:
+            frames.append(frame)
+        seen += 1
+        if len(frames) * frame[..., 0].size > _LARGEST_GIF_PIXELS:
+            raise UserError("The gif would pass 500 megapixels. Lower --size, or write an .mp4.")
+
+    yield add
+    imageio = importlib.import_module("imageio.v3")
+    imageio.imwrite(path, frames, extension=".gif", duration=1000 * stride / fps, loop=0)

@@ -1,0 +1,1 @@
+"""Wires environments, replay and agent into a run."""

@@ -1,0 +1,79 @@
+"""What is checked, recorded and said before a run's first step."""
+
+import logging
+import math
+import shutil
+
+import jax
+
+from drqv2.config.files import write_config
+from drqv2.config.schema import Config
+from drqv2.envs.gl import IN_SOFTWARE
+from drqv2.errors import UserError
+from drqv2.training import provenance
+from drqv2.training.checkpoints import Checkpoints, Saved
+from drqv2.training.loop import Loop
+from drqv2.training.resolve import recorded_config, refuse_changes
+from drqv2.training.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+_COMPRESSED_SHARE = 0.35  # Of an image's bytes, on the suite's busier scenes.
+
+
+def check_folder(folder: RunFolder, config: Config) -> None:
+    folder.check_usable()
+    if folder.holds_run():
+        refuse_changes(recorded_config(str(folder.path)), config)
+
+
+def find_checkpoint(folder: RunFolder) -> Saved | None:
+    """None if the run starts from nothing, which must not overwrite what it once learned."""
+    checkpoints = Checkpoints(folder.checkpoints)
+    saved = checkpoints.load_newest("state")
+    # The first checkpoint comes before the first step.
+    trained = any(checkpoints.frames("policy")) or len(list(folder.replay.glob("chunk-*"))) > 1
+    if saved is None and trained:
+        raise UserError(
+            f"The run cannot continue: {folder.checkpoints} has lost its state files. "
+            "Restore them, or choose another --run_dir."
+        )
+    return saved
+
+
+def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
+    config, renderer = loop.config, loop.env.describe_renderer()
+    if saved:
+        record = folder.recorded_provenance()
+        provenance.report_changes(record, renderer)
+    else:
+        record = provenance.gather(renderer)
+    write_config(folder.config, config, record)
+    verb = f"Continuing from frame {saved.frame}" if saved else "Training"
+    _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
+    announce_machine(renderer)
+
+
+def announce_machine(renderer: str) -> None:
+    _log.info(f"Device: {provenance.describe_device()}. Renderer: {renderer}.")
+    if IN_SOFTWARE in renderer:
+        _log.warning("GL renders in software, which is slow. `drqv2 doctor` says more.")
+
+
+def warn_of_small_disk(folder: RunFolder, loop: Loop) -> None:
+    config, repeat = loop.config, loop.config.env.action_repeat
+    # Evicted steps stay until neither of the two checkpoints needs them.
+    steps = min(
+        config.frames / repeat, config.replay.capacity + 2 * config.checkpoint_every / repeat
+    )
+    step_bytes = 50 + 4 * loop.spec.action_size
+    for array in loop.spec.observation.values():
+        step_bytes += int(math.prod(array.shape) * (_COMPRESSED_SHARE if array.is_image else 4))
+    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(loop.learner.state))
+    used = sum(path.stat().st_size for path in folder.path.glob("*/*.npz"))
+    needed = steps * step_bytes + 4 * state_bytes - used
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
+        _log.warning(
+            f"The run may need {needed / 1e9:.2f} GB more, and its disk has {free / 1e9:.2f} GB "
+            "free. Free some, or start with a lower --replay.capacity or another --run_dir."
+        )

@@ -1,0 +1,127 @@
+"""Measures a short stretch of training, in a temporary folder."""
+
+import contextlib
+import gzip
+import resource
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+from drqv2.training import preflight, provenance
+from drqv2.training.evaluation import play_episode
+from drqv2.training.loop import Loop
+
+_WARM_UP_UPDATES = 2  # The first calls allocate memory, and fill the prefetcher.
+_UPDATES_ALONE = 3
+
+
+def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
+    """Trains for `seconds` after seeding, or to `config.frames` if that comes first."""
+    with (
+        tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
+        contextlib.closing(Loop(config)) as loop,
+    ):
+        if trace:
+            _check_writable(trace)
+        preflight.announce_machine(loop.env.describe_renderer())
+        loop.timer.lap()
+        loop.compile()
+        loop.start(Path(scratch, "replay"))  # Warp compiles at its first frame.
+        compilation, _ = loop.timer.lap()
+        while loop.learner.updates < _WARM_UP_UPDATES:
+            loop.tick()
+        seeding, _ = loop.timer.lap()
+
+        frame, updates = loop.frame, loop.learner.updates
+        with _tracing(trace, Path(scratch)):
+            loop.timer.lap()
+            deadline = time.monotonic() + seconds
+            done = False
+            while not done:  # Ends just before an update, so that it covers whole cycles.
+                loop.tick()
+                late = time.monotonic() > deadline or loop.frame >= config.frames
+                done = late and loop.learner.updates > updates and loop.updates_pending > 0
+            wall, stages = loop.timer.lap()
+        frames, updates = loop.frame - frame, loop.learner.updates - updates
+
+        stages = {name: spent for name, spent in stages.items() if spent}
+        evaluation = _seconds_per_evaluation(loop)
+        return {
+            "fps": frames / wall,
+            "fps_with_evaluation": frames / (wall + evaluation * frames / config.eval_every),
+            "updates_per_second": updates / wall,
+            "frames": frames,
+            "wall_seconds": wall,
+            "stages": stages,
+            "bottleneck": max(stages, key=stages.__getitem__),
+            "seconds_per_update_alone": _seconds_per_update(loop),
+            "seconds_per_evaluation": evaluation,
+            "compilation_seconds": compilation,
+            "seeding_seconds": seeding,
+            "peak_rss_bytes": peak_rss_bytes(),
+            "device": provenance.describe_device(),
+            "renderer": config.renderer,
+            "renderer_description": loop.env.describe_renderer(),
+        }
+
+
+def peak_rss_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _seconds_per_update(loop: Loop) -> float:
+    """With nothing beside it. In the loop, the environment's step hides part of this."""
+    batch, times = loop.replay.next_batch(), []
+    for _ in range(_UPDATES_ALONE):
+        start = time.perf_counter()
+        loop.learner.update(batch, loop.step)
+        loop.learner.wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _seconds_per_evaluation(loop: Loop) -> float:
+    """Scaled up from one episode, with no video."""
+    if not loop.config.eval_episodes:
+        return 0.0
+    policy = loop.make_policy(explore=False)
+    start = time.perf_counter()
+    play_episode(loop.env, policy, loop.learner.policy_params, loop.config.seed, 0)
+    return (time.perf_counter() - start) * loop.config.eval_episodes
+
+
+def _check_writable(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Choose another --trace."
+        ) from error
+
+
+@contextlib.contextmanager
+def _tracing(path: Path | None, scratch: Path) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    options: dict[str, Any] = {}
+    if hasattr(jax.profiler, "ProfileOptions"):  # Tracing each Python call would skew the times.
+        options["profiler_options"] = jax.profiler.ProfileOptions()
+        options["profiler_options"].python_tracer_level = 0
+    with jax.profiler.trace(str(scratch), create_perfetto_trace=True, **options):
+        yield
+    written = next(scratch.rglob("perfetto_trace.json.gz"))
+    opener: Any = open if path.suffix == ".gz" else gzip.open
+    with opener(written, "rb") as source, path.open("wb") as target:
+        shutil.copyfileobj(source, target)

@@ -1,0 +1,63 @@
+"""What a run records of the software and the machine, and what it says when they change."""
+
+import contextlib
+import importlib.metadata
+import logging
+import platform
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import drqv2
+
+_log = logging.getLogger(__name__)
+_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "numpy", "mujoco", "mujoco-warp", "dm_control")
+
+
+def describe_device() -> str:
+    device = jax.devices()[0]
+    return "cpu" if device.platform == "cpu" else f"{device.platform}: {device.device_kind}"
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "drqv2": drqv2.__version__}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def gather(renderer: str) -> dict[str, Any]:
+    return {
+        "renderer": renderer,
+        "device": describe_device(),
+        "git_commit": _git_commit(),
+        "versions": package_versions(),
+    }
+
+
+def report_changes(recorded: Mapping[str, Any], renderer: str) -> None:
+    """Warns of whatever makes the pixels differ from those that the run has seen."""
+    before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
+    now = {"renderer": renderer, **package_versions()}
+    for name in ("renderer", "mujoco", "dm_control", *(["mujoco-warp"] * ("warp" in renderer))):
+        if before.get(name) != now.get(name):
+            _log.warning(
+                f"The run began with {name} '{before.get(name)}', and this is '{now.get(name)}'. "
+                "Its pixels may differ, and so its returns."
+            )
+
+
+def _git_commit() -> str | None:
+    """Of drqv2's own checkout. An installed copy has none."""
+    root = Path(drqv2.__file__).parent.parent
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,254 @@
+"""A training run: the loop, and the logs, evaluations and checkpoints that fall due around it."""
+
+import contextlib
+import dataclasses
+import logging
+import statistics
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from drqv2.config.schema import Config
+from drqv2.errors import DivergedError, Preempted, UserError
+from drqv2.reporting.logs import Logs
+from drqv2.reporting.progress import ProgressBar, show_messages
+from drqv2.training import preflight
+from drqv2.training.checkpoints import Checkpoints, Saved
+from drqv2.training.collector import STREAM, Episode
+from drqv2.training.evaluation import Evaluator
+from drqv2.training.loop import Loop
+from drqv2.training.preemption import StopRequest
+from drqv2.training.resolve import checked
+from drqv2.training.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+def train(config: Config) -> Path:
+    """Trains, or continues the run in `config.run_dir`, and returns the run's folder.
+
+    Raises UserError for what the user can mend, and Preempted after a signal.
+    """
+    show_messages()
+    config = checked(config)
+    if config.run_dir:
+        preflight.check_folder(RunFolder(config.run_dir), config)
+    with contextlib.ExitStack() as stack:
+        stop = stack.enter_context(StopRequest())
+        loop = stack.enter_context(contextlib.closing(Loop(config)))
+        name = f"{config.task}_{config.agent.name}_seed{config.seed}"
+        folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
+        stack.enter_context(folder.locked())
+        preflight.check_folder(folder, config)  # Again, now that no other process can change it.
+        try:
+            saved = preflight.find_checkpoint(folder)
+            if saved and _is_finished(saved, config):
+                _log.info(
+                    f"The run in {folder.path} is finished, at frame {saved.frame}. "
+                    "A larger --frames extends it."
+                )
+            else:
+                preflight.record_and_announce(folder, loop, saved)
+                Run(loop, folder, saved, stop, stack).train()
+        except OSError as error:
+            raise UserError(
+                f"The run stopped on {error.filename or folder.path}: {error.strerror or error}.\n"
+                f"Free space or mend the disk, then continue it with --run_dir={folder.path}."
+            ) from error
+    return folder.path
+
+
+def _is_finished(saved: Saved, config: Config) -> bool:
+    if saved.header["finished"]:
+        return saved.frame >= config.frames
+    return saved.frame - config.env.action_repeat >= config.frames
+
+
+@dataclasses.dataclass
+class _Schedule:
+    """The frame at which each duty was last done, and what else a resumed run must know."""
+
+    logged: int = 0
+    evaluated: int = -1
+    kept: int = -1
+    checkpointed: int = -1
+    score: float | None = None  # Of the last evaluation.
+    best_score: float | None = None
+    seconds: float = 0.0
+
+
+class Run:
+    def __init__(
+        self,
+        loop: Loop,
+        folder: RunFolder,
+        saved: Saved | None,
+        stop: StopRequest,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._loop, self._config, self._folder, self._stop = loop, loop.config, folder, stop
+        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._last = _Schedule(**saved.header["schedule"]) if saved else _Schedule()
+        self._began = time.monotonic() - self._last.seconds
+        loop.compile()
+        preflight.warn_of_small_disk(folder, loop)
+        self._evaluator: Evaluator | None = None
+        if self._config.eval_episodes:
+            evaluator = Evaluator(self._config, loop.make_policy(explore=False))
+            self._evaluator = stack.enter_context(contextlib.closing(evaluator))
+
+        self._checkpoints.discard_after(saved.frame if saved else -1)
+        if saved:
+            same_place = loop.restore(folder.replay, saved)
+        else:
+            loop.start(folder.replay)
+        self._logs = Logs(folder.path, saved.header["logs"] if saved else {})
+        self._bar = ProgressBar(loop.frame, self._config.frames)
+        stack.callback(self._bar.close)
+        if saved and not same_place:
+            _log.warning("The episode under way did not play the same again, so it is truncated.")
+            self._log_episode(loop.next_episode())
+        self._prune()
+        self._lap_frame = loop.frame
+        loop.timer.lap()
+
+    def train(self) -> None:
+        loop = self._loop
+        self._attend()
+        while not self._finished:
+            episode = loop.tick()
+            with loop.timer.stage("logging"):
+                if episode:
+                    self._log_episode(episode)
+                self._bar.advance_to(loop.frame)
+                self._attend()
+        self._bar.close()
+        score = "" if self._score is None else f" with a return of {self._score:.1f}"
+        _log.info(f"Finished at frame {loop.frame}{score}. The run is in {self._folder.path}")
+
+    @property
+    def _finished(self) -> bool:
+        return self._loop.frame >= self._config.frames
+
+    @property
+    def _score(self) -> float | None:
+        return self._last.score if self._last.evaluated == self._loop.frame else None
+
+    def _is_due(self, last: int, every: int) -> bool:
+        """At each multiple of `every`, or the first step past it, and at the end."""
+        frame = self._loop.frame
+        return frame // every > last // every or (self._finished and frame > last)
+
+    def _attend(self) -> None:
+        config, last, loop = self._config, self._last, self._loop
+        if self._is_due(last.logged, config.log_every):
+            self._log_metrics()
+        best = False
+        if self._evaluator and self._is_due(last.evaluated, config.eval_every):
+            with loop.timer.stage("evaluating"), contextlib.suppress(Preempted):
+                best = self._evaluate(self._evaluator)  # If cut short, it is still due on resume.
+        keep = (
+            config.keep_every and loop.frame // config.keep_every > last.kept // config.keep_every
+        )
+        if keep:
+            last.kept = loop.frame
+        stopping = bool(self._stop.signal_name)
+        ending = self._finished or stopping
+        checkpoint = ending or self._is_due(last.checkpointed, config.checkpoint_every)
+        if best or keep or checkpoint:
+            with loop.timer.stage("checkpointing"):
+                self._save(with_state=checkpoint)
+        if stopping and not self._is_complete:
+            raise Preempted(
+                f"{self._stop.signal_name} stopped the run at frame {loop.frame}. "
+                f"Continue it with --run_dir={self._folder.path}"
+            )
+
+    @property
+    def _is_complete(self) -> bool:
+        return self._finished and (self._evaluator is None or self._score is not None)
+
+    def _log_episode(self, episode: Episode) -> None:
+        row = {
+            "frame": self._loop.frame,
+            "env": STREAM,
+            "episode_reward": episode.reward,
+            "episode_length": len(episode.actions) * self._config.env.action_repeat,
+        }
+        self._logs.write("train", row)
+        self._bar.show("return", episode.reward)
+
+    def _log_metrics(self) -> None:
+        loop, learner = self._loop, self._loop.learner
+        loop.check_metrics()
+        means = learner.metric_means()
+        wall, stages = loop.timer.lap()
+        fps = (loop.frame - self._lap_frame) / wall
+        row = {
+            "frame": loop.frame,
+            "step": loop.step,
+            "updates": learner.updates,
+            **{name: means.get(name) for name in learner.metric_names},
+            "physics_errors": loop.collector.physics_errors,
+            "fps": round(fps, 2),
+            "total_time": self._seconds(),
+            **{f"time_{name}": round(seconds, 4) for name, seconds in stages.items()},
+        }
+        self._logs.write("metrics", row)
+        self._bar.show("FPS", fps)
+        learner.clear_metrics()
+        self._last.logged = self._lap_frame = loop.frame
+
+    def _evaluate(self, evaluator: Evaluator) -> bool:
+        """Returns whether the score is the best so far."""
+        loop, last = self._loop, self._last
+        self._check_finite()
+        video = self._folder.videos / f"{loop.frame:010d}.mp4"
+        outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop)
+        rewards = [outcome.reward for outcome in outcomes]
+        score = statistics.fmean(rewards)
+        row = {
+            "episode": loop.collector.episode.number,
+            "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
+            "episode_reward": score,
+            "frame": loop.frame,
+            "step": loop.step,
+            "total_time": self._seconds(),
+            "episode_reward_std": statistics.pstdev(rewards),
+            "physics_errors": sum(outcome.physics_error for outcome in outcomes),
+        }
+        self._logs.write("eval", row)
+        self._bar.show("evaluation", score)
+        last.evaluated, last.score = loop.frame, score
+        if last.best_score is not None and score < last.best_score:
+            return False
+        last.best_score = score
+        return True
+
+    def _save(self, with_state: bool) -> None:
+        loop, last = self._loop, self._last
+        self._check_finite()
+        header = {"score": self._score, "keep": last.kept == loop.frame}
+        self._checkpoints.save("policy", loop.frame, header, {"policy": loop.learner.policy_params})
+        if with_state:  # Written last: its appearance commits the replay and the logs too.
+            last.checkpointed, last.seconds = loop.frame, self._seconds()
+            progress, trees = loop.snapshot()
+            progress["schedule"], progress["logs"] = dataclasses.asdict(last), self._logs.commit()
+            progress["finished"] = self._is_complete
+            self._checkpoints.save("state", loop.frame, progress, trees)
+        self._prune()
+
+    def _prune(self) -> None:
+        self._checkpoints.prune()
+        self._loop.replay.retain(h["replay"] for h in self._checkpoints.headers("state").values())
+
+    def _check_finite(self) -> None:
+        self._loop.check_metrics()
+        leaves = jax.tree.leaves(self._loop.learner.state)
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
+            raise DivergedError("a weight", self._loop.frame)
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._began, 3)

@@ -1,0 +1,20 @@
+"""Every random draw follows from the run's seed, a purpose and counters: there is no state."""
+
+import enum
+
+import numpy as np
+
+
+class Purpose(enum.IntEnum):
+    WEIGHTS = 0
+    UPDATES = 1
+    ACTION_NOISE = 2
+    RANDOM_ACTIONS = 3
+    BATCHES = 4
+    TRAINING_EPISODES = 5
+    EVALUATION_EPISODES = 6
+
+
+def derive_seed(seed: int, purpose: Purpose, *counters: int) -> int:
+    """A 32-bit seed."""
+    return int(np.random.SeedSequence(seed, spawn_key=(purpose, *counters)).generate_state(1)[0])

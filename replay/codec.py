@@ -1,0 +1,56 @@
+"""Lossless compression of single images, with zstandard and a trained dictionary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+_DICTIONARY_BYTES = 110_000
+_LEVEL = -1  # Decodes half as fast again as level 3, for a fifth more disk.
+_IMAGES_PER_CALL = 256  # Few calls, so few waits for the GIL; yet small enough to reuse memory.
+
+DecodeError = zstandard.ZstdError
+
+
+def train_dictionary(images: NDArray[np.uint8]) -> bytes:
+    """A dictionary of what recurs in `images`. Empty if they are too few or too plain for one."""
+    samples: list[Any] = [image.tobytes() for image in images]
+    try:
+        trained = zstandard.train_dictionary(_DICTIONARY_BYTES, samples, k=1000, d=8, level=_LEVEL)
+    except zstandard.ZstdError:
+        return b""
+    return trained.as_bytes()
+
+
+class Codec:
+    """One thread may encode while any number decode. Each image carries its own checksum."""
+
+    def __init__(self, dictionary: bytes) -> None:
+        self.dictionary = dictionary
+        self._dictionary = zstandard.ZstdCompressionDict(dictionary) if dictionary else None
+        self._compressor = zstandard.ZstdCompressor(
+            level=_LEVEL, dict_data=self._dictionary, write_checksum=True
+        )
+
+    def encode(self, image: NDArray[np.uint8]) -> bytes:
+        # `compress` returns an object that still holds room for the worst case. The copy does not.
+        return bytes(memoryview(self._compressor.compress(image.tobytes())))
+
+    def decode(self, blobs: Sequence[Any], out: NDArray[np.uint8], slots: list[int]) -> None:
+        """Decodes blobs[i] into out[i] for each i in `slots`. `out` is [N, bytes per image]."""
+        decompressor = zstandard.ZstdDecompressor(dict_data=self._dictionary)
+        for start in range(0, len(slots), _IMAGES_PER_CALL):
+            part = slots[start : start + _IMAGES_PER_CALL]
+            sizes = np.full(len(part), out.shape[1], np.uint64).tobytes()
+            decoded = decompressor.multi_decompress_to_buffer([blobs[i] for i in part], sizes)
+            out[part] = _as_array(decoded, len(part), out.shape[1])
+
+
+def _as_array(decoded: Any, count: int, size: int) -> NDArray[np.uint8]:
+    """Views zstandard's output as one array, which NumPy can then copy without the GIL."""
+    first, last = (np.frombuffer(decoded[i], np.uint8) for i in (0, count - 1))
+    if last.ctypes.data - first.ctypes.data == (count - 1) * size:
+        return np.lib.stride_tricks.as_strided(first, (count, size), (size, 1), writeable=False)
+    return np.stack([np.frombuffer(decoded[i], np.uint8) for i in range(count)])

@@ -1,0 +1,52 @@
+"""Columns in memory for a moving range of row numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.specs import ArraySpec
+
+
+class Ring:
+    """Holds rows `start` to `stop`. One thread writes, and any may read rows that are held."""
+
+    def __init__(self, columns: Mapping[str, ArraySpec], start: int) -> None:
+        self.start = self.stop = start
+        self._size = 1024
+        self._columns = {
+            name: np.zeros((self._size, *shape), dtype) for name, (shape, dtype) in columns.items()
+        }
+
+    def get(self, name: str, rows: Any) -> NDArray[Any]:
+        column = self._columns[name]  # Once, since growing swaps it.
+        values: NDArray[Any] = column[rows % len(column)]
+        return values
+
+    def set(self, name: str, rows: Any, values: Any) -> None:
+        self._columns[name][rows % self._size] = values
+
+    def append(self, values: Mapping[str, Any]) -> None:
+        """Adds a row. Columns that are not given get zeros."""
+        self._add(self.stop, 1, values)
+
+    def extend(self, count: int, values: Mapping[str, Any]) -> None:
+        self._add(np.arange(self.stop, self.stop + count), count, values)
+
+    def _add(self, rows: Any, count: int, values: Mapping[str, Any]) -> None:
+        needed = self.stop + count - self.start
+        if needed > self._size:
+            self._grow(needed + needed // 4)
+        slots = rows % self._size
+        for name, column in self._columns.items():
+            column[slots] = values.get(name, 0)
+        self.stop += count
+
+    def _grow(self, size: int) -> None:
+        held = np.arange(self.start, self.stop)
+        for name, column in self._columns.items():
+            larger = np.zeros((size, *column.shape[1:]), column.dtype)
+            larger[held % size] = column[held % self._size]
+            self._columns[name] = larger
+        self._size = size

@@ -1,0 +1,41 @@
+"""Usage: drqv2 COMMAND [FLAGS]
+
+  train      Train an agent, or continue a run.
+  evaluate   Score a saved policy.
+  video      Film a saved policy.
+  profile    Measure where training's time goes.
+  dataset    Describe or verify a store.
+  doctor     Check what works on this machine.
+
+`drqv2 COMMAND --help` lists a command's flags."""
+
+import importlib
+import sys
+
+import drqv2
+from drqv2.errors import unknown_name
+
+_MODULES = {
+    "train": "train",
+    "evaluate": "evaluate",
+    "video": "video",
+    "profile": "profile_fps",  # profile.py would shadow a standard module.
+    "dataset": "dataset",
+    "doctor": "doctor",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help", "--version"):
+        print(drqv2.__version__ if name == "--version" else __doc__)
+        return 0
+    if name not in _MODULES:
+        print(f"Error: {unknown_name('command', name, _MODULES)}", file=sys.stderr)
+        return 1
+    status: int = importlib.import_module(f"drqv2.scripts.{_MODULES[name]}").main(rest)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

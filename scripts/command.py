@@ -1,0 +1,75 @@
+"""What the commands share: parsing flags, help, and turning errors into exit codes."""
+
+import functools
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from drqv2.errors import Preempted, UserError, unknown_name
+
+PREEMPTED = 75  # EX_TEMPFAIL: try again later.
+_INTERRUPTED = 130
+
+
+def command(body: Callable[[list[str]], None]) -> Callable[[Sequence[str] | None], int]:
+    """Makes a `main` that takes the arguments after the command's name, and returns a status."""
+
+    @functools.wraps(body)
+    def main(arguments: Sequence[str] | None = None) -> int:
+        from drqv2.reporting.progress import show_messages
+
+        show_messages()
+        try:
+            body(list(sys.argv[1:] if arguments is None else arguments))
+        except _HelpShown:
+            pass
+        except UserError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            return 1
+        except Preempted as stop:
+            print(stop, file=sys.stderr)
+            return PREEMPTED
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+        except BrokenPipeError:  # As in `drqv2 doctor --tasks | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error
+            print(f"Error: {cause}. Check the path, its permissions and the disk.", file=sys.stderr)
+            return 1
+        return 0
+
+    return main
+
+
+class _HelpShown(Exception):
+    pass
+
+
+def parse(
+    values: flags.FlagValues, arguments: list[str], usage: str | None, positional: int = 0
+) -> list[str]:
+    """Sets `values` from the arguments, and returns the positional ones."""
+    if {"-h", "--help", "--helpfull"} & set(arguments):
+        print(usage)
+        for name in values:
+            text = textwrap.indent(textwrap.fill(values[name].help, 90), " " * 6)
+            print(f"  --{'[no]' * values[name].boolean}{name}\n{text}")
+        raise _HelpShown
+    rest = parse_known(values, arguments, known_only=False)
+    if len(rest) > positional:
+        raise UserError(f"Unexpected argument {rest[positional]!r}. Write flags as --name=value.")
+    return rest
+
+
+def parse_known(values: flags.FlagValues, arguments: list[str], known_only: bool) -> list[str]:
+    try:
+        return values(["drqv2", *arguments], known_only=known_only)[1:]
+    except flags.UnrecognizedFlagError as error:
+        known = [f"--{name}" for name in values]
+        raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
+    except flags.Error as error:
+        raise UserError(f"{str(error).rstrip('.')}. See --help.") from None

@@ -1,0 +1,42 @@
+"""The flags of the commands that take a run's settings, or a saved run."""
+
+from absl import flags
+
+from drqv2.config.flags import define_flags, given_settings
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+from drqv2.scripts.command import parse, parse_known
+from drqv2.training.playback import Playback
+from drqv2.training.resolve import default_config, make_config
+
+
+def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | None) -> Config:
+    """Adds a flag for every setting to `values`. The agent comes first, as it brings its own."""
+    early = flags.FlagValues()
+    for name in ("agent", "config", "run_dir"):
+        flags.DEFINE_string(name, None, "", early)
+    parse_known(early, arguments, known_only=True)
+    named = {name: early[name].value for name in ("agent", "run_dir") if early[name].value}
+    defaults = default_config(named, early.config)
+
+    flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
+    define_flags(defaults, values)
+    parse(values, arguments, usage)
+    return make_config(given_settings(defaults, values), values.config)
+
+
+def define_playback_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("run_dir", None, "The run's folder.", values)
+    flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
+    flags.DEFINE_string("task", None, "Another task, with the same action size.", values)
+    flags.DEFINE_string("env.camera", None, "Another camera.", values)
+    flags.DEFINE_string("renderer", None, "gl or warp, instead of the run's own.", values)
+    flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
+
+
+def open_playback(values: flags.FlagValues) -> Playback:
+    if not values.run_dir:
+        raise UserError("Which run? Give its folder with --run_dir.")
+    changes = {name: values[name].value for name in ("task", "env.camera", "renderer", "seed")}
+    given = {name: value for name, value in changes.items() if value not in (None, "auto")}
+    return Playback(values.run_dir, values.checkpoint, given)

@@ -1,0 +1,97 @@
+"""Usage: drqv2 doctor [--tasks]
+
+Says what JAX, the renderers and the video encoder can do here, and how to mend what they cannot.
+"""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from absl import flags
+
+from drqv2.config.schema import EnvConfig
+from drqv2.envs import gl, tasks
+from drqv2.envs.factory import make_environment
+from drqv2.errors import UserError
+from drqv2.reporting.video import video_writer
+from drqv2.scripts.command import command, parse
+from drqv2.training import provenance
+from drqv2.training.compilation import compiler_options
+
+_CUDA_HINT = 'pip install ".[cuda]" in the checkout'
+_TIMED_FRAMES = 10
+
+
+def _jax() -> str:
+    jax.numpy.ones(1).block_until_ready()
+    device = provenance.describe_device()
+    if device != "cpu":
+        return device
+    found = "cpu, with the fast convolutions" if compiler_options() else "cpu"
+    if shutil.which("nvidia-smi"):
+        return f"{found}. An NVIDIA driver is here, but JAX does not use it.\nRun {_CUDA_HINT}."
+    return f"{found}. Use --preset=quick.\nOn a machine with an NVIDIA GPU, run {_CUDA_HINT}."
+
+
+def _renderer(name: str) -> str:
+    with contextlib.closing(make_environment("cartpole_swingup", EnvConfig(), name)) as env:
+        env.reset()
+        start = time.perf_counter()
+        for _ in range(_TIMED_FRAMES):
+            env.render(84)
+        milliseconds = (time.perf_counter() - start) * 1000 / _TIMED_FRAMES
+        found = f"{env.describe_renderer()}, {milliseconds:.1f} ms for an 84x84 frame"
+    if gl.IN_SOFTWARE in found:
+        return (
+            f"{found}.\nWith an NVIDIA GPU, install its EGL driver. In a container, set "
+            "NVIDIA_DRIVER_CAPABILITIES=all."
+        )
+    return found
+
+
+def _video() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("test.mp4", "test.gif"):
+            with video_writer(Path(folder, name), fps=10) as add:
+                add(np.zeros((16, 16, 3), np.uint8))
+    return "mp4 and gif"
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_bool("tasks", False, "List the tasks instead.", values)
+    parse(values, arguments, __doc__)
+    if values.tasks:
+        for task in tasks.all_tasks():
+            print(task + " (warp)" * (task in tasks.WARP_TASKS))
+        return
+
+    print(", ".join(f"{name} {version}" for name, version in provenance.package_versions().items()))
+    checks = {
+        "jax": (_jax, "Reinstall JAX, or set JAX_PLATFORMS=cpu."),
+        "gl": (lambda: _renderer("gl"), f"{gl.INSTALL_HINT}."),
+        "warp": (lambda: _renderer("warp"), "Run pip install --upgrade mujoco-warp."),
+        "video": (_video, "Run pip install --upgrade imageio-ffmpeg pillow."),
+    }
+    working = set()
+    for name, (check, remedy) in checks.items():
+        try:
+            verdict = f"ok      {check()}"
+            working.add(name)
+        except UserError as error:
+            verdict = f"MISSING {error}"
+        except Exception as error:  # Finding what is broken is the job.
+            verdict = f"BROKEN  {error!s:.200}\n{remedy}"
+        print(f"{name:<6}" + verdict.replace("\n", "\n" + " " * 14), flush=True)
+    if "jax" not in working or not working & {"gl", "warp"}:
+        raise UserError("Training needs JAX and a renderer. See the remedies above.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

@@ -1,0 +1,49 @@
+"""Usage: drqv2 evaluate --run_dir=DIR [FLAGS]
+
+Scores a saved policy with its mean actions, on the episodes that the run itself evaluates on.
+"""
+
+import contextlib
+import json
+import statistics
+import sys
+
+from absl import flags
+
+from drqv2.scripts.command import command, parse
+from drqv2.scripts.config_flags import define_playback_flags, open_playback
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    define_playback_flags(values)
+    flags.DEFINE_integer("episodes", 10, "How many to play (default: 10).", 1, flag_values=values)
+    flags.DEFINE_bool("json", False, "Print JSON.", values)
+    parse(values, arguments, __doc__)
+
+    with contextlib.closing(open_playback(values)) as playback:
+        outcomes = [playback.play(number) for number in range(values.episodes)]
+    returns = [outcome.reward for outcome in outcomes]
+    mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
+    errors = sum(outcome.physics_error for outcome in outcomes)
+    if values.json:
+        report = {
+            "task": playback.config.task,
+            "frame": playback.frame,
+            "mean_return": mean,
+            "std_return": deviation,
+            "returns": returns,
+            "physics_errors": errors,
+        }
+        print(json.dumps(report))
+    else:
+        print(
+            f"{playback.config.task} at frame {playback.frame}: mean return {mean:.1f}, standard "
+            f"deviation {deviation:.1f} over {len(returns)} episodes"
+            + (f", {errors} of them ended by a physics error" if errors else "")
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

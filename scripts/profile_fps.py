@@ -1,0 +1,61 @@
+"""Usage: drqv2 profile [FLAGS]
+
+Trains briefly with train's flags, in a temporary folder, and reports where the time goes.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from drqv2.errors import UserError
+from drqv2.scripts.command import command
+from drqv2.scripts.config_flags import parse_config
+from drqv2.training.profiling import profile
+
+_ADVICE = {
+    "physics": "The simulator itself sets the pace.",
+    "rendering": "Give GL a GPU (see `drqv2 doctor`), or try --renderer=warp.",
+    "acting": "The policy's forward pass and its transfers set the pace.",
+    "storing": "Compressing and writing frames sets the pace.",
+    "waiting_for_batch": "Raise --replay.prefetch_threads if there are idle cores.",
+    "updating": "The device sets the pace. On a CPU, use --preset=quick.",
+}
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    wall, stages = report["wall_seconds"], report["stages"]
+    rows = [*stages.items(), ("sum of the stages", sum(stages.values())), ("wall time", wall)]
+    return "\n".join(
+        [
+            f"{report['fps']:.1f} FPS and {report['updates_per_second']:.2f} updates a second, "
+            f"over {report['frames']} frames",
+            f"{report['fps_with_evaluation']:.1f} FPS with evaluations, "
+            f"at about {report['seconds_per_evaluation']:.1f} s each\n",
+            *(f"  {name:<18}{spent:9.3f} s {spent / wall:7.1%}" for name, spent in rows),
+            f"\nBottleneck: {report['bottleneck']}. {_ADVICE[report['bottleneck']]}",
+            f"An update alone takes {1000 * report['seconds_per_update_alone']:.1f} ms.",
+            f"Not counted above: {report['compilation_seconds']:.1f} s of compilation and "
+            f"{report['seeding_seconds']:.1f} s of seeding.",
+            f"Peak memory: {report['peak_rss_bytes'] / 1e9:.2f} GB.",
+        ]
+    )
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_float("seconds", 20, "How long to measure (default: 20).", flag_values=values)
+    flags.DEFINE_string("trace", None, "Write a trace for Perfetto to this .json.gz file.", values)
+    flags.DEFINE_bool("json", False, "Print JSON.", values)
+    config = parse_config(values, arguments, __doc__)
+    if not 0 < values.seconds <= 3600:
+        raise UserError(f"seconds must be above 0 and at most 3600, not {values.seconds}.")
+    report = profile(config, values.seconds, Path(values.trace) if values.trace else None)
+    print(json.dumps(report) if values.json else _as_text(report))
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

@@ -1,0 +1,22 @@
+"""Usage: drqv2 train [FLAGS]
+
+Trains an agent, or continues the run in --run_dir. Later wins: the defaults below, the preset for
+the agent and task, --config, flags. A frame is one step of the simulator, and a step is one action.
+"""
+
+import sys
+
+from absl import flags
+
+from drqv2.scripts.command import command
+from drqv2.scripts.config_flags import parse_config
+from drqv2.training.run import train
+
+
+@command
+def main(arguments: list[str]) -> None:
+    train(parse_config(flags.FlagValues(), arguments, __doc__))
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

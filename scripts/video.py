@@ -1,0 +1,47 @@
+"""Usage: drqv2 video --run_dir=DIR --output=FILE [FLAGS]
+
+Films a saved policy, at the simulation's own speed.
+"""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from drqv2.errors import UserError
+from drqv2.reporting.video import beside, check_format, video_writer
+from drqv2.scripts.command import command, parse
+from drqv2.scripts.config_flags import define_playback_flags, open_playback
+from drqv2.specs import Observation
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    define_playback_flags(values)
+    flags.DEFINE_string("output", None, "The .mp4 or .gif to write.", values)
+    flags.DEFINE_integer("episodes", 1, "How many to film (default: 1).", 1, flag_values=values)
+    flags.DEFINE_integer("size", 256, "In pixels (default: 256).", 16, 2048, flag_values=values)
+    flags.DEFINE_bool("agent_view", False, "Show what the agent sees beside the scene.", values)
+    parse(values, arguments, __doc__)
+    if not values.output:
+        raise UserError("Where should the video go? Give an .mp4 or .gif file with --output.")
+    output = Path(values.output).expanduser()
+    check_format(output)
+
+    with contextlib.closing(open_playback(values)) as playback:
+        env = playback.env
+        with video_writer(output, fps=1 / env.seconds_per_step()) as add:
+
+            def film(observation: Observation) -> None:
+                scene, view = env.render(values.size), env.spec.newest(observation)["pixels"]
+                add(beside(scene, view) if values.agent_view else scene)
+
+            returns = [playback.play(number, film).reward for number in range(values.episodes)]
+    scores = ", ".join(f"{reward:.1f}" for reward in returns)
+    print(f"Wrote {output}: the policy of frame {playback.frame}, with a return of {scores}")
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

@@ -1,0 +1,42 @@
+import re
+from pathlib import Path
+
+from setuptools import setup
+
+# Users keep their own envs/ and scripts/, so these three folders install inside the package.
+MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
+INNER = [f"drqv2.{name}" for name in ("agents", "config", "nn", "reporting", "training")]
+
+setup(
+    name="drqv2",
+    version=re.findall(r'__version__ = "(.+)"', Path("drqv2/__init__.py").read_text())[0],
+    description="DrQ-v2 in JAX: continuous control from pixels",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
+    packages=["drqv2", *INNER, *MAPPED],
+    package_dir={"drqv2": "drqv2", **MAPPED},
+    package_data={"drqv2": ["py.typed"]},
+    entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
+    install_requires=[
+        "absl-py>=2.1,<3",
+        "dm-control>=1.0.54,<2",
+        "dm-env>=1.6,<3",
+        "dm-haiku>=0.0.13,<0.1",
+        "imageio>=2.34,<3",
+        "imageio-ffmpeg>=0.5,<1",
+        "jax>=0.4.34,<0.13",
+        "mujoco>=4.2,<5",
+        "mujoco-warp>=4.2,<5",
+        "numpy>=1.26,<3",
+        "optax>=0.2.5,<0.3",
+        "tensorboardX>=2.6,<3",
+        "tqdm>=4.66,<5",
+        "zstandard>=0.23,<1",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"],
+    },
+)
