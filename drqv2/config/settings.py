@@ -123,8 +123,9 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     dotted: dict[str, Any] = {}
     for name, value in nested.items():
-        if isinstance(value, Mapping):
-            dotted |= flatten(value, f"{prefix}{name}.")
-        else:
-            dotted[f"{prefix}{name}"] = value
+        key = f"{prefix}{name}"
+        found = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if repeated := found.keys() & dotted.keys():
+            raise UserError(f"{min(repeated)} is set twice, nested and dotted. Keep one.")
+        dotted |= found
     return dotted

@@ -37,8 +37,10 @@ def default_config(settings: Mapping[str, Any], file: str | os.PathLike[str] | N
 
 def _gather(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> dict[str, Any]:
     given = (read_config(Path(file))[0] if file else {}) | dotted_settings(settings)
-    run_dir = given["run_dir"] = str(given.get("run_dir") or "")
-    if not (run_dir and RunFolder(run_dir).holds_run()):
+    run_dir = given.get("run_dir")
+    if isinstance(run_dir, os.PathLike):
+        run_dir = given["run_dir"] = os.fspath(run_dir)
+    if not (run_dir and isinstance(run_dir, str) and RunFolder(run_dir).holds_run()):
         return given
     if given.get("renderer") == "auto":
         del given["renderer"]

@@ -1,0 +1,44 @@
+"""Trains the quick preset on cartpole_swingup, on one core: `python -m benchmarks.learning SEED`.
+
+A seed that has a result is skipped. Pin it with `taskset -c CORE`, which the result records.
+"""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+from benchmarks.frames import SCRATCH
+from benchmarks.measuring import RESULTS, save
+
+
+def run(seed: int) -> None:
+    name = f"quick_cartpole_swingup_seed{seed}"
+    if (RESULTS / f"{name}.json").exists():
+        return
+    folder, flags = SCRATCH / name, ["--preset=quick", "--task=cartpole_swingup", f"--seed={seed}"]
+    shutil.rmtree(folder, ignore_errors=True)  # A resumed run's time would be too short.
+    start, before = time.monotonic(), os.times()
+    command = [sys.executable, "-m", "drqv2.scripts.train", *flags, f"--run_dir={folder}"]
+    subprocess.run(command, check=True)
+    wall, after = time.monotonic() - start, os.times()
+    with (folder / "eval.csv").open() as file:
+        curve = {
+            row["frame"]: round(float(row["episode_reward"]), 1) for row in csv.DictReader(file)
+        }
+    figures = {
+        "command": " ".join(["drqv2 train", *flags]),
+        "final_return": list(curve.values())[-1],
+        "wall_seconds": round(wall),
+        "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4])),
+        "cores_allowed": len(os.sched_getaffinity(0)),
+        "return_by_frame": curve,
+    }
+    save(name, figures)
+
+
+if __name__ == "__main__":
+    for seed in sys.argv[1:]:
+        run(int(seed))

@@ -1,0 +1,64 @@
+import logging
+import os
+
+import jax
+import pytest
+
+from drqv2.envs import gl
+from drqv2.scripts import cli
+from tests.runs import TINY, flags
+
+
+def pytest_configure(config):
+    # Many tests compile the same small programs, in this process and in its children.
+    cache = str(config.cache.mkdir("jax"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gl") and (reason := gl.load_backend()):
+        if os.environ.get("CI"):
+            pytest.fail(f"CI leaves out no test, but OpenGL is missing: {reason}")
+        pytest.skip(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
+
+
+@pytest.fixture(autouse=True)
+def fresh_logger():
+    yield
+    logging.getLogger("drqv2").handlers.clear()
+
+
+@pytest.fixture
+def drqv2(capfd):
+    """Runs a command in this process, and returns its status, stdout and stderr."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = cli.main([str(argument) for argument in arguments])
+        return status, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(drqv2):
+    """Runs a command that must fail with a short message, and returns the message."""
+
+    def run(*arguments):
+        status, out, err = drqv2(*arguments)
+        assert (status, out) == (1, "")
+        assert err.startswith("Error: ") and len(err.splitlines()) <= 2, err
+        return err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run on the counting task. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("tiny") / "run"
+    assert cli.main(["train", *flags(TINY), f"--run_dir={folder}"]) == 0
+    return folder

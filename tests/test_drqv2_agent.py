@@ -1,0 +1,147 @@
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from drqv2.agents.drqv2 import DrQV2, DrQV2Config
+from drqv2.batch import Batch, abstract_batch
+from drqv2.nn.augmentations import random_shift, shift
+from drqv2.nn.distributions import noisy_action
+from drqv2.specs import ArraySpec, Spec
+from drqv2.training.compilation import compile_ahead
+from drqv2.training.learner import Learner
+
+REFERENCE = np.load(Path(__file__).parent / "data/drqv2_updates.npz")
+NETWORKS = ("encoder", "actor", "critic", "target_critic")
+SPEC = Spec({"pixels": ArraySpec((20, 20, 3), "uint8")}, action_size=3, frame_stack=3)
+SMALL = {"trunk_size": 8, "hidden_size": 32, "batch_size": 8, "learning_rate": 1e-3}
+KEY = jax.random.PRNGKey(0)
+
+
+def arrays(state):
+    """By the reference's names."""
+    return {
+        f"{network}/{module.removeprefix('image0_')}/{name}": np.array(array)
+        for network in NETWORKS
+        for module, params in getattr(state, network).items()
+        for name, array in params.items()
+    }
+
+
+def with_reference_weights(state):
+    def load(network):
+        return {
+            module: {
+                name: REFERENCE[f"weights/{network}/{module.removeprefix('image0_')}/{name}"]
+                for name in params
+            }
+            for module, params in getattr(state, network).items()
+        }
+
+    weights = {network: load(network) for network in NETWORKS}
+    return state._replace(**jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), weights))
+
+
+def reference_batch():
+    """Three-step windows that collapse to the reference's transitions."""
+    stacks = np.concatenate([REFERENCE["batch/obs"], REFERENCE["batch/next_obs"]], -1)
+    reward, discount = np.zeros((8, 3), np.float32), np.ones((8, 3), np.float32)
+    reward[:, 0], discount[:, 2] = REFERENCE["batch/reward"], REFERENCE["batch/discount"] > 0
+    action = np.zeros((8, 3, 3), np.float32)
+    action[:, 0] = REFERENCE["batch/action"]
+    frames = {"pixels": np.stack(np.split(stacks, 6, -1), 1)}
+    return Batch(frames, action, reward, discount, np.ones((8, 3), bool))
+
+
+def test_four_updates_match_the_official_implementation(monkeypatch):
+    agent = DrQV2(DrQV2Config(**SMALL, shift=0, noise_start=0.5, noise_end=0.5), SPEC)
+    state, batch = with_reference_weights(jax.jit(agent.init)(KEY)), reference_batch()
+    before = arrays(state)
+    assert {f"moved/{name}" for name in before} == {k for k in REFERENCE if k.startswith("moved")}
+    monkeypatch.setattr(jax.random, "normal", lambda *_: REFERENCE["batch/noise"])
+    update = compile_ahead(agent.update, state, batch, KEY, 0)
+    for index in range(4):
+        state, metrics = update(state, batch, KEY, 0)
+        for loss in ("critic_loss", "actor_loss"):
+            assert metrics[loss] == pytest.approx(REFERENCE[f"loss/{loss}"][index], rel=1e-3)
+    for name, after in arrays(state).items():
+        moved = np.linalg.norm(after - before[name])
+        assert moved == pytest.approx(REFERENCE[f"moved/{name}"], rel=1e-3), name
+
+
+def test_the_shift_matches_the_official_one_exactly():
+    shifted = shift(REFERENCE["shift/images"], REFERENCE["shift/offsets_xy"][:, ::-1], pad=4)
+    np.testing.assert_array_equal(shifted, REFERENCE["shift/result"])
+
+
+def test_each_stack_gets_one_of_all_81_shifts():
+    images = np.zeros((2000, 11, 11, 2), np.uint8)
+    images[:, 5, 5] = 1
+    shifted = np.asarray(random_shift(KEY, {"pixels": images}, pad=4)["pixels"])
+    np.testing.assert_array_equal(shifted[..., 0], shifted[..., 1])
+    places = {tuple(place) for place in np.argwhere(shifted[..., 0])[:, 1:]}
+    assert places == {(y, x) for y in range(1, 10) for x in range(1, 10)}
+
+
+def test_the_observation_and_the_next_one_are_shifted_apart():
+    batch = reference_batch()
+    still = {"pixels": np.repeat(batch.frames["pixels"][:, :1], 6, axis=1)}
+    agent = DrQV2(DrQV2Config(**SMALL), SPEC)
+    transition = agent.augmented_transition(batch._replace(frames=still), KEY)
+    assert np.any(transition.observation["pixels"] != transition.next_observation["pixels"])
+
+
+def test_noise_is_scaled_then_clipped_and_the_clamp_passes_gradients():
+    noise = noisy_action(KEY, jnp.zeros(10_000), scale=0.2, clip=0.3)
+    assert np.abs(noise).max() == pytest.approx(0.3)
+    assert np.mean(np.abs(noise) > 0.2999) == pytest.approx(0.1336, abs=0.02)  # P(|z| > 1.5)
+    beyond = jnp.array([-5.0, 5.0])
+    np.testing.assert_array_equal(noisy_action(KEY, beyond, 0.1), np.float32([1e-6 - 1, 1 - 1e-6]))
+    np.testing.assert_array_equal(jax.grad(lambda m: noisy_action(KEY, m, 0.1).sum())(beyond), 1)
+
+
+def test_exploration_noise_falls_linearly_and_is_not_clipped():
+    agent = DrQV2(DrQV2Config(**SMALL, noise_start=0.3, noise_end=0.1, noise_steps=100), SPEC)
+    params, observations = agent.policy_params(agent.init(KEY)), SPEC.blank_observations(1000)
+    params["actor"]["mlp2"]["w"] *= 0
+    assert not agent.act(params, (), KEY, observations, 0, explore=False)[0].any()
+    for step, scale in ((0, 0.3), (50, 0.2), (100, 0.1), (5000, 0.1)):
+        actions, _ = agent.act(params, (), KEY, observations, step, explore=True)
+        assert actions.std() == pytest.approx(scale, rel=0.05)
+
+
+def test_weights_start_orthogonal_with_the_target_a_copy():
+    weights = arrays(jax.jit(DrQV2(DrQV2Config(**SMALL), SPEC).init)(KEY))
+    for name, array in weights.items():
+        if name.endswith("/w"):
+            matrix = array.reshape(-1, array.shape[-1])
+            matrix = matrix if len(matrix) >= matrix.shape[1] else matrix.T
+            gain = 2 if "conv" in name else 1
+            np.testing.assert_allclose(matrix.T @ matrix, gain * np.eye(matrix.shape[1]), atol=1e-4)
+        elif name.endswith("/b"):
+            assert not array.any()
+        if name.startswith("critic"):
+            np.testing.assert_array_equal(array, weights[f"target_{name}"])
+
+
+def test_the_update_donates_the_state_and_averages_its_metrics():
+    learner = Learner(DrQV2(DrQV2Config(**SMALL, noise_steps=10), SPEC), SPEC, seed=1)
+    assert learner.metric_means() == {}
+    learner.update(reference_batch(), step=0)
+    before = learner.state
+    learner.update(reference_batch(), step=10)
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
+    assert learner.metric_means()["noise_scale"] == pytest.approx((1.0 + 0.1) / 2)
+
+
+@pytest.mark.parametrize("images", [(), ("left", "right")])
+def test_vectors_and_any_number_of_cameras_fit_the_networks(images):
+    observation = {name: ArraySpec((16, 18, 1), "uint8") for name in images}
+    spec = Spec(observation | {"proprio": ArraySpec((5,), "float32")}, 1, frame_stack=2)
+    agent = DrQV2(DrQV2Config(**SMALL), spec)
+    state = jax.eval_shape(agent.init, KEY)
+    after, _ = jax.eval_shape(agent.update, state, abstract_batch(spec, agent.batch_spec), KEY, 0)
+    assert after.actor["mlp0"]["w"].shape[0] == 5 + (8 if images else 0)
+    assert len(after.encoder) == 4 * len(images)

@@ -1,0 +1,57 @@
+"""As users install it: not from the checkout, and beside folders named like ours."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+
+from tests.runs import TINY, flags
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, cwd=None):
+    return subprocess.check_output([str(word) for word in command], cwd=cwd, text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
+    clone, venv, project = tmp_path / "clone", tmp_path / "venv", tmp_path / "project"
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, clone / name, follow_symlinks=False)
+    if source == "wheel":
+        run(sys.executable, "-m", "build", clone)  # By way of the sdist.
+        target = next(clone.glob("dist/*.whl"))
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for step in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "test"]):
+            run("git", *step, cwd=clone)
+        target = f"git+{clone.as_uri()}"
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "-q", "--no-deps", target)
+    site = next(venv.glob("lib/python*/site-packages"))
+    assert not {"envs", "replay", "scripts", "tests"} & {path.name for path in site.iterdir()}
+    # The dependencies come from the test's own environment, but not its editable drqv2.
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    for name in ("envs", "scripts", "replay"):
+        (project / name).mkdir(parents=True)
+        (project / name / "__init__.py").write_text("raise RuntimeError('the user has their own')")
+    settings = TINY | {"task": "cartpole_swingup", "preset": "quick", "eval_episodes": 0}
+    module = [venv / "bin/python", "-m", "drqv2.scripts.train"]
+    run(*module, *flags(settings), "--run_dir=run", cwd=project)
+    assert json.loads((project / "run/config.json").read_text())["provenance"]["git_commit"] is None
+    command = venv / "bin/drqv2"
+    score = run(command, "evaluate", "--run_dir=run", "--episodes=1", "--json", cwd=project)
+    assert json.loads(score)["frame"] == 400
+    run(command, "video", "--run_dir=run", "--output=out.mp4", "--size=64", cwd=project)
+    frames = np.array(imageio.mimread(project / "out.mp4"))
+    assert frames.shape == (126, 64, 64, 3) and frames[0].std() > 10
