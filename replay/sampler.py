@@ -57,7 +57,8 @@ class Sampler:
         windows = self._complete(random.integers(first, as_of, size + _FEWEST_DRAWS), as_of)
         while 0 < len(windows.rows) < size:
             more = self._complete(random.integers(first, as_of, size + _FEWEST_DRAWS), as_of)
-            windows = Windows(*map(np.concatenate, zip(windows, more, strict=True)))
+            rows = np.concatenate([windows.rows, more.rows])
+            windows = Windows(rows, np.concatenate([windows.mask, more.mask]))
         picks = np.arange(size)
         if len(windows.rows) == 0:  # Complete windows are rare or absent, so list them.
             windows = self._complete(np.arange(first, as_of), as_of)

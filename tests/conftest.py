@@ -1,4 +1,3 @@
-import logging
 import os
 
 import jax
@@ -23,12 +22,6 @@ def pytest_runtest_setup(item):
         if os.environ.get("CI"):
             pytest.fail(f"CI leaves out no test, but OpenGL is missing: {reason}")
         pytest.skip(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
-
-
-@pytest.fixture(autouse=True)
-def fresh_logger():
-    yield
-    logging.getLogger("drqv2").handlers.clear()
 
 
 @pytest.fixture

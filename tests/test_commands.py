@@ -97,14 +97,15 @@ def test_profile_accounts_for_its_time_and_writes_a_trace(drqv2, tmp_path):
     trace = tmp_path / "trace.json.gz"
     status, out, _ = drqv2("profile", *flags(CARTPOLE), "--json", f"--trace={trace}")
     report = json.loads(out)
-    assert status == 0 and (report["device"] and report["renderer"]) == "warp"
+    assert status == 0 and report["device"] and report["renderer"] == "warp"
     assert report["peak_rss_bytes"] > 10**8 and 0 < report["fps_with_evaluation"] < report["fps"]
     stages = report["stages"]
     assert stages[report["bottleneck"]] == max(stages.values())
     assert sum(stages.values()) <= report["wall_seconds"]
     named = {"physics", "rendering", "acting", "storing", "waiting_for_batch", "updating"}
     assert named == stages.keys()
-    assert named <= {event.get("name") for event in json.load(gzip.open(trace))["traceEvents"]}
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    assert named <= {event.get("name") for event in events}
 
 
 def test_profile_as_text(drqv2):

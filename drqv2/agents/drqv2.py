@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import optax
@@ -18,6 +17,7 @@ from drqv2.nn.augmentations import random_shift
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features, check_image_sizes, encode
 from drqv2.nn.heads import mlp, trunk, twin_q
+from drqv2.nn.transform import network
 from drqv2.specs import BatchSpec, Spec
 
 
@@ -55,7 +55,6 @@ class State(NamedTuple):
 
 class DrQV2:
     config_class: ClassVar[type[AgentConfig]] = DrQV2Config
-    preset = staticmethod(drqv2_preset)
 
     def __init__(self, config: DrQV2Config, spec: Spec) -> None:
         check_image_sizes(spec, config.shift)
@@ -73,13 +72,15 @@ class DrQV2:
             x = trunk(features, config.trunk_size)
             return twin_q(x, action, config.hidden_size, config.head_layer_norm)
 
-        self.encoder = hk.without_apply_rng(hk.transform(encoder))
-        self.actor = hk.without_apply_rng(hk.transform(actor))
-        self.critic = hk.without_apply_rng(hk.transform(critic))
+        self.encoder, self.actor, self.critic = network(encoder), network(actor), network(critic)
         self.optimizer = optax.adam(config.learning_rate)
         self.noise_scale = optax.linear_schedule(
             config.noise_start, config.noise_end, config.noise_steps
         )
+
+    @staticmethod
+    def preset(preset: str, task: str) -> dict[str, Any]:
+        return drqv2_preset(preset, task)
 
     def init(self, key: jax.Array) -> State:
         encoder_key, actor_key, critic_key = jax.random.split(key, 3)

@@ -44,9 +44,9 @@ class _AboveTheBar(logging.Handler):
 
 
 def show_messages() -> None:
-    """Prints the "drqv2" logger's messages on stderr, unless the program has set it up itself."""
+    """Prints the "drqv2" logger's messages on stderr. Its level, if set, still applies."""
     logger = logging.getLogger("drqv2")
-    if not logger.handlers:
+    if not any(isinstance(handler, _AboveTheBar) for handler in logger.handlers):
         logger.addHandler(_AboveTheBar())
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logger.level or logging.INFO)
         logger.propagate = False

@@ -37,7 +37,7 @@ class Saved(NamedTuple):
                     f"{self.path} does not fit this agent and task: it has no {key} of shape "
                     f"{leaf.shape}. Use the settings and the action size that it was trained with."
                 )
-        return jax.tree.structure(like).unflatten(self.arrays[key] for key in leaves)
+        return jax.tree.unflatten(jax.tree.structure(like), [self.arrays[key] for key in leaves])
 
 
 class Checkpoints:
