@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import math
+import os
 import struct
 import zipfile
 import zlib
@@ -74,7 +75,7 @@ class Archive:
     def __init__(self, file: IO[bytes], path: Path) -> None:
         self._file = file
         self._zip = zipfile.ZipFile(file)
-        size = path.stat().st_size
+        size = os.fstat(file.fileno()).st_size
         for member in self._zip.infolist():
             if member.compress_type != zipfile.ZIP_STORED:
                 raise ValueError(f"{member.filename} is compressed")

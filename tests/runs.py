@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import time
 
 import numpy as np
 
@@ -17,6 +18,7 @@ TINY = {
     "log_every": 60,
     "checkpoint_every": 100,
     "video_size": 0,
+    "env.action_repeat": 2,
     "env.image_size": 16,
     "replay.capacity": 60,
     "replay.lag": 4,
@@ -74,3 +76,10 @@ def flip_byte(path, offset):
     data = bytearray(path.read_bytes())
     data[offset] ^= 0x10
     path.write_bytes(data)
+
+
+def wait_for_checkpoint(process, folder, frame):
+    deadline = time.monotonic() + 300
+    while max(frames_of(folder, "state"), default=-1) < frame:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.002)

@@ -17,6 +17,7 @@ CARTPOLE = TINY | {
     "task": "cartpole_swingup",
     "preset": "quick",
     "frames": 200,
+    "env.action_repeat": 8,
     "eval_every": 1000,
     "video_size": 32,
 }

@@ -46,6 +46,7 @@ def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
         (project / name).mkdir(parents=True)
         (project / name / "__init__.py").write_text("raise RuntimeError('the user has their own')")
     settings = TINY | {"task": "cartpole_swingup", "preset": "quick", "eval_episodes": 0}
+    settings["env.action_repeat"] = 8
     module = [venv / "bin/python", "-m", "drqv2.scripts.train"]
     run(*module, *flags(settings), "--run_dir=run", cwd=project)
     assert json.loads((project / "run/config.json").read_text())["provenance"]["git_commit"] is None

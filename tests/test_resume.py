@@ -17,7 +17,17 @@ from drqv2.envs.counting import Counting
 from drqv2.training.evaluation import Evaluator
 from drqv2.training.loop import Loop
 from tests import runs
-from tests.runs import DRQV2, TINY, contents, flags, flip_byte, frames_of, table, train
+from tests.runs import (
+    DRQV2,
+    TINY,
+    contents,
+    flags,
+    flip_byte,
+    frames_of,
+    table,
+    train,
+    wait_for_checkpoint,
+)
 
 
 def signal_at(monkeypatch, frame, number=signal.SIGTERM):
@@ -77,6 +87,7 @@ def test_a_finished_run_says_so_and_more_frames_extend_it(drqv2, tiny_run, tmp_p
 
 def test_a_real_task_resumes_exactly_in_the_middle_of_an_episode(tmp_path, monkeypatch):
     real = {"task": "reacher_easy", "preset": "quick", "frames": 1400, "eval_episodes": 0}
+    real["env.action_repeat"] = 8
     whole = train(tmp_path / "whole", real)
     signal_at(monkeypatch, 1200)
     with pytest.raises(package.Preempted):
@@ -202,13 +213,6 @@ def test_a_write_that_the_system_cuts_short(tiny_run, halfway, tmp_path):
 def start(folder, settings):
     command = [*DRQV2, "train", *flags(settings), f"--run_dir={folder}"]
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
-
-
-def wait_for_checkpoint(process, folder, frame):
-    deadline = time.monotonic() + 300
-    while max(frames_of(folder, "state"), default=-1) < frame:
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def test_beside_a_training_process_readers_work_and_a_writer_is_refused(drqv2, refused, tmp_path):

@@ -83,7 +83,15 @@ class Checkpoints:
 
     def load_policy(self, which: str) -> Saved:
         """`which` is "latest", "best" or a frame."""
-        frames = self.frames("policy")
+        while True:
+            frames = self.frames("policy")
+            try:
+                return self._load_policy(which, frames)
+            except UserError:
+                if self.frames("policy") == frames:  # Or a run in training has just moved on.
+                    raise
+
+    def _load_policy(self, which: str, frames: list[int]) -> Saved:
         if which == "latest" and (saved := self.load_newest("policy")):
             return saved
         if not frames:

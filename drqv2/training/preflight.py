@@ -74,6 +74,6 @@ def warn_of_small_disk(folder: RunFolder, loop: Loop) -> None:
     free = shutil.disk_usage(folder.path).free
     if needed > free:
         _log.warning(
-            f"The run may need {needed / 1e9:.2f} GB more, and its disk has {free / 1e9:.2f} GB "
+            f"The run may need {needed / 1e6:,.0f} MB more, and its disk has {free / 1e6:,.0f} MB "
             "free. Free some, or start with a lower --replay.capacity or another --run_dir."
         )

@@ -23,9 +23,14 @@ def make_config(
     """
     given = _gather(settings or {}, file)
     config = default_config(settings or {}, file)
-    first = config.updated({name: given[name] for name in ("preset", "task") if name in given})
-    preset = find_agent(config.agent.name).preset(first.preset, tasks.canonical_task(first.task))
-    return checked(config.updated(preset | given))
+    if not _holds_run(given.get("run_dir")):
+        first = config.updated({name: given[name] for name in ("preset", "task") if name in given})
+        task = tasks.canonical_task(first.task)
+        preset = find_agent(config.agent.name).preset(first.preset, task)
+        if task == tasks.COUNTING:  # A preset's action repeat is for dm_control's time steps.
+            preset.pop("env.action_repeat", None)
+        config = config.updated(preset)
+    return checked(config.updated(given))
 
 
 def default_config(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Config:
@@ -40,16 +45,20 @@ def _gather(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) ->
     run_dir = given.get("run_dir")
     if isinstance(run_dir, os.PathLike):
         run_dir = given["run_dir"] = os.fspath(run_dir)
-    if not (run_dir and isinstance(run_dir, str) and RunFolder(run_dir).holds_run()):
+    if not _holds_run(run_dir):
         return given
     if given.get("renderer") == "auto":
         del given["renderer"]
-    return RunFolder(run_dir).recorded_settings() | given
+    return RunFolder(given["run_dir"]).recorded_settings() | given
+
+
+def _holds_run(run_dir: object) -> bool:
+    return isinstance(run_dir, str) and run_dir != "" and RunFolder(run_dir).holds_run()
 
 
 def recorded_config(run_dir: str) -> Config:
     """The config of the run in `run_dir`, which must hold one."""
-    if not RunFolder(run_dir).holds_run():
+    if not _holds_run(run_dir):
         raise UserError(
             f"{run_dir} holds no run: it has no config.json. "
             "Give --run_dir a folder that `drqv2 train` wrote."

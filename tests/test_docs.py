@@ -1,0 +1,57 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import drqv2
+from tests.runs import TINY, flags, frames_of, wait_for_checkpoint
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_settings_page_has_each_setting_with_its_values():
+    rows = re.findall(
+        r"^\| `(.+?)` \|(.*?)\|(.*?)\|", (ROOT / "docs/settings.md").read_text(), re.M
+    )
+    cells = {name: (paper.strip(), quick.strip() or paper.strip()) for name, paper, quick in rows}
+    cells["agent.name"] = cells.pop("agent")
+    for column, preset in enumerate(("paper", "quick")):
+        settings = list(drqv2.make_config({"preset": preset}).walk())
+        assert cells.keys() == {setting.name for setting in settings}
+        for name, _, value, _ in settings:
+            if name != "renderer":
+                assert cells[name][column].replace(",", "") == str(value).lower(), name
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        (p, *m) for p in pages for m in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", p.read_text())
+    ]
+    assert len(links) > 10
+    for page, file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists(), (page, file)
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), (page, anchor)
+
+
+@pytest.mark.slow
+def test_the_slurm_script_requeues_after_a_signal(tmp_path):
+    script = re.findall(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/resuming.md").read_text(), re.S)[0]
+    script = script.replace("--task=cheetah_run", " ".join(flags(TINY | {"frames": 10**6})))
+    stand_in = 'scontrol() { echo "scontrol $*"; }\n'
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "SLURM_JOB_ID": "7"}
+    command = ["bash", "-c", stand_in + script]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as job:
+        try:
+            wait_for_checkpoint(job, tmp_path / "runs/cheetah_1", 100)
+        finally:
+            job.send_signal(signal.SIGUSR1)
+        assert job.communicate(timeout=120)[0] == b"scontrol requeue 7\n"
+    assert frames_of(tmp_path / "runs/cheetah_1", "state")[-1] >= 100
