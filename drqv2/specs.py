@@ -28,6 +28,16 @@ class Spec:
     action_size: int
     frame_stack: int = 1
     action_repeat: int = 1
+    action_bounds: tuple[tuple[float, float], ...] = ()  # What -1 and 1 mean in the environment.
+
+    def __post_init__(self) -> None:
+        for name, array in self.observation.items():
+            if not array.is_image and (array.dtype, len(array.shape)) != ("float32", 1):
+                raise ValueError(f"{name} is neither a uint8 image nor a float32 vector: {array}.")
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {name: array._asdict() for name, array in self.observation.items()}
+        return vars(self) | {"observation": arrays}
 
     @property
     def images(self) -> tuple[str, ...]:

@@ -13,6 +13,8 @@ from drqv2.envs import gl, tasks
 from drqv2.envs.base import Environment, PhysicsError
 from drqv2.errors import UserError, unknown_name
 
+_RESET_ATTEMPTS = 10
+
 
 class Renderer(Protocol):
     description: str
@@ -26,15 +28,15 @@ class DmControl(Environment):
         if task in tasks.suite_tasks():
             self._env = _load_suite(*tasks.suite_tasks()[task])
             self._random = self._env.task.random
-            usual_camera = "2" if task.startswith("quadruped") else "0"
         else:
             manipulation = importlib.import_module("dm_control.manipulation")
             self._env = manipulation.load(tasks.manipulation_tasks()[task], seed=0)
             self._random = self._env.random_state
-            usual_camera = "front_close"
         self._unbounded = task.startswith("lqr")
         self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
-        camera_id = _find_camera(self.physics, camera or usual_camera)
+        composer = importlib.import_module("dm_control.composer")
+        self._failed_start = (self._diverged, composer.EpisodeInitializationError)
+        camera_id = _find_camera(self.physics, camera or tasks.usual_camera(task))
         self._renderer = _make_renderer(renderer, self.physics, camera_id)
 
     @property
@@ -45,7 +47,15 @@ class DmControl(Environment):
         self._random.seed(seed)
 
     def reset(self) -> dm_env.TimeStep:
-        return self._env.reset()
+        for _ in range(_RESET_ATTEMPTS):  # Each draws a new start, so a seed still has one result.
+            try:
+                return self._env.reset()
+            except self._failed_start as error:
+                failure = error
+        raise UserError(
+            f"The task failed to start an episode {_RESET_ATTEMPTS} times in a row: {failure}\n"
+            "Check that the versions of dm_control and MuJoCo go together."
+        )
 
     def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
         try:

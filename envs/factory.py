@@ -2,12 +2,15 @@
 
 from contextlib import nullcontext
 
+import numpy as np
+
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
 from drqv2.envs.counting import Counting
 from drqv2.envs.wrappers import ActionRepeat, FrameStack, Pixels, ScaledActions, Stopwatch
+from drqv2.specs import ArraySpec, Spec
 
 
 def make_environment(
@@ -15,7 +18,18 @@ def make_environment(
 ) -> FrameStack:
     env: Environment
     env = Counting() if task == tasks.COUNTING else DmControl(task, renderer, config.camera)
+    actions = env.action_spec()
+    bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
     env = ScaledActions(env)
     env = Pixels(env, config.image_size, rendering_stopwatch)  # Once a step, not once a frame.
-    return FrameStack(env, config.frame_stack, config.action_repeat)
+    spec = Spec(
+        observation={
+            k: ArraySpec(a.shape, a.dtype.name) for k, a in env.observation_spec().items()
+        },
+        action_size=len(bounds),
+        frame_stack=config.frame_stack,
+        action_repeat=config.action_repeat,
+        action_bounds=tuple(map(tuple, bounds.tolist())),
+    )
+    return FrameStack(env, spec)

@@ -56,6 +56,15 @@ def canonical_task(name: str) -> str:
     raise unknown_name("task", name, all_tasks(), "`drqv2 doctor --tasks` lists them.")
 
 
+def usual_camera(task: str) -> str:
+    """The one that the paper uses."""
+    if task == COUNTING:
+        return ""
+    if task in suite_tasks():
+        return "2" if task.startswith("quadruped") else "0"
+    return "front_close"
+
+
 def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
     supported = task in WARP_TASKS or task == COUNTING

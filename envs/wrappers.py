@@ -11,7 +11,7 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.envs.base import Environment, Wrapper
-from drqv2.specs import ArraySpec, Observation, Spec
+from drqv2.specs import Observation, Spec
 
 Stopwatch = Callable[[], AbstractContextManager[Any]]
 
@@ -80,16 +80,10 @@ class Pixels(Wrapper):
 class FrameStack(Wrapper):
     """Joins each image's last frames along the channels, oldest first. Always outermost."""
 
-    def __init__(self, inner: Environment, depth: int, action_repeat: int) -> None:
+    def __init__(self, inner: Environment, spec: Spec) -> None:
         super().__init__(inner)
-        arrays = inner.observation_spec()
-        self.spec = Spec(
-            observation={name: ArraySpec(a.shape, a.dtype.name) for name, a in arrays.items()},
-            action_size=inner.action_spec().shape[0],
-            frame_stack=depth,
-            action_repeat=action_repeat,
-        )
-        self._history: collections.deque[Observation] = collections.deque(maxlen=depth)
+        self.spec = spec
+        self._history: collections.deque[Observation] = collections.deque(maxlen=spec.frame_stack)
 
     def observation_spec(self) -> dict[str, specs.Array]:
         blank = self.spec.blank_observations(1)

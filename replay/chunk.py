@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import resource
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +57,12 @@ class ChunkFile:
     starts: dict[str, int]  # Where each image's bytes begin in the file.
     codecs: dict[str, Codec]  # Empty if the chunk was dropped.
     descriptor: int | None = None
+
+    def keep_open(self) -> None:
+        """Unless half of the process's descriptors are taken. Then each read opens the file."""
+        self.descriptor = os.open(self.path, os.O_RDONLY)  # The lowest that is free.
+        if 0 < resource.getrlimit(resource.RLIMIT_NOFILE)[0] <= 2 * self.descriptor:
+            self.close()
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         if self.descriptor is not None:

@@ -49,7 +49,8 @@ def check_chunks(directory: Path) -> Iterator[tuple[Path, DamagedFileError | Non
             with open_archive(path) as archive:
                 archive.verify()
         except DamagedFileError as error:
-            yield path, error
+            if entry in Manifest.read(directory).chunks:  # Or a live run has just evicted it.
+                yield path, error
         else:
             yield path, None
 

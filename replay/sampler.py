@@ -112,6 +112,7 @@ class Sampler:
 
 def _nothing_to_sample() -> UserError:
     return UserError(
-        "The replay holds no complete window of steps to learn from. "
-        "Start a run with more --seed_frames or a larger --replay.capacity."
+        "The replay holds no complete window of steps to learn from: it has too few, or their "
+        "chunks were dropped.\n"
+        "Restore those, or start a run with more --seed_frames or a larger --replay.capacity."
     )

@@ -7,8 +7,6 @@ it. Everything but the images stays in memory, at some 60 bytes a row.
 
 import itertools
 import math
-import os
-import resource
 import shlex
 import weakref
 from pathlib import Path
@@ -106,8 +104,10 @@ class Store:
             if filling and owner[first] == len(files):
                 blobs += [filling.blobs[name][r - filling.first_row] for r in row[first:stop]]
             else:
-                base = offset[first]
-                data = memoryview(files[owner[first]].read(name, base, end[stop - 1] - base))
+                file, base, size = files[owner[first]], offset[first], end[stop - 1] - offset[first]
+                data = memoryview(file.read(name, base, size))
+                if len(data) < size:
+                    raise self._damaged(f"{file.path} is damaged: it is cut short.")
                 blobs += [data[offset[i] - base : end[i] - base] for i in range(first, stop)]
         return blobs
 
@@ -134,10 +134,7 @@ class Store:
         files = self._chunks[0]
         codecs = {name: self._codec(dictionary) for name, dictionary in table.dictionaries.items()}
         chunk = ChunkFile(table.entry, path, table.starts, codecs)
-        # Chunks past half of the process's limit on descriptors are opened for each read.
-        held = sum(file.descriptor is not None for file in files)
-        if codecs and held < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
-            chunk.descriptor = os.open(path, os.O_RDONLY)
+        chunk.keep_open()
         self._chunks = ((*files, chunk), None)
 
     def _codec(self, dictionary: bytes) -> Codec:

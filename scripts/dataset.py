@@ -4,6 +4,7 @@
 Describes a store, or reads all of it to check it. DIR may be a run's folder or its replay/.
 """
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from absl import flags
 from drqv2.errors import UserError, unknown_name
 from drqv2.replay.inspection import check_chunks, describe, drop_chunk
 from drqv2.scripts.command import command, parse
+from drqv2.training.run_folder import RunFolder
 
 
 def _info(directory: Path, as_json: bool) -> None:
@@ -63,7 +65,9 @@ def main(arguments: list[str]) -> None:
         directory /= "replay"
     if action == "info":
         _info(directory, values.json)
-    else:
+        return
+    run = RunFolder(directory.absolute().parent)
+    with run.locked() if values.drop_damaged and run.holds_run() else contextlib.nullcontext():
         _verify(directory, values.drop_damaged)
 
 

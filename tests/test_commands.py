@@ -43,6 +43,20 @@ def test_training_films_each_evaluation(cartpole):
     assert np.shape(imageio.mimread(cartpole / "videos/0000000200.mp4")) == (126, 32, 32, 3)
 
 
+def test_the_policy_and_the_store_record_what_they_are_for(drqv2, cartpole):
+    with np.load(cartpole / "checkpoints/policy-0000000200.npz") as policy:
+        assert json.loads(policy["header.json"])["spec"] == {
+            "observation": {"pixels": {"shape": [16, 16, 3], "dtype": "uint8"}},
+            "action_size": 1,
+            "frame_stack": 3,
+            "action_repeat": 8,
+            "action_bounds": [[-1, 1]],
+        }
+    source = json.loads(drqv2("dataset", "info", cartpole, "--json")[1])["source"]
+    assert list(source.values()) == ["cartpole_swingup", 8, "0", "warp"]
+    assert "is finished" in drqv2("train", f"--run_dir={cartpole}", "--env.camera=0")[2]
+
+
 def test_evaluate_repeats_the_logged_score_and_writes_nothing(drqv2, cartpole):
     before = contents(cartpole)
     arguments = ["evaluate", f"--run_dir={cartpole}", "--episodes=2", "--json"]

@@ -31,6 +31,7 @@ def test_the_default_is_the_paper():
         "agent.channels": 32,
         "agent.hidden_size": 1024,
         "agent.reward_per_frame": False,
+        "agent.motion_gain": 0,
         "agent.head_layer_norm": False,
         "agent.saturation_penalty": 0,
     }.items() <= values().items()

@@ -9,6 +9,7 @@ from drqv2.agents.drqv2 import DrQV2, DrQV2Config
 from drqv2.batch import Batch, abstract_batch
 from drqv2.nn.augmentations import random_shift, shift
 from drqv2.nn.distributions import noisy_action
+from drqv2.nn.encoder import emphasize_motion
 from drqv2.specs import ArraySpec, Spec
 from drqv2.training.compilation import compile_ahead
 from drqv2.training.learner import Learner
@@ -23,7 +24,7 @@ KEY = jax.random.PRNGKey(0)
 def arrays(state):
     """By the reference's names."""
     return {
-        f"{network}/{module.removeprefix('image0_')}/{name}": np.array(array)
+        f"{network}/{module.removeprefix('pixels_')}/{name}": np.array(array)
         for network in NETWORKS
         for module, params in getattr(state, network).items()
         for name, array in params.items()
@@ -34,7 +35,7 @@ def with_reference_weights(state):
     def load(network):
         return {
             module: {
-                name: REFERENCE[f"weights/{network}/{module.removeprefix('image0_')}/{name}"]
+                name: REFERENCE[f"weights/{network}/{module.removeprefix('pixels_')}/{name}"]
                 for name in params
             }
             for module, params in getattr(state, network).items()
@@ -145,3 +146,8 @@ def test_vectors_and_any_number_of_cameras_fit_the_networks(images):
     after, _ = jax.eval_shape(agent.update, state, abstract_batch(spec, agent.batch_spec), KEY, 0)
     assert after.actor["mlp0"]["w"].shape[0] == 5 + (8 if images else 0)
     assert len(after.encoder) == 4 * len(images)
+
+
+def test_motion_is_the_change_between_frames_beside_the_newest():
+    stack = jnp.array([1.0, 10, 2, 30, 5, 70])  # Three frames of two channels.
+    np.testing.assert_array_equal(emphasize_motion(stack, 3, gain=2), [2, 40, 6, 80, 5, 70])

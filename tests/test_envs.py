@@ -4,6 +4,7 @@ import importlib
 import numpy as np
 import pytest
 
+from drqv2 import UserError
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import tasks
 from drqv2.envs.base import PhysicsError
@@ -122,6 +123,23 @@ def test_a_diverged_simulation_raises_and_then_resets():
             env.step(np.zeros(1))
         env.reset()
         assert env.step(np.zeros(1)).mid()
+
+
+def test_a_failed_start_is_tried_again(monkeypatch):
+    with contextlib.closing(DmControl("cartpole_swingup", "warp")) as env:
+        failure = importlib.import_module("dm_control.composer").EpisodeInitializationError
+        task, failures = env._env.task, [failure("no room")] * 13
+        initialize = task.initialize_episode
+
+        def flaky(physics):
+            if failures:
+                raise failures.pop()
+            initialize(physics)
+
+        monkeypatch.setattr(task, "initialize_episode", flaky)
+        with pytest.raises(UserError, match="10 times in a row: no room"):
+            env.reset()
+        assert env.reset().first()
 
 
 def test_auto_takes_warp_only_for_quick_on_its_list():

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import random
 import shutil
 import signal
@@ -130,3 +131,10 @@ def test_another_stores_chunk_is_refused(tmp_path):
     shutil.copy(tmp_path / "1/chunk-000000000000.npz", tmp_path / "0")
     with pytest.raises(DamagedFileError, match="not the chunk that the store lists"):
         Store(tmp_path / "0")
+
+
+def test_a_chunk_cut_short_while_open_is_named(tmp_path):
+    store, _ = filled(tmp_path, steps=20)
+    os.truncate(tmp_path / "chunk-000000000000.npz", 10)
+    with pytest.raises(DamagedFileError, match=r"chunk-000000000000\.npz is damaged: it is cut"):
+        store.observations("pixels", np.arange(5))

@@ -13,6 +13,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import drqv2 as package
+from drqv2.agents.drqv2 import DrQV2
 from drqv2.envs.counting import Counting
 from drqv2.training.evaluation import Evaluator
 from drqv2.training.loop import Loop
@@ -221,6 +222,7 @@ def test_beside_a_training_process_readers_work_and_a_writer_is_refused(drqv2, r
     try:
         wait_for_checkpoint(process, folder, 200)
         assert "Another process is training" in refused("train", f"--run_dir={folder}")
+        assert "Another process" in refused("dataset", "verify", folder, "--drop_damaged")
         for which in ("latest", "best"):
             assert drqv2("evaluate", f"--run_dir={folder}", f"--checkpoint={which}")[0] == 0
         assert drqv2("video", f"--run_dir={folder}", f"--output={tmp_path}/a.gif")[0] == 0
@@ -248,3 +250,28 @@ def test_sigkill_at_random_moments_changes_nothing(seed, tmp_path):
     assert not (folder / "replay/chunk-000000000001.npz").exists()  # Eviction was under way.
     runs.assert_same_run(train(folder, settings), whole)
     assert sorted(os.listdir(folder / "replay")) == sorted(os.listdir(whole / "replay"))
+
+
+def test_a_resume_that_fails_gives_up_nothing(drqv2, copied):
+    (copied / "checkpoints/state-0000000400.npz").unlink()
+    shutil.rmtree(copied / "replay")
+    before = contents(copied)
+    assert drqv2("train", f"--run_dir={copied}", "--frames=800")[0] == 1
+    assert before.items() <= contents(copied).items()
+
+
+def test_a_metric_added_in_mid_run_leaves_the_columns_alone(
+    drqv2, halfway, tiny_run, tmp_path, monkeypatch
+):
+    update = DrQV2.update
+
+    def with_another(*arguments):
+        state, metrics = update(*arguments)
+        return state, metrics | {"another": metrics["q1"] * 0}
+
+    monkeypatch.setattr(DrQV2, "update", with_another)
+    folder = shutil.copytree(halfway, tmp_path / "run")
+    status, _, err = drqv2("train", f"--run_dir={folder}")
+    assert status == 0 and "metrics.csv has no another" in err
+    ours, unbroken = (runs.timeless(table(run, "metrics")) for run in (folder, tiny_run))
+    assert ours[-2:] == unbroken[-2:]

@@ -145,5 +145,5 @@ def test_each_task_in_the_papers_table_trains(task, drqv2, tmp_path):
     assert status == 0 and "Renderer: OpenGL" in err
     metrics = table(tmp_path, "metrics")[-1]
     assert int(metrics["updates"]) == 3 and 0 < float(metrics["critic_loss"]) < np.inf
-    assert final_state(tmp_path)["observation/pixels"].shape == (84, 84, 9)
+    assert final_state(tmp_path)["observations/pixels"].shape == (1, 84, 84, 9)
     shutil.rmtree(tmp_path)  # 250 MB of checkpoints.

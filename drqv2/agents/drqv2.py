@@ -38,6 +38,11 @@ class DrQV2Config(AgentConfig):
     hidden_size: int = setting(1024, "Width of the hidden layers.", minimum=1, maximum=16_384)
     # The rest are not in the paper. They steady small, fast runs.
     reward_per_frame: bool = setting(False, "Learn from rewards divided by the action repeat.")
+    motion_gain: float = setting(
+        0.0,
+        "Encode the changes between frames, times this, for the older frames. 0 for off.",
+        minimum=0,
+    )
     head_layer_norm: bool = setting(False, "LayerNorm before each hidden ReLU.")
     saturation_penalty: float = setting(
         0.0, "Weight of the mean squared pre-tanh action in the actor's loss.", minimum=0
@@ -62,7 +67,7 @@ class DrQV2:
         self.batch_spec = BatchSpec(config.batch_size, config.n_step)
 
         def encoder(observation: Mapping[str, jax.Array]) -> Features:
-            return encode(observation, config.channels)
+            return encode(observation, config.channels, spec.frame_stack, config.motion_gain)
 
         def actor(features: Features) -> jax.Array:  # The mean action before its tanh: [B, A].
             x = trunk(features, config.trunk_size)

@@ -35,9 +35,15 @@ def check_image_sizes(spec: Spec, shift: int) -> None:
             )
 
 
-def convolve(images: jax.Array, channels: int, name: str) -> jax.Array:
-    """uint8 [B, H, W, C] -> float32 [B, N]."""
-    x = images.astype(jnp.float32) / 255 - 0.5
+def emphasize_motion(stack: jax.Array, depth: int, gain: float) -> jax.Array:
+    """Keeps the newest of `depth` frames, and replaces the others by the changes between frames."""
+    channels = stack.shape[-1] // depth
+    changes = stack[..., channels:] - stack[..., :-channels]
+    return jnp.concatenate([gain * changes, stack[..., -channels:]], -1)
+
+
+def convolve(x: jax.Array, channels: int, name: str) -> jax.Array:
+    """[B, H, W, C] -> [B, N]."""
     init = hk.initializers.Orthogonal(math.sqrt(2))
     for layer, stride in enumerate(_STRIDES):
         conv = hk.Conv2D(channels, 3, stride, padding="VALID", w_init=init, name=f"{name}{layer}")
@@ -45,13 +51,18 @@ def convolve(images: jax.Array, channels: int, name: str) -> jax.Array:
     return x.reshape(len(x), -1)
 
 
-def encode(observation: Mapping[str, jax.Array], channels: int) -> Features:
+def encode(
+    observation: Mapping[str, jax.Array], channels: int, frame_stack: int, motion_gain: float
+) -> Features:
     """Gives each image its own convolutions."""
     nothing = jnp.zeros((len(next(iter(observation.values()))), 0))
     images, vectors = [nothing], [nothing]
-    for index, (_, value) in enumerate(sorted(observation.items())):
+    for name, value in sorted(observation.items()):
         if value.dtype == jnp.uint8:
-            images.append(convolve(value, channels, f"image{index}_conv"))
+            x = value.astype(jnp.float32) / 255 - 0.5
+            if motion_gain:
+                x = emphasize_motion(x, frame_stack, motion_gain)
+            images.append(convolve(x, channels, f"{name}_conv"))
         else:
             vectors.append(value)
     return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))

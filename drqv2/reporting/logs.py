@@ -25,6 +25,7 @@ class Logs:
 
     def __init__(self, directory: Path, lengths: Mapping[str, int]) -> None:
         self._paths = {name: directory / name for name in (*_TABLES.values(), _EVENTS)}
+        self._columns: dict[str, list[str]] = {}
         self._paths[_EVENTS].parent.mkdir(exist_ok=True)
         for name, path in self._paths.items():
             path.touch()
@@ -34,8 +35,13 @@ class Logs:
                 os.truncate(path, lengths.get(name, 0))
 
     def write(self, table: str, row: Row) -> None:
-        """Every row of a table has the same keys, "frame" among them."""
-        self._append(_TABLES[table], header=_csv_line(row), data=_csv_line(row.values()))
+        """A table's first row, which must have a "frame", sets its columns."""
+        if table not in self._columns:
+            self._columns[table] = self._read_columns(table) or list(row)
+            if lacking := [name for name in row if name not in self._columns[table]]:
+                _log.warning(f"{table}.csv has no {', '.join(lacking)}: see TensorBoard for that.")
+        columns = self._columns[table]
+        self._append(_TABLES[table], _csv_line(columns), _csv_line(map(row.get, columns)))
         values = [
             Summary.Value(tag=f"{table}/{name}", simple_value=value)
             for name, value in row.items()
@@ -50,6 +56,10 @@ class Logs:
             with path.open("ab") as file:
                 os.fsync(file.fileno())
         return {name: path.stat().st_size for name, path in self._paths.items()}
+
+    def _read_columns(self, table: str) -> list[str]:
+        with self._paths[_TABLES[table]].open(encoding="utf-8-sig", errors="replace") as file:
+            return next(csv.reader(file), [])
 
     def _append(self, name: str, header: bytes, data: bytes) -> None:
         with self._paths[name].open("ab") as file:

@@ -1,5 +1,6 @@
 """Holds an agent's state on the device, and dispatches its updates."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from drqv2.training.seeds import Purpose, derive_seed
 class Learner:
     """Metrics are summed on the device, so an update never has to be waited for to log them."""
 
+    _sums: jax.Array  # One for each metric, then their count.
+
     def __init__(self, agent: Agent, spec: Spec, seed: int, deterministic: bool = False) -> None:
         self._agent = agent
         self._key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.UPDATES)))
@@ -28,7 +31,7 @@ class Learner:
         counters = np.zeros(2, np.int32)
         metrics = jax.eval_shape(agent.update, self.state, batch, self._key, counters[0])[1]
         self.metric_names: list[str] = list(metrics)
-        self.metric_sums = self._zero_sums()  # One for each metric, then their count.
+        self.reset_metrics()
 
         def update(
             state: Any, sums: jax.Array, batch: Batch, key: jax.Array, counters: jax.Array
@@ -38,7 +41,7 @@ class Learner:
             state, metrics = agent.update(state, batch, jax.random.fold_in(key, index), step)
             return state, sums + jnp.array([*(metrics[name] for name in self.metric_names), 1.0])
 
-        examples = (self.state, self.metric_sums, batch, self._key, counters)
+        examples = (self.state, self._sums, batch, self._key, counters)
         self._update = compile_ahead(update, *examples, donate=(0, 1), deterministic=deterministic)
 
     @property
@@ -48,22 +51,24 @@ class Learner:
     def update(self, batch: Batch, step: int) -> None:
         """Returns at once, while the device works."""
         counters = np.array([self.updates, step], np.int32)
-        self.state, self.metric_sums = self._update(
-            self.state, self.metric_sums, batch, self._key, counters
-        )
+        self.state, self._sums = self._update(self.state, self._sums, batch, self._key, counters)
         self.updates += 1
 
     def wait(self) -> None:
-        self.metric_sums.block_until_ready()
+        self._sums.block_until_ready()
+
+    def metric_sums(self) -> tuple[dict[str, float], int]:
+        """Each metric's sum since the last `reset_metrics`, and the number of updates in it."""
+        *sums, count = np.array(self._sums).tolist()
+        return dict(zip(self.metric_names, sums, strict=True)), int(count)
 
     def metric_means(self) -> dict[str, float]:
-        """Since the last `clear_metrics`. Empty if there has been no update."""
-        *sums, count = np.array(self.metric_sums).tolist()
-        return {n: s / count for n, s in zip(self.metric_names, sums, strict=True)} if count else {}
+        """Empty if there has been no update."""
+        sums, count = self.metric_sums()
+        return {name: total / count for name, total in sums.items() if count}
 
-    def clear_metrics(self) -> None:
-        self.metric_sums = self._zero_sums()
-
-    def _zero_sums(self) -> jax.Array:
-        sums: jax.Array = jax.device_put(np.zeros(len(self.metric_names) + 1, np.float32))
-        return sums
+    def reset_metrics(self, sums: Mapping[str, float] | None = None, count: int = 0) -> None:
+        if sums is None or not sums.keys() >= set(self.metric_names):  # The agent has a new one.
+            sums, count = dict.fromkeys(self.metric_names, 0.0), 0
+        values = np.array([*(sums[name] for name in self.metric_names), count], np.float32)
+        self._sums = jnp.array(values)

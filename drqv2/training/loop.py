@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from drqv2.agents import find_agent
 from drqv2.config.schema import Config
 from drqv2.envs.factory import make_environment
+from drqv2.envs.tasks import usual_camera
 from drqv2.errors import DivergedError, UserError
 from drqv2.replay.online import Position, Replay, empty_position
 from drqv2.reporting.timer import StageTimer
 from drqv2.training.checkpoints import Saved
-from drqv2.training.collector import Collector, Episode
+from drqv2.training.collector import STREAM, Collector, Episode
 from drqv2.training.learner import Learner
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
@@ -72,7 +73,7 @@ class Loop:
         source = {
             "task": config.task,
             "action_repeat": config.env.action_repeat,
-            "camera": config.env.camera,
+            "camera": config.env.camera or usual_camera(config.task),
             "renderer": config.renderer,
         }
         self._open(replay_directory, empty_position(self.spec, source))
@@ -110,20 +111,21 @@ class Loop:
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Commits the replay. Returns the JSON and the arrays that `restore` needs."""
-        episode = self.collector.episode
+        episode, (sums, count) = self.collector.episode, self.learner.metric_sums()
         header = {
             "step": self.step,
             "updates": self.learner.updates,
             "physics_errors": self.collector.physics_errors,
-            "episode": {"number": episode.number, "reward": episode.reward},
+            "metrics": {"sums": sums, "count": count},
+            "episodes": [{"number": episode.number, "reward": episode.reward}],
             "replay": self.replay.commit(),
         }
+        actions = np.array(episode.actions, np.float32).reshape(-1, self.spec.action_size)
         trees = {
             "agent": self.learner.state,
-            "metric_sums": self.learner.metric_sums,
             "carry": self.policy.carry,
-            "observation": episode.observation,
-            "actions": np.array(episode.actions, np.float32).reshape(-1, self.spec.action_size),
+            "observations": {name: value[None] for name, value in episode.observation.items()},
+            "actions": [actions],  # Like "episodes", one for each environment.
         }
         return header, trees
 
@@ -133,13 +135,16 @@ class Loop:
         self.step, learner.updates = header["step"], header["updates"]
         # Copied, since the update overwrites its state in place.
         learner.state = jax.tree.map(jax.numpy.array, saved.tree("agent", learner.state))
-        learner.metric_sums = jax.numpy.array(saved.tree("metric_sums", learner.metric_sums))
+        learner.reset_metrics(**header["metrics"])
         self.policy.carry = saved.tree("carry", self.policy.carry)
         self._open(replay_directory, header["replay"])
         self.collector.physics_errors = header["physics_errors"]
-        blank = {name: value[0] for name, value in self.spec.blank_observations(1).items()}
-        observation, actions = saved.tree("observation", blank), list(saved.arrays["actions"])
-        episode = Episode(observation=observation, actions=actions, **header["episode"])
+        observations = saved.tree("observations", self.spec.blank_observations(1))
+        episode = Episode(
+            observation={name: values[STREAM] for name, values in observations.items()},
+            actions=list(saved.arrays[f"actions/{STREAM}"]),
+            **header["episodes"][STREAM],
+        )
         return self.collector.restore(episode)
 
     def close(self) -> None:

@@ -43,11 +43,9 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
     config, renderer = loop.config, loop.env.describe_renderer()
     if saved:
-        record = folder.recorded_provenance()
-        provenance.report_changes(record, renderer)
+        provenance.report_changes(folder.recorded_provenance(), renderer)
     else:
-        record = provenance.gather(renderer)
-    write_config(folder.config, config, record)
+        write_config(folder.config, config, provenance.gather(renderer))
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(renderer)

@@ -81,7 +81,9 @@ def checked(config: Config) -> Config:
         )
     task = tasks.canonical_task(config.task)
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
-    return config.updated({"task": task, "renderer": renderer})
+    # The usual camera has one spelling, which stays right when a policy is scored on another task.
+    camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
+    return config.updated({"task": task, "renderer": renderer, "env.camera": camera})
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.errors import DivergedError, Preempted, UserError
 from drqv2.reporting.logs import Logs
@@ -99,9 +100,11 @@ class Run:
             evaluator = Evaluator(self._config, loop.make_policy(explore=False))
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
 
-        self._checkpoints.discard_after(saved.frame if saved else -1)
         if saved:
             same_place = loop.restore(folder.replay, saved)
+            # Only now that the checkpoint has proved usable is anything newer given up.
+            self._checkpoints.discard_after(saved.frame)
+            write_config(folder.config, self._config, folder.recorded_provenance())
         else:
             loop.start(folder.replay)
         self._logs = Logs(folder.path, saved.header["logs"] if saved else {})
@@ -198,7 +201,7 @@ class Run:
         }
         self._logs.write("metrics", row)
         self._bar.show("FPS", fps)
-        learner.clear_metrics()
+        learner.reset_metrics()
         self._last.logged = self._lap_frame = loop.frame
 
     def _evaluate(self, evaluator: Evaluator) -> bool:
@@ -230,7 +233,11 @@ class Run:
     def _save(self, with_state: bool) -> None:
         loop, last = self._loop, self._last
         self._check_finite()
-        header = {"score": self._score, "keep": last.kept == loop.frame}
+        header = {
+            "score": self._score,
+            "keep": last.kept == loop.frame,
+            "spec": loop.spec.to_json(),
+        }
         self._checkpoints.save("policy", loop.frame, header, {"policy": loop.learner.policy_params})
         if with_state:  # Written last: its appearance commits the replay and the logs too.
             last.checkpointed, last.seconds = loop.frame, self._seconds()
