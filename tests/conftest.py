@@ -9,6 +9,7 @@ from tests.runs import TINY, flags
 
 
 def pytest_configure(config):
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video.py.
     # Many tests compile the same small programs, in this process and in its children.
     cache = str(config.cache.mkdir("jax"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache

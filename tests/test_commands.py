@@ -8,7 +8,7 @@ from pathlib import Path
 import imageio.v2 as imageio
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from drqv2.scripts import cli
 from tests.runs import DRQV2, TINY, contents, flags, table
@@ -77,8 +77,9 @@ def test_video_in_both_formats(drqv2, cartpole, tmp_path):
         scene = reader.get_data(0)
     assert drqv2(*arguments, f"--output={tmp_path}/b.gif", "--agent_view")[0] == 0
     with Image.open(tmp_path / "b.gif") as gif:
-        assert (gif.size, gif.info["duration"]) == ((96, 48), 80) and gif.n_frames > 100
+        assert (gif.size, gif.info["duration"]) == ((96, 48), 80)
         left, right = np.split(np.array(gif.convert("RGB")).astype(int), 2, axis=1)
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 126 * 80
     assert np.abs(left - scene).mean() < 8 and 0 < np.abs(left - right).mean() < 12
     np.testing.assert_array_equal(right[::3], right[2::3])  # 16 pixels, each three times.
 
