@@ -40,10 +40,10 @@ PAPER_TASKS: dict[str, dict[str, Any]] = {
 }
 
 _QUICK = {
-    "frames": 100_000,
+    "frames": 190_000,
     "updates_per_step": 1.0,
-    "eval_every": 20_000,
-    "checkpoint_every": 20_000,
+    "eval_every": 50_000,
+    "checkpoint_every": 10_000,
     "video_size": 128,
     "env.action_repeat": 8,
     "env.image_size": 32,
