@@ -41,16 +41,10 @@ class Codec:
     def decode(self, blobs: Sequence[Any], out: NDArray[np.uint8], slots: list[int]) -> None:
         """Decodes blobs[i] into out[i] for each i in `slots`. `out` is [N, bytes per image]."""
         decompressor = zstandard.ZstdDecompressor(dict_data=self._dictionary)
+        size, target = out.shape[1], out.reshape(-1).data
         for start in range(0, len(slots), _IMAGES_PER_CALL):
             part = slots[start : start + _IMAGES_PER_CALL]
-            sizes = np.full(len(part), out.shape[1], np.uint64).tobytes()
-            decoded = decompressor.multi_decompress_to_buffer([blobs[i] for i in part], sizes)
-            out[part] = _as_array(decoded, len(part), out.shape[1])
-
-
-def _as_array(decoded: Any, count: int, size: int) -> NDArray[np.uint8]:
-    """Views zstandard's output as one array, which NumPy can then copy without the GIL."""
-    first, last = (np.frombuffer(decoded[i], np.uint8) for i in (0, count - 1))
-    if last.ctypes.data - first.ctypes.data == (count - 1) * size:
-        return np.lib.stride_tricks.as_strided(first, (count, size), (size, 1), writeable=False)
-    return np.stack([np.frombuffer(decoded[i], np.uint8) for i in range(count)])
+            sizes = np.full(len(part), size, np.uint64).tobytes()
+            decoded: Any = decompressor.multi_decompress_to_buffer([blobs[i] for i in part], sizes)
+            for index, slot in enumerate(part):  # NumPy would give up the GIL for each copy.
+                target[slot * size : (slot + 1) * size] = decoded[index]

@@ -34,6 +34,6 @@ def test_it_evaluates_and_continues(drqv2, tmp_path):
     for name in ("train", "metrics", "eval"):
         before, after = table(STORED, name), table(folder, name)
         assert after[: len(before)] == before and len(after) > len(before)
-    # The weights and optimisers came back too, so the loss goes on from where it was.
-    before, after = (float(row["critic_loss"]) for row in table(folder, "metrics")[-2:])
-    assert after < 1.5 * before
+    # New weights would start again from a Q of about 0.
+    before, after = (float(row["q1"]) for row in table(folder, "metrics")[-2:])
+    assert after > 0.8 * before > 50
