@@ -48,7 +48,7 @@ def blame(path: Path) -> Iterator[None]:
     except Exception as error:  # zipfile, json and NumPy raise a dozen types between them.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # EINVAL: a wild seek.
             raise
-        raise DamagedFileError(f"{path} is damaged: {error!s:.160}.") from error
+        raise DamagedFileError(f"{path} is damaged: {str(error).rstrip('.'):.160}.") from error
 
 
 def write_archive(

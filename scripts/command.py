@@ -61,7 +61,10 @@ def parse(
         raise _HelpShown
     rest = parse_known(values, arguments, known_only=False)
     if len(rest) > positional:
-        raise UserError(f"Unexpected argument {rest[positional]!r}. Write flags as --name=value.")
+        form = (usage or "").splitlines()[0]
+        raise UserError(
+            f"Unexpected argument {rest[positional]!r}. Flags are --name=value.\n{form}"
+        )
     return rest
 
 

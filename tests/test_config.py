@@ -72,6 +72,9 @@ def test_later_wins_preset_then_file_then_settings(tmp_path, encoding):
 
 def test_a_runs_config_file_gives_the_same_config(tiny_run):
     assert package.make_config(file=tiny_run / "config.json") == package.make_config(TINY)
+    for other in ({"task": "humanoid_run"}, {"preset": "quick"}):
+        with pytest.raises(package.UserError, match="would override"):
+            package.make_config(other, tiny_run / "config.json")
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,7 @@ def test_a_runs_config_file_gives_the_same_config(tiny_run):
         ("--agent.learning_rate=nan", "agent.learning_rate must be a finite number"),
         ("--agent.learning_rate=0", "must be above 0"),
         ("--agent.discount=1.5", "must be at most 1"),
+        ("--agent.learning_rate=1e30", "at most 1, not 1e+30"),
         ("--frames=-5", "frames must be at least 1"),
         ("--frames=1e30", "frames must be at most"),
         ("--frames=5000.5", "frames must be a whole number"),

@@ -39,6 +39,7 @@ def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path):
     settings = TINY | {
         "run_dir": str(tmp_path),
         "frames": 200_000,
+        "updates_per_step": 0.125,
         "replay.capacity": 3000,
         "eval_every": 2000,
         "checkpoint_every": 2000,

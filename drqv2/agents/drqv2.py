@@ -26,7 +26,7 @@ class DrQV2Config(AgentConfig):
     batch_size: int = setting(256, "Samples in an update.", minimum=1, maximum=65_536)
     n_step: int = setting(3, "Steps of reward before bootstrapping.", minimum=1, maximum=100)
     discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
-    learning_rate: float = setting(1e-4, "Adam's, for every network.", above=0)
+    learning_rate: float = setting(1e-4, "Adam's, for every network.", above=0, maximum=1)
     target_rate: float = setting(0.01, "The target critic's move per update.", above=0, maximum=1)
     shift: int = setting(4, "The largest random shift, in pixels.", minimum=0, maximum=64)
     noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)

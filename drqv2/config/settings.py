@@ -76,7 +76,7 @@ class Setting(NamedTuple):
             number = float(text)
         except ValueError:
             return self.checked(text)
-        return self.checked(int(number) if number.is_integer() else number)
+        return self.checked(int(number) if number.is_integer() and abs(number) < 1e15 else number)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,20 +8,28 @@ from tqdm import tqdm
 _FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} frames, {remaining} left{postfix}"
 
 
+class _Lines(tqdm):  # type: ignore[misc]
+    """For a job's log, where nothing can be redrawn."""
+
+    def display(self, *_: object, **__: object) -> None:
+        print(self, file=sys.stderr, flush=True)
+
+
 class ProgressBar:
-    """Redraws in a terminal. In a job's log it draws once a minute."""
+    """Redraws in a terminal. Elsewhere it prints a line a minute."""
 
     def __init__(self, frame: int, frames: int) -> None:
         tqdm.monitor_interval = 0  # Or tqdm starts a thread that outlives the run.
-        self._bar = tqdm(
+        terminal = sys.stderr.isatty()
+        self._bar = (tqdm if terminal else _Lines)(
             initial=frame,
             total=frames,
             unit_scale=True,
             bar_format=_FORMAT,
-            dynamic_ncols=True,
+            dynamic_ncols=terminal,
             smoothing=0,  # The time left comes from the mean rate, evaluations included.
             miniters=1,
-            mininterval=0.5 if sys.stderr.isatty() else 60,
+            mininterval=0.5 if terminal else 60,
         )
         self._figures: dict[str, float] = {}
 
@@ -30,7 +38,7 @@ class ProgressBar:
 
     def show(self, name: str, value: float) -> None:
         self._figures[name] = value
-        text = ", ".join(f"{name} {value:.1f}" for name, value in self._figures.items())
+        text = ", ".join(f"{name} {value:.1f}" for name, value in sorted(self._figures.items()))
         self._bar.set_postfix_str(text, refresh=False)
 
     def close(self) -> None:
@@ -40,7 +48,8 @@ class ProgressBar:
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(prefix + record.getMessage(), file=sys.stderr)
 
 
 def show_messages() -> None:

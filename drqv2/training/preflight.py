@@ -49,6 +49,8 @@ def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> N
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(renderer)
+    if config.preset == "paper" and provenance.describe_device() == "cpu":
+        _log.info("The paper's settings take days on a CPU. --preset=quick takes minutes.")
 
 
 def announce_machine(renderer: str) -> None:

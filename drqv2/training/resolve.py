@@ -41,7 +41,14 @@ def default_config(settings: Mapping[str, Any], file: str | os.PathLike[str] | N
 
 
 def _gather(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> dict[str, Any]:
-    given = (read_config(Path(file))[0] if file else {}) | dotted_settings(settings)
+    from_file, written_by_a_run = read_config(Path(file)) if file else ({}, {})
+    given = from_file | dotted_settings(settings)
+    for name in ("task", "preset") if written_by_a_run else ():
+        if name in from_file and given[name] != from_file[name]:
+            raise UserError(
+                f"{file} has every setting for {name} {from_file[name]}, and would override those "
+                f"for {given[name]}.\nPut only the settings that you change in a file of your own."
+            )
     run_dir = given.get("run_dir")
     if isinstance(run_dir, os.PathLike):
         run_dir = given["run_dir"] = os.fspath(run_dir)

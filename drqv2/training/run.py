@@ -128,7 +128,7 @@ class Run:
                 self._bar.advance_to(loop.frame)
                 self._attend()
         self._bar.close()
-        score = "" if self._score is None else f" with a return of {self._score:.1f}"
+        score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
         _log.info(f"Finished at frame {loop.frame}{score}. The run is in {self._folder.path}")
 
     @property
@@ -181,7 +181,7 @@ class Run:
             "episode_length": len(episode.actions) * self._config.env.action_repeat,
         }
         self._logs.write("train", row)
-        self._bar.show("return", episode.reward)
+        self._bar.show("train return", episode.reward)
 
     def _log_metrics(self) -> None:
         loop, learner = self._loop, self._loop.learner
@@ -223,7 +223,7 @@ class Run:
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
         }
         self._logs.write("eval", row)
-        self._bar.show("evaluation", score)
+        self._bar.show("eval return", score)
         last.evaluated, last.score = loop.frame, score
         if last.best_score is not None and score < last.best_score:
             return False
