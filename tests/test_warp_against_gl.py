@@ -31,7 +31,7 @@ def test_warp_shows_what_gl_shows(task):
             for _ in range(10 * seed):
                 env.step(random.uniform(-1, 1, env.action_spec().shape))
             ours, theirs = env.render(84), gl.render(env.physics, 84)
-            # Warp draws no reflections, and lights the reacher's floor per pixel, and GL per vertex.
+            # Warp draws no reflections, and lights the reacher's floor more brightly.
             assert psnr(ours, theirs) > (19 if task.startswith("reacher") else 27)
             overlap = np.sum(warm(ours) & warm(theirs)) / np.sum(warm(ours) | warm(theirs))
             assert overlap > 0.7
