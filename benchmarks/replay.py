@@ -33,7 +33,7 @@ from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
 
 STORE = frames.SCRATCH / "replay"
-CAPACITY, COMMIT_EVERY, SECONDS = 1_000_000, 25_000, 4.0
+CAPACITY, COMMIT_EVERY, SECONDS = 1_000_000, 25_000, 3.0
 
 
 def megabytes(field: str) -> float:

@@ -45,6 +45,8 @@ class DmControl(Environment):
 
     def seed(self, seed: int) -> None:
         self._random.seed(seed)
+        # The reassemble tasks shuffle this in place, which would let earlier episodes show through.
+        getattr(self._env.task, "_initial_order", []).sort()
 
     def reset(self) -> dm_env.TimeStep:
         for _ in range(_RESET_ATTEMPTS):  # Each draws a new start, so a seed still has one result.
