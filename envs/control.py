@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import warnings
 from typing import Any, Protocol
 
 import dm_env
@@ -24,6 +25,10 @@ class Renderer(Protocol):
 
 class DmControl(Environment):
     def __init__(self, task: str, renderer: str, camera: str = "") -> None:
+        gl.load_backend()
+        composer = importlib.import_module("dm_control.composer")
+        # That import turns every DeprecationWarning on, and NumPy 2.5 gives dm_control one a step.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"dm_control\.")
         logging.getLogger("absl").addFilter(_concerns_the_user)
         if task in tasks.suite_tasks():
             self._env = _load_suite(*tasks.suite_tasks()[task])
@@ -34,7 +39,6 @@ class DmControl(Environment):
             self._random = self._env.random_state
         self._unbounded = task.startswith("lqr")
         self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
-        composer = importlib.import_module("dm_control.composer")
         self._failed_start = (self._diverged, composer.EpisodeInitializationError)
         camera_id = _find_camera(self.physics, camera or tasks.usual_camera(task))
         self._renderer = _make_renderer(renderer, self.physics, camera_id)
