@@ -8,7 +8,7 @@ import zstandard
 from numpy.typing import NDArray
 
 _DICTIONARY_BYTES = 110_000
-_LEVEL = -1  # Decodes half as fast again as level 3, for a fifth more disk.
+_LEVEL = -1  # Decodes about 1.5 times as fast as level 3, for a tenth more disk.
 _IMAGES_PER_CALL = 256  # Few calls, so few waits for the GIL; yet small enough to reuse memory.
 
 DecodeError = zstandard.ZstdError
