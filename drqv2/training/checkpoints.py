@@ -96,7 +96,7 @@ class Checkpoints:
             return saved
         if not frames:
             raise UserError(f"{self._directory} holds no policy yet. Let the run train first.")
-        frame = _best(self._scores()) if which == "best" else _whole_number(which)
+        frame = _best(self.headers("policy")) if which == "best" else _whole_number(which)
         if which == "best" and frame is None:
             raise UserError("The run has no evaluation, so no best. Use --checkpoint=latest.")
         if frame is None or frame not in frames:
@@ -131,22 +131,19 @@ class Checkpoints:
         for frame in states[:-_STATES_KEPT]:
             self._path("state", frame).unlink()
         returnable = self.frames("policy")[-1:] + states[-_STATES_KEPT:]
-        scores = self._scores()
-        best = [_best({f: s for f, s in scores.items() if f <= frame}) for frame in returnable]
-        for frame, header in self.headers("policy").items():
+        policies = self.headers("policy")
+        best = [_best({f: h for f, h in policies.items() if f <= frame}) for frame in returnable]
+        for frame, header in policies.items():
             if not (header["keep"] or frame in returnable or frame in best):
                 self._path("policy", frame).unlink()
-
-    def _scores(self) -> dict[int, float]:
-        headers = self.headers("policy").items()
-        return {frame: h["score"] for frame, h in headers if h["score"] is not None}
 
     def _path(self, kind: str, frame: int) -> Path:
         return self._directory / f"{kind}-{frame:010d}.npz"
 
 
-def _best(scores: Mapping[int, float]) -> int | None:
+def _best(policies: Mapping[int, Mapping[str, Any]]) -> int | None:
     """The later frame wins a tie."""
+    scores = {frame: h["score"] for frame, h in policies.items() if h["score"] is not None}
     return max(scores, key=lambda frame: (scores[frame], frame), default=None)
 
 

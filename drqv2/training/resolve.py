@@ -22,7 +22,7 @@ def make_config(
     place.
     """
     given = _gather(settings or {}, file)
-    config = default_config(settings or {}, file)
+    config = _defaults(given)
     if not _holds_run(given.get("run_dir")):
         first = config.updated({name: given[name] for name in ("preset", "task") if name in given})
         task = tasks.canonical_task(first.task)
@@ -35,7 +35,10 @@ def make_config(
 
 def default_config(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Config:
     """The defaults, with those of the agent that these sources name."""
-    given = _gather(settings, file)
+    return _defaults(_gather(settings, file))
+
+
+def _defaults(given: Mapping[str, Any]) -> Config:
     name = str(given.get("agent.name", Config().agent.name))
     return Config(agent=find_agent(name).config_class(name=name))
 
