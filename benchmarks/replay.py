@@ -4,6 +4,7 @@ It needs 8 GB of disk under runs/. Each measurement has a process of its own, so
 is its own.
 """
 
+import collections
 import contextlib
 import itertools
 import json
@@ -22,8 +23,9 @@ import numpy as np
 
 import drqv2
 from benchmarks import frames
-from benchmarks.measuring import save
+from benchmarks.measuring import save, spread
 from drqv2.config.schema import EnvConfig
+from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
 from drqv2.replay.manifest import Manifest
 from drqv2.replay.sampler import Sampler
@@ -33,7 +35,7 @@ from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
 
 STORE = frames.SCRATCH / "replay"
-CAPACITY, COMMIT_EVERY, SECONDS = 1_000_000, 25_000, 3.0
+CAPACITY, COMMIT_EVERY, SECONDS, ROUNDS = 1_000_000, 25_000, 2.0, 5
 
 
 def megabytes(field: str) -> float:
@@ -45,27 +47,36 @@ def disk_bytes() -> int:
     return sum(path.stat().st_size for path in STORE.iterdir())
 
 
-def write(until: str) -> dict[str, float]:
-    """Appends, commits and evicts as training does."""
-    base, start = megabytes("VmRSS"), time.perf_counter()
-    store = StoreWriter(STORE, Manifest.read(STORE) if STORE.exists() else frames.EMPTY)
-    first, commits, peak_disk = store.steps.stop, [store.manifest], 0
+def append(store: StoreWriter, until: int) -> float:
+    """Appends, commits and evicts as training does. Returns the disk's peak, in bytes."""
+    commits, peak_disk = [store.manifest], 0
     for steps in frames.fill(store):
-        store.evict(steps - CAPACITY)
+        store.evict(steps - CAPACITY - COMMIT_EVERY // 10)  # Some are left for batches under way.
         if steps % COMMIT_EVERY == 0:
             commits = [commits[-1], store.commit()]
             peak_disk = max(peak_disk, disk_bytes())
             store.retain(commits)
-        if steps >= int(until):
+        if steps >= until:
             break
+    return peak_disk
+
+
+def write(until: str) -> dict[str, float]:
+    """Its last steps go in while two threads sample, so the memory is that of both together."""
+    base, start = megabytes("VmRSS"), time.perf_counter()
+    store = StoreWriter(STORE, Manifest.read(STORE) if STORE.exists() else frames.EMPTY)
+    first, steps = store.steps.stop, int(until)
+    peak_disk = append(store, steps - COMMIT_EVERY)
+    written = (store.steps.stop - first) / (time.perf_counter() - start)
+    rate(sampling(store), 2, lambda: append(store, steps))
     held = sum((STORE / entry.file_name).stat().st_size for entry in store.manifest.chunks)
     return {
-        "steps_written": steps,
-        "kb_per_step": round(held / (steps - store.steps.start) / 1000, 2),
-        "peak_disk_gb": round(peak_disk / 1e9, 2),
+        "steps_written": store.steps.stop,
+        "kb_per_step": round(held / (store.steps.stop - store.steps.start) / 1000, 2),
+        "peak_disk_gb": round(max(peak_disk, disk_bytes()) / 1e9, 2),
         "files": len(list(STORE.iterdir())),
-        "steps_written_per_second": round((steps - first) / (time.perf_counter() - start)),
-        "writer_peak_mb": round(megabytes("VmHWM") - base),  # With 11 MB of the pool's frames.
+        "steps_written_per_second": round(written),
+        "peak_mb": round(megabytes("VmHWM") - base),  # With an episode of the pool's frames.
     }
 
 
@@ -75,9 +86,26 @@ def drop_page_cache() -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def rate(sample: Callable[[], object], threads: int, beside: Any = None) -> float:
-    """Batches a second, while the main thread sleeps or steps the environment `beside`."""
-    stop, random = threading.Event(), np.random.default_rng(0)
+def warm_page_cache() -> None:
+    for path in STORE.iterdir():
+        with path.open("rb", buffering=0) as file:
+            while file.read(2**20):
+                pass
+
+
+def bytes_read_from_disk() -> int:
+    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counts["read_bytes"])
+
+
+def sampling(store: Store) -> Callable[[], object]:
+    sampler, indices = Sampler(store, BatchSpec(256, 3), 3, CAPACITY, seed=0), itertools.count()
+    return lambda: sampler.sample(next(indices), store.steps.stop)
+
+
+def rate(sample: Callable[[], object], threads: int, meanwhile: Callable[[], object]) -> float:
+    """Batches a second, for as long as `meanwhile` takes on the main thread."""
+    stop = threading.Event()
 
     def work() -> int:
         return sum(1 for _ in iter(stop.is_set, True) if sample())
@@ -85,43 +113,52 @@ def rate(sample: Callable[[], object], threads: int, beside: Any = None) -> floa
     with ThreadPoolExecutor(threads) as pool:
         start = time.perf_counter()
         counts = [pool.submit(work) for _ in range(threads)]
-        while time.perf_counter() - start < SECONDS:
-            beside.step(random.uniform(-1, 1, 6)) if beside else time.sleep(0.05)
-        stop.set()
+        try:
+            meanwhile()
+        finally:
+            stop.set()
         return round(sum(count.result() for count in counts) / (time.perf_counter() - start), 1)
 
 
-def read() -> dict[str, float]:
+def stepping(env: Any) -> Callable[[], None]:
+    def step_for_a_while() -> None:
+        random, end = np.random.default_rng(0), time.perf_counter() + SECONDS
+        while time.perf_counter() < end:
+            env.step(random.uniform(-1, 1, 6))
+
+    env.reset()
+    return step_for_a_while
+
+
+def read() -> dict[str, Any]:
     drop_page_cache()
     base, start = megabytes("VmRSS"), time.perf_counter()
     store = Store(STORE)
-    figures = {"cold_open_seconds": round(time.perf_counter() - start, 2)}
+    figures: dict[str, Any] = {"cold_open_seconds": round(time.perf_counter() - start, 2)}
     figures["open_store_mb"] = round(megabytes("VmRSS") - base)
-    sampler, indices = Sampler(store, BatchSpec(256, 3), 3, CAPACITY, seed=0), itertools.count()
-
-    def sample() -> object:
-        return sampler.sample(next(indices), store.steps.stop)
-
-    start = time.perf_counter()
+    sample, start = sampling(store), time.perf_counter()
     for _ in range(10):  # Few, since each warms the cache.
         sample()
     figures["cold_batches_per_second"] = round(10 / (time.perf_counter() - start), 1)
-    for path in STORE.iterdir():
-        with path.open("rb") as file:
-            while file.read(2**20):
-                pass
-    rounds = [(rate(sample, 1), rate(sample, 2)) for _ in range(3)]
-    figures["one_thread"], figures["two_threads"] = np.median(rounds, axis=0).tolist()
-    figures["reader_peak_mb"] = round(megabytes("VmHWM") - base)  # With two batches being built.
-    for renderer in ("gl", "warp"):
-        env = make_environment("walker_walk", EnvConfig(action_repeat=2), renderer)
-        with contextlib.closing(env):
-            env.reset()
-            figures[f"one_thread_beside_{renderer}"] = rate(sample, 1, env)
-            if renderer == "warp":  # With no rendering, the loop holds the GIL the most.
-                physics: Any = env._inner
-                figures["one_thread_beside_physics"] = rate(sample, 1, physics._inner)
-    return figures
+
+    gl, warp = (make_environment("walker_walk", EnvConfig(2), name) for name in ("gl", "warp"))
+    physics = DmControl("walker_walk", "warp")  # With no rendering, it holds the GIL the most.
+    cases = {
+        "one_thread": (1, lambda: time.sleep(SECONDS)),
+        "two_threads": (2, lambda: time.sleep(SECONDS)),
+        "one_thread_beside_gl": (1, stepping(gl)),
+        "one_thread_beside_warp": (1, stepping(warp)),
+        "one_thread_beside_physics": (1, stepping(physics)),
+    }
+    rates, missed = collections.defaultdict(list), 0
+    for _ in range(ROUNDS):
+        for name, (threads, meanwhile) in cases.items():
+            warm_page_cache()  # Each time, as a virtual machine may reclaim idle pages.
+            before = bytes_read_from_disk()
+            rates[name].append(rate(sample, threads, meanwhile))
+            missed += bytes_read_from_disk() - before
+    figures["warm_mb_read_from_disk"] = round(missed / 1e6)
+    return figures | {name: spread(values) for name, values in rates.items()}
 
 
 def train() -> dict[str, float]:

@@ -8,7 +8,8 @@ import zstandard
 from numpy.typing import NDArray
 
 _DICTIONARY_BYTES = 110_000
-_LEVEL = -1  # Decodes about 1.5 times as fast as level 3, for a tenth more disk.
+_LEVEL = -1  # Decodes about twice as fast as level 3, for a tenth more disk.
+_SHORTEST_MATCH = 7  # Over two pixels. Fewer, longer matches are both smaller and faster to decode.
 _IMAGES_PER_CALL = 256  # Few calls, so few waits for the GIL; yet small enough to reuse memory.
 
 DecodeError = zstandard.ZstdError
@@ -30,8 +31,14 @@ class Codec:
     def __init__(self, dictionary: bytes) -> None:
         self.dictionary = dictionary
         self._dictionary = zstandard.ZstdCompressionDict(dictionary) if dictionary else None
+        parameters = zstandard.ZstdCompressionParameters(
+            compression_level=_LEVEL,
+            min_match=_SHORTEST_MATCH,
+            write_checksum=True,
+            write_dict_id=True,
+        )
         self._compressor = zstandard.ZstdCompressor(
-            level=_LEVEL, dict_data=self._dictionary, write_checksum=True
+            dict_data=self._dictionary, compression_params=parameters
         )
 
     def encode(self, image: NDArray[np.uint8]) -> bytes:

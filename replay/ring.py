@@ -1,5 +1,7 @@
 """Columns in memory for a moving range of row numbers."""
 
+import math
+import mmap
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.specs import ArraySpec
+
+_ROWS_PER_COPY = 16_384
 
 
 class Ring:
@@ -44,9 +48,17 @@ class Ring:
         self.stop += count
 
     def _grow(self, size: int) -> None:
-        held = np.arange(self.start, self.stop)
         for name, column in self._columns.items():
-            larger = np.zeros((size, *column.shape[1:]), column.dtype)
-            larger[held % size] = column[held % self._size]
+            larger = _zeros((size, *column.shape[1:]), column.dtype)
+            for first in range(self.start, self.stop, _ROWS_PER_COPY):
+                held = np.arange(first, min(first + _ROWS_PER_COPY, self.stop))
+                larger[held % size] = column[held % self._size]
             self._columns[name] = larger
         self._size = size
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Mapped apart from malloc, which would keep the memory of each outgrown column."""
+    count = math.prod(shape)
+    pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype, count).reshape(shape)
