@@ -72,6 +72,24 @@ def test_four_updates_match_the_official_implementation(monkeypatch):
         assert moved == pytest.approx(REFERENCE[f"moved/{name}"], rel=1e-3), name
 
 
+def test_bfloat16_rounds_the_hidden_layers_and_nothing_that_is_kept():
+    results = {}
+    for precision in ("float32", "bfloat16"):
+        agent = DrQV2(DrQV2Config(**SMALL, precision=precision), SPEC)
+        state, batch = jax.jit(agent.init)(KEY), reference_batch()
+        after, metrics = compile_ahead(agent.update, state, batch, KEY, 0)(state, batch, KEY, 0)
+        observations = batch.observation_after(0)
+        action, _ = agent.act(agent.policy_params(after), (), KEY, observations, 0, explore=True)
+        kept = jax.tree.leaves((after, metrics, action))
+        assert {leaf.dtype.name for leaf in kept} == {"float32", "int32"}
+        assert agent.encoder.apply(state.encoder, observations).images.dtype == precision
+        moments = jax.tree.leaves(after.critic_optimizer[0].mu)
+        results[precision] = arrays(state), np.concatenate([m.ravel() for m in moments])
+    (weights, gradient), (same_weights, rounded) = results.values()
+    np.testing.assert_equal(weights, same_weights)
+    assert 1e-3 < np.linalg.norm(rounded - gradient) / np.linalg.norm(gradient) < 0.2
+
+
 def test_the_shift_matches_the_official_one_exactly():
     shifted = shift(REFERENCE["shift/images"], REFERENCE["shift/offsets_xy"][:, ::-1], pad=4)
     np.testing.assert_array_equal(shifted, REFERENCE["shift/result"])

@@ -67,7 +67,9 @@ class DrQV2:
         self.batch_spec = BatchSpec(config.batch_size, config.n_step)
 
         def encoder(observation: Mapping[str, jax.Array]) -> Features:
-            return encode(observation, config.channels, spec.frame_stack, config.motion_gain)
+            return encode(
+                observation, config.channels, spec.frame_stack, config.motion_gain, config.precision
+            )
 
         def actor(features: Features) -> jax.Array:  # The mean action before its tanh: [B, A].
             x = trunk(features, config.trunk_size)

@@ -10,6 +10,11 @@ class AgentConfig(Settings):
     """Each agent extends this with its own settings."""
 
     name: str = setting("drqv2", "The algorithm.")
+    precision: str = setting(
+        "float32",
+        "Of the hidden layers' arithmetic. Weights, outputs and losses stay float32.",
+        choices=("float32", "bfloat16"),
+    )
 
 
 @dataclass(frozen=True)

@@ -42,27 +42,45 @@ def emphasize_motion(stack: jax.Array, depth: int, gain: float) -> jax.Array:
     return jnp.concatenate([gain * changes, stack[..., -channels:]], -1)
 
 
+@jax.custom_jvp
+def _stored_relu(x: jax.Array) -> jax.Array:
+    """A ReLU whose output is all that the gradients keep.
+
+    Without the barrier, XLA computes it again inside the weight gradient's transposition, which
+    then takes six times as long on a CPU.
+    """
+    activation: jax.Array = jax.lax.optimization_barrier(jnp.maximum(x, 0))
+    return activation
+
+
+_stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation > 0, tangent, 0))
+
+
 def convolve(x: jax.Array, channels: int, name: str) -> jax.Array:
     """[B, H, W, C] -> [B, N]."""
     init = hk.initializers.Orthogonal(math.sqrt(2))
     for layer, stride in enumerate(_STRIDES):
         conv = hk.Conv2D(channels, 3, stride, padding="VALID", w_init=init, name=f"{name}{layer}")
-        x = jax.nn.relu(conv(x))
+        x = _stored_relu(conv(x))
     return x.reshape(len(x), -1)
 
 
 def encode(
-    observation: Mapping[str, jax.Array], channels: int, frame_stack: int, motion_gain: float
+    observation: Mapping[str, jax.Array],
+    channels: int,
+    frame_stack: int,
+    motion_gain: float,
+    precision: str,
 ) -> Features:
-    """Gives each image its own convolutions."""
-    nothing = jnp.zeros((len(next(iter(observation.values()))), 0))
+    """Gives each image its own convolutions. The features are of the type `precision`."""
+    nothing = jnp.zeros((len(next(iter(observation.values()))), 0), precision)
     images, vectors = [nothing], [nothing]
     for name, value in sorted(observation.items()):
         if value.dtype == jnp.uint8:
             x = value.astype(jnp.float32) / 255 - 0.5
             if motion_gain:
                 x = emphasize_motion(x, frame_stack, motion_gain)
-            images.append(convolve(x, channels, f"{name}_conv"))
+            images.append(convolve(x.astype(precision), channels, f"{name}_conv"))
         else:
-            vectors.append(value)
+            vectors.append(value.astype(precision))
     return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))

@@ -1,4 +1,8 @@
-"""From features to actions and values."""
+"""From features to actions and values.
+
+Hidden layers compute in the features' precision. Norms and outputs are always float32: bfloat16
+would round a Q of 100 to the nearest half.
+"""
 
 import haiku as hk
 import jax
@@ -12,7 +16,8 @@ def _linear(x: jax.Array, size: int, name: str) -> jax.Array:
 
 
 def _layer_norm(x: jax.Array, name: str) -> jax.Array:
-    return hk.LayerNorm(-1, create_scale=True, create_offset=True, eps=1e-5, name=name)(x)
+    norm = hk.LayerNorm(-1, create_scale=True, create_offset=True, eps=1e-5, name=name)
+    return norm(x.astype(jnp.float32)).astype(x.dtype)
 
 
 def trunk(features: Features, size: int) -> jax.Array:
@@ -32,10 +37,10 @@ def mlp(
         if layer_norm:
             x = _layer_norm(x, f"{name}{layer}_norm")
         x = jax.nn.relu(x)
-    return _linear(x, output_size, f"{name}2")
+    return _linear(x.astype(jnp.float32), output_size, f"{name}2")
 
 
 def twin_q(state: jax.Array, action: jax.Array, hidden_size: int, layer_norm: bool) -> jax.Array:
     """Two independent estimates of Q: [2, B]."""
-    x = jnp.concatenate([state, action], -1)
+    x = jnp.concatenate([state, action.astype(state.dtype)], -1)
     return jnp.stack([mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp")[:, 0] for i in (1, 2)])

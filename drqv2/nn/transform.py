@@ -1,9 +1,10 @@
-"""Turns a Haiku function into a pure pair."""
+"""Turns a Haiku function into a pure pair, whose weights are float32 in any precision."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import haiku as hk
+import jax.numpy as jnp
 
 
 class Network(NamedTuple):
@@ -12,5 +13,17 @@ class Network(NamedTuple):
 
 
 def network(forward: Callable[..., Any]) -> Network:
-    transformed: Any = hk.without_apply_rng(hk.transform(forward))
+    """Each layer computes in the type of its input."""
+
+    def create(next_creator: Any, shape: Any, dtype: Any, init: Any, context: Any) -> Any:
+        return next_creator(shape, jnp.float32, init)
+
+    def read(next_getter: Any, value: Any, context: Any) -> Any:
+        return next_getter(value.astype(context.original_dtype))
+
+    def with_float32_weights(*inputs: Any) -> Any:
+        with hk.custom_creator(create), hk.custom_getter(read):
+            return forward(*inputs)
+
+    transformed: Any = hk.without_apply_rng(hk.transform(with_float32_weights))
     return Network(transformed.init, transformed.apply)

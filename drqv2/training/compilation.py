@@ -6,19 +6,30 @@ from typing import Any
 
 import jax
 
-# XLA hands CPU convolutions to YNNPACK, whose weight gradient is many times slower than its own.
-_FAST_CPU_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Each is tried alone, since they are experimental and older JAX lacks some.
+CPU_OPTIONS: dict[str, Any] = {
+    # YNNPACK sums faster than XLA, but its convolutions' weight gradient is many times slower.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # This pass would remove the encoder's barriers before they have had their effect.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # Or bfloat16 would skip roundings that a GPU makes.
+    "xla_allow_excess_precision": False,
+}
 
 
 @functools.cache
 def compiler_options(deterministic: bool = False) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {"xla_gpu_deterministic_ops": True} if deterministic else {}
+    return {name: value for name, value in CPU_OPTIONS.items() if _is_supported(name, value)}
+
+
+def _is_supported(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0).lower().compile(dict(_FAST_CPU_CONVOLUTIONS))
-    except jax.errors.JaxRuntimeError:  # The option is experimental, and older JAX lacks it.
-        return {}
-    return _FAST_CPU_CONVOLUTIONS
+        jax.jit(jax.lax.optimization_barrier).lower(0.0).compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def compile_ahead(
