@@ -1,4 +1,4 @@
-"""Trains the quick preset on cartpole_swingup, on one core: `python -m benchmarks.learning SEED`.
+"""Trains the quick preset on cartpole_swingup: `python -m benchmarks.learning VARIANT SEED...`.
 
 A seed that has a result is skipped. Pin it with `taskset -c CORE`, which the result records.
 """
@@ -14,11 +14,19 @@ from benchmarks.frames import SCRATCH
 from benchmarks.measuring import RESULTS, save
 
 
-def run(seed: int) -> None:
-    name = f"quick_cartpole_swingup_seed{seed}"
+VARIANTS = {
+    "quick": [],
+    "quick_4_envs": ["--num_envs=4"],
+    "quick_bfloat16": ["--agent.precision=bfloat16"],
+}
+
+
+def run(variant: str, seed: int) -> None:
+    name = f"{variant}_cartpole_swingup_seed{seed}"
     if (RESULTS / f"{name}.json").exists():
         return
-    folder, flags = SCRATCH / name, ["--preset=quick", "--task=cartpole_swingup", f"--seed={seed}"]
+    folder = SCRATCH / name
+    flags = ["--preset=quick", "--task=cartpole_swingup", *VARIANTS[variant], f"--seed={seed}"]
     shutil.rmtree(folder, ignore_errors=True)  # A resumed run's time would be too short.
     start, before = time.monotonic(), os.times()
     command = [sys.executable, "-m", "drqv2.scripts.train", *flags, f"--run_dir={folder}"]
@@ -40,5 +48,5 @@ def run(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    for seed in sys.argv[1:]:
-        run(int(seed))
+    for seed in sys.argv[2:]:
+        run(sys.argv[1], int(seed))

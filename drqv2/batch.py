@@ -53,10 +53,13 @@ class Batch(NamedTuple):
         )
 
 
-def abstract_batch(spec: Spec, batch_spec: BatchSpec) -> Batch:
+def abstract_batch(spec: Spec, batch_spec: BatchSpec, leading: tuple[int, ...] = ()) -> Batch:
     """A batch's shapes and types, to compile against before there is any data."""
     size, steps = batch_spec
-    array: Any = jax.ShapeDtypeStruct
+
+    def array(shape: tuple[int, ...], dtype: str) -> Array:
+        return jax.ShapeDtypeStruct((*leading, *shape), dtype)
+
     return Batch(
         frames={
             name: array((size, spec.depth(name) + steps, *shape), dtype)

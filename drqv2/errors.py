@@ -12,6 +12,14 @@ class DamagedFileError(UserError):
     """A stored file is missing, cut short or altered."""
 
 
+class WorkerError(UserError):
+    """An environment's process died or hung."""
+
+
+class DeviceMemoryError(UserError):
+    """The device has no room for what was asked of it."""
+
+
 class DivergedError(UserError):
     """Learning produced NaN or infinity."""
 

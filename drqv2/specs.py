@@ -54,12 +54,6 @@ class Spec:
             for name, (shape, dtype) in self.observation.items()
         }
 
-    def newest(self, stacked: Observation) -> Observation:
-        """Undoes stacking: keeps the newest frame of each image."""
-        return {
-            name: stacked[name][..., -array.shape[-1] :] for name, array in self.observation.items()
-        }
-
 
 class BatchSpec(NamedTuple):
     """What an agent wants in a batch: `size` windows of `steps` consecutive steps."""

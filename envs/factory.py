@@ -9,13 +9,13 @@ from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
 from drqv2.envs.counting import Counting
-from drqv2.envs.wrappers import ActionRepeat, FrameStack, Pixels, ScaledActions, Stopwatch
+from drqv2.envs.wrappers import ActionRepeat, Pixels, ScaledActions, Stopwatch, Task
 from drqv2.specs import ArraySpec, Spec
 
 
 def make_environment(
     task: str, config: EnvConfig, renderer: str, rendering_stopwatch: Stopwatch = nullcontext
-) -> FrameStack:
+) -> Task:
     env: Environment
     env = Counting() if task == tasks.COUNTING else DmControl(task, renderer, config.camera)
     actions = env.action_spec()
@@ -32,4 +32,4 @@ def make_environment(
         action_repeat=config.action_repeat,
         action_bounds=tuple(map(tuple, bounds.tolist())),
     )
-    return FrameStack(env, spec)
+    return Task(env, spec)

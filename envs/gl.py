@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.envs.egl_device import index_of_first_cuda_device
 from drqv2.errors import UserError
 
 _SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "swrast", "software")
 IN_SOFTWARE = "in software"
+NVIDIA_HINT = (
+    "Install NVIDIA's EGL driver (libnvidia-gl). In a container, set NVIDIA_DRIVER_CAPABILITIES=all"
+)
 INSTALL_HINT = "Install EGL (Debian, Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri)"
 
 
@@ -28,6 +32,8 @@ def load_backend() -> str:
         if backend in ("disable", "off"):
             _import_with("off")
             return f"MUJOCO_GL is set to {backend}"
+        if backend == "egl" and (index := index_of_first_cuda_device()) is not None:
+            os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", str(index))
         _import_with(backend)
     except Exception as error:  # PyOpenGL reports a missing library in many ways.
         _import_with("off")

@@ -1,6 +1,5 @@
 """The steps from a simulator to what the agent sees and does."""
 
-import collections
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -11,7 +10,7 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.envs.base import Environment, Wrapper
-from drqv2.specs import Observation, Spec
+from drqv2.specs import Spec
 
 Stopwatch = Callable[[], AbstractContextManager[Any]]
 
@@ -77,29 +76,13 @@ class Pixels(Wrapper):
             return timestep._replace(observation={"pixels": self.render(self._size)})
 
 
-class FrameStack(Wrapper):
-    """Joins each image's last frames along the channels, oldest first. Always outermost."""
+class Task(Wrapper):
+    """The outermost wrapper, which knows what an agent needs to know of all the others."""
 
     def __init__(self, inner: Environment, spec: Spec) -> None:
         super().__init__(inner)
         self.spec = spec
-        self._history: collections.deque[Observation] = collections.deque(maxlen=spec.frame_stack)
 
-    def observation_spec(self) -> dict[str, specs.Array]:
-        blank = self.spec.blank_observations(1)
-        return {name: specs.Array(a.shape[1:], a.dtype, name) for name, a in blank.items()}
-
-    def reset(self) -> dm_env.TimeStep:
-        return self._stack(self._inner.reset())
-
-    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
-        return self._stack(self._inner.step(action))
-
-    def _stack(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        copies = self.spec.frame_stack if timestep.first() else 1
-        self._history.extend([timestep.observation] * copies)
-        stacks = {
-            name: np.concatenate([past[name] for past in self._history], axis=-1)
-            for name in self.spec.images
-        }
-        return timestep._replace(observation=timestep.observation | stacks)
+    def reset_with_seed(self, seed: int) -> dm_env.TimeStep:
+        self.seed(seed)
+        return self.reset()

@@ -31,11 +31,8 @@ class Codec:
     def __init__(self, dictionary: bytes) -> None:
         self.dictionary = dictionary
         self._dictionary = zstandard.ZstdCompressionDict(dictionary) if dictionary else None
-        parameters = zstandard.ZstdCompressionParameters(
-            compression_level=_LEVEL,
-            min_match=_SHORTEST_MATCH,
-            write_checksum=True,
-            write_dict_id=True,
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            _LEVEL, min_match=_SHORTEST_MATCH, write_checksum=True, write_dict_id=True
         )
         self._compressor = zstandard.ZstdCompressor(
             dict_data=self._dictionary, compression_params=parameters

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
+from drqv2.replay.device import DeviceBatches
+from drqv2.replay.disk import DiskBatches
 from drqv2.replay.manifest import Manifest
-from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.writer import StoreWriter
 from drqv2.specs import BatchSpec, Spec
@@ -26,7 +27,8 @@ def empty_position(spec: Spec, source: Mapping[str, Any]) -> Position:
 class Replay:
     """Batch k is drawn from the store as it stood when batch k - lag was taken.
 
-    So threads can build batches ahead, and their number and timing change nothing.
+    So threads can build batches ahead, and their number and timing change nothing. Nor does
+    `device_steps`, which asks for a copy of so many steps' images on the device.
     """
 
     def __init__(
@@ -37,21 +39,30 @@ class Replay:
         batch_spec: BatchSpec,
         config: ReplayConfig,
         seed: int,
+        streams: int = 1,
+        device_steps: int = 0,
     ) -> None:
-        self._spec, self._lag = spec, config.lag
-        self._store = StoreWriter(directory, Manifest.from_json(position["store"]))
-        self._sampler = Sampler(self._store, batch_spec, spec.frame_stack, config.capacity, seed)
-        self._prefetcher = Prefetcher(
-            self._sampler.sample, config.prefetch_threads, config.prefetch_depth
-        )
+        self.location = "device" if device_steps else "disk"
+        self._lag, threads = config.lag, config.prefetch_threads
+        self._store = store = StoreWriter(directory, Manifest.from_json(position["store"]))
+        self._sampler = Sampler(store, batch_spec, spec.frame_stack, config.capacity, seed, streams)
+        self._batches: DeviceBatches | DiskBatches
+        try:
+            if device_steps:
+                self._batches = DeviceBatches(store, self._sampler, device_steps, threads)
+            else:
+                self._batches = DiskBatches(self._sampler, threads, config.prefetch_depth)
+        except BaseException:
+            store.close()
+            raise
         self._taken: int = position["batches"]
         self._as_of: collections.deque[int] = collections.deque()  # For each batch requested.
         for as_of in position["as_of"]:
             self._request(as_of)
 
     def add(self, stream: int, action: NDArray[Any] | None, timestep: Any) -> None:
-        """Stores a dm_env time step with stacked images, and the action that led to it."""
-        observation = self._spec.newest(timestep.observation)
+        """Stores a dm_env time step, and the action that led to it."""
+        observation = timestep.observation
         if action is None:
             self._store.add_reset(stream, observation)
         else:
@@ -61,13 +72,14 @@ class Replay:
         oldest_as_of = self._as_of[0] if self._as_of else self._store.steps.stop
         self._store.evict(self._sampler.oldest_needed(oldest_as_of))
 
-    def next_batch(self) -> Batch:
-        while len(self._as_of) <= self._lag:
-            self._request(self._store.steps.stop)
-        batch = self._prefetcher.take()
-        self._as_of.popleft()
-        self._taken += 1
-        return batch
+    def take(self, count: int) -> Batch:
+        """The next batches, on the device, along a new first axis."""
+        for _ in range(count):
+            while len(self._as_of) <= self._lag:
+                self._request(self._store.steps.stop)
+            self._as_of.popleft()
+            self._taken += 1
+        return self._batches.take(count)
 
     def commit(self) -> Position:
         manifest = self._store.commit()
@@ -78,9 +90,9 @@ class Replay:
         self._store.retain(Manifest.from_json(position["store"]) for position in positions)
 
     def close(self) -> None:
-        self._prefetcher.close()
+        self._batches.close()
         self._store.close()
 
     def _request(self, as_of: int) -> None:
-        self._prefetcher.request(self._taken + len(self._as_of), as_of)
+        self._batches.request(self._taken + len(self._as_of), as_of)
         self._as_of.append(as_of)

@@ -45,6 +45,13 @@ class Sampler:
         """The oldest step that a batch drawn as of `as_of`, or later, can touch."""
         return as_of - self._capacity - self._history
 
+    def oldest_row(self, as_of: int) -> int:
+        """The same, as a row."""
+        store, oldest = self._store, self.oldest_needed(as_of)
+        return (
+            int(store.steps.get("row", oldest)) if oldest > store.steps.start else store.rows.start
+        )
+
     def sample(self, index: int, as_of: int) -> Batch:
         return self.fetch(self.choose(index, as_of))
 
@@ -67,13 +74,14 @@ class Sampler:
             picks = random.integers(len(windows.rows), size=size)
         return Windows(windows.rows[picks], windows.mask[picks])
 
-    def fetch(self, windows: Windows) -> Batch:
-        store, steps = self._store, windows.rows[:, self._frame_stack :]
-        unstacked = windows.rows[:, self._frame_stack - 1 :]
+    def fetch(self, windows: Windows, images: bool = True) -> Batch:
+        store, steps = self._store, windows.rows[..., self._frame_stack :]
+        unstacked = windows.rows[..., self._frame_stack - 1 :]
         return Batch(
             frames={
                 name: store.observations(name, windows.rows if array.is_image else unstacked)
                 for name, array in store.manifest.observation.items()
+                if images or not array.is_image
             },
             action=store.rows.get("action", steps),
             reward=store.rows.get("reward", steps),
@@ -84,9 +92,7 @@ class Sampler:
     def _complete(self, steps: NDArray[np.int64], as_of: int) -> Windows:
         """The windows that start at `steps`, without those that lack a row."""
         store, get = self._store, self._store.rows.get
-        oldest = self.oldest_needed(as_of)
-        floor = store.steps.get("row", oldest) if oldest > store.steps.start else store.rows.start
-        newest = store.steps.get("row", as_of - 1)
+        floor, newest = self.oldest_row(as_of), store.steps.get("row", as_of - 1)
         start = store.steps.get("row", steps)
         complete = get("kind", start) != MISSING
 

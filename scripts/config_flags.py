@@ -34,9 +34,9 @@ def define_playback_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
 
-def open_playback(values: flags.FlagValues) -> Playback:
+def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
     changes = {name: values[name].value for name in ("task", "env.camera", "renderer", "seed")}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
-    return Playback(values.run_dir, values.checkpoint, given)
+    return Playback(values.run_dir, values.checkpoint, given, most_envs)

@@ -4,7 +4,6 @@ Says what JAX, the renderers and the video encoder can do here, and how to mend 
 """
 
 import contextlib
-import shutil
 import sys
 import tempfile
 import time
@@ -21,21 +20,22 @@ from drqv2.errors import UserError
 from drqv2.reporting.video import video_writer
 from drqv2.scripts.command import command, parse
 from drqv2.training import provenance
-from drqv2.training.compilation import compiler_options
+from drqv2.training.compilation import CPU_OPTIONS, compiler_options
+from drqv2.training.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
-_CUDA_HINT = 'pip install ".[cuda]" in the checkout'
 _TIMED_FRAMES = 10
 
 
 def _jax() -> str:
+    start_jax()
     jax.numpy.ones(1).block_until_ready()
     device = provenance.describe_device()
     if device != "cpu":
         return device
-    found = "cpu, with the fast convolutions" if compiler_options() else "cpu"
-    if shutil.which("nvidia-smi"):
-        return f"{found}. An NVIDIA driver is here, but JAX does not use it.\nRun {_CUDA_HINT}."
-    return f"{found}. Use --preset=quick.\nOn a machine with an NVIDIA GPU, run {_CUDA_HINT}."
+    found = "cpu, with the fast convolutions" if compiler_options() == CPU_OPTIONS else "cpu"
+    if has_nvidia_gpu():
+        return f"{found}. An NVIDIA GPU is here, but JAX does not use it.\n{CUDA_HINT}."
+    return f"{found}. Use --preset=quick.\n{CUDA_HINT}, on a machine with an NVIDIA GPU."
 
 
 def _renderer(name: str) -> str:
@@ -47,10 +47,7 @@ def _renderer(name: str) -> str:
         milliseconds = (time.perf_counter() - start) * 1000 / _TIMED_FRAMES
         found = f"{env.describe_renderer()}, {milliseconds:.1f} ms for an 84x84 frame"
     if gl.IN_SOFTWARE in found:
-        return (
-            f"{found}.\nWith an NVIDIA GPU, install its EGL driver. In a container, set "
-            "NVIDIA_DRIVER_CAPABILITIES=all."
-        )
+        return f"{found}.\nIs there an NVIDIA GPU? {gl.NVIDIA_HINT}."
     return found
 
 

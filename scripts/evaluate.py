@@ -22,8 +22,8 @@ def main(arguments: list[str]) -> None:
     flags.DEFINE_bool("json", False, "Print JSON.", values)
     parse(values, arguments, __doc__)
 
-    with contextlib.closing(open_playback(values)) as playback:
-        outcomes = [playback.play(number) for number in range(values.episodes)]
+    with contextlib.closing(open_playback(values, values.episodes)) as playback:
+        outcomes = playback.play(values.episodes)
     returns = [outcome.reward for outcome in outcomes]
     mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
     errors = sum(outcome.physics_error for outcome in outcomes)

@@ -16,12 +16,13 @@ from drqv2.scripts.config_flags import parse_config
 from drqv2.training.profiling import profile
 
 _ADVICE = {
-    "physics": "The simulator itself sets the pace.",
-    "rendering": "Give GL a GPU (see `drqv2 doctor`), or try --renderer=warp.",
+    "physics": "The simulator sets the pace. Raise --num_envs if there are idle cores.",
+    "rendering": "Give GL a GPU (see `drqv2 doctor`), raise --num_envs, or try --renderer=warp.",
+    "waiting_for_envs": "Raise --num_envs if there are idle cores. With 1, the profile says more.",
     "acting": "The policy's forward pass and its transfers set the pace.",
     "storing": "Compressing and writing frames sets the pace.",
-    "waiting_for_batch": "Raise --replay.prefetch_threads if there are idle cores.",
-    "updating": "The device sets the pace. On a CPU, use --preset=quick.",
+    "waiting_for_batch": "Use --replay.location=device, or raise --replay.prefetch_threads.",
+    "updating": "Try --agent.precision=bfloat16 on a GPU, or --preset=quick on a CPU.",
 }
 
 

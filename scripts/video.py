@@ -30,15 +30,16 @@ def main(arguments: list[str]) -> None:
     output = Path(values.output).expanduser()
     check_format(output)
 
-    with contextlib.closing(open_playback(values)) as playback:
-        env = playback.env
-        with video_writer(output, fps=1 / env.seconds_per_step()) as add:
+    with contextlib.closing(open_playback(values, most_envs=1)) as playback:
+        envs = playback.envs
+        with video_writer(output, fps=1 / envs.seconds_per_step) as add:
 
-            def film(observation: Observation) -> None:
-                scene, view = env.render(values.size), env.spec.newest(observation)["pixels"]
-                add(beside(scene, view) if values.agent_view else scene)
+            def film(observation: Observation | None) -> None:
+                if observation:
+                    scene = envs.render(values.size)
+                    add(beside(scene, observation["pixels"]) if values.agent_view else scene)
 
-            returns = [playback.play(number, film).reward for number in range(values.episodes)]
+            returns = [outcome.reward for outcome in playback.play(values.episodes, film)]
     scores = ", ".join(f"{reward:.1f}" for reward in returns)
     print(f"Wrote {output}: the policy of frame {playback.frame}, with a return of {scores}")
 

@@ -148,9 +148,10 @@ def test_weights_start_orthogonal_with_the_target_a_copy():
 def test_the_update_donates_the_state_and_averages_its_metrics():
     learner = Learner(DrQV2(DrQV2Config(**SMALL, noise_steps=10), SPEC), SPEC, seed=1)
     assert learner.metric_means() == {}
-    learner.update(reference_batch(), step=0)
+    batches = jax.tree.map(lambda array: array[None], reference_batch())
+    learner.update(batches, step=0)
     before = learner.state
-    learner.update(reference_batch(), step=10)
+    learner.update(batches, step=10)
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
     assert learner.metric_means()["noise_scale"] == pytest.approx((1.0 + 0.1) / 2)
 

@@ -19,7 +19,7 @@ def opened(task, renderer, **settings):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_repeat_sums_rewards_and_stacks_run_oldest_first(seed):
+def test_repeat_sums_rewards_and_stops_at_the_episodes_end(seed):
     plain = Counting()
     plain.seed(seed)
     frames = [plain.reset()]
@@ -29,17 +29,17 @@ def test_repeat_sums_rewards_and_stacks_run_oldest_first(seed):
 
     with opened("counting", "gl", action_repeat=3, image_size=8) as env:
         env.seed(seed)
-        timestep, counts = env.reset(), [0, 0, 0]
+        timestep, counts = env.reset(), [0]
         while True:
             env.observation_spec()["pixels"].validate(timestep.observation["pixels"])
-            assert timestep.observation["pixels"][0, 0, ::3].tolist() == counts[-3:]
+            assert timestep.observation["pixels"][0, 0, 0] == counts[-1]
             if timestep.last():
                 break
             timestep = env.step(np.zeros(2))
             counts.append(min(counts[-1] + 3, length))
             assert timestep.reward == sum(range(counts[-2] + 1, counts[-1] + 1))
         assert (counts[-1], timestep.discount) == (length, frames[-1].discount)
-        assert not env.step(np.zeros(2)).observation["pixels"][..., ::3].any()
+        assert not env.step(np.zeros(2)).observation["pixels"][..., 0].any()
 
 
 def test_actions_are_scaled_to_uneven_bounds():
@@ -66,7 +66,7 @@ def check_resets_steps_and_renders(task):
             return first, timestep.observation["pixels"], timestep.reward
 
         first, second, reward = play(1)
-        assert first.shape == second.shape == (84, 84, 9) and np.isfinite(reward)
+        assert first.shape == second.shape == (84, 84, 3) and np.isfinite(reward)
         assert second.std() > 5
         play(2)
         np.testing.assert_equal(play(1), (first, second, reward))  # What resuming relies on.
@@ -90,7 +90,7 @@ def test_every_task_resets_steps_and_renders(task):
 def test_gl_gives_dm_controls_own_pixels(task, camera):
     with opened(task, "gl") as env:
         env.seed(3)
-        ours = env.reset().observation["pixels"][..., :3]
+        ours = env.reset().observation["pixels"]
     theirs = importlib.import_module("dm_control.suite").load(*task.split("_"), {"random": 3})
     theirs.reset()
     np.testing.assert_array_equal(ours, theirs.physics.render(84, 84, camera))
@@ -100,7 +100,7 @@ def test_gl_gives_dm_controls_own_pixels(task, camera):
 def test_manipulation_pixels_are_those_of_the_vision_task():
     with opened("reach_duplo", "gl") as env:
         env.seed(3)
-        ours = env.reset().observation["pixels"][..., :3]
+        ours = env.reset().observation["pixels"]
     theirs = importlib.import_module("dm_control.manipulation").load("reach_duplo_vision")
     theirs.random_state.seed(3)
     np.testing.assert_array_equal(ours, theirs.reset().observation["front_close"][0])
@@ -109,7 +109,7 @@ def test_manipulation_pixels_are_those_of_the_vision_task():
 @pytest.mark.gl
 def test_gl_renders_beyond_the_models_buffer_without_changing_small_frames():
     with opened("cartpole_swingup", "gl") as env:
-        small = env.reset().observation["pixels"][..., :3]
+        small = env.reset().observation["pixels"]
         large = env.render(84 * 9).reshape(84, 9, 84, 9, 3).mean(axis=(1, 3))
         assert np.abs(large - small).mean() < 4
         np.testing.assert_array_equal(env.render(84), small)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SHARED = {"archive", "atomic", "batch", "config", "errors", "specs"}
+SHARED = {"archive", "atomic", "batch", "config", "errors", "packing", "specs"}
 MAY_IMPORT = {
     "drqv2/config": set(),
     "drqv2/nn": set(),

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import jax
 import numpy as np
 import pytest
 
@@ -22,11 +23,11 @@ def test_transitions_stay_inside_their_episode_and_only_time_limits_bootstrap(n_
             env.seed(seed)
             replay.add(0, None, timestep := env.reset())
             while not timestep.last():
-                action = timestep.observation["pixels"][0, 0, 6:8].astype(np.float32)
+                action = timestep.observation["pixels"][0, 0, :2].astype(np.float32)
                 replay.add(0, action, timestep := env.step(action))
-            count, *tag = timestep.observation["pixels"][0, 0, 6:].tolist()
+            count, *tag = timestep.observation["pixels"][0, 0].tolist()
             lengths[tuple(tag)] = count
-        transition = replay.next_batch().n_step_transition(0.5)
+        transition = jax.tree.map(lambda array: array[0], replay.take(1)).n_step_transition(0.5)
 
     now, later = (
         np.asarray(observation["pixels"][:, 0, 0]).reshape(-1, 3, 3).astype(int)

@@ -23,6 +23,9 @@ class EnvConfig(Settings):
     frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32)
     image_size: int = setting(84, "Side of the agent's images, in pixels.", minimum=8, maximum=512)
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
+    timeout: int = setting(
+        300, "Seconds to wait for a worker before the run stops.", minimum=1, defines_run=False
+    )
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class ReplayConfig(Settings):
         "A batch is drawn from the replay as it stood this many updates earlier.",
         minimum=1,
         maximum=10_000,
+    )
+    location: str = setting(
+        "auto",
+        "Where batches are drawn from. auto takes a GPU's memory if there is room.",
+        choices=("auto", "disk", "device"),
+        defines_run=False,
     )
     prefetch_threads: int = setting(
         2, "Threads that decode batches.", minimum=1, maximum=64, defines_run=False
@@ -58,6 +67,25 @@ class Config(Settings):
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
     updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
+    num_envs: int = setting(
+        1,
+        "Environments that step together. Two or more get a process each.",
+        minimum=1,
+        maximum=128,
+    )
+    device: str = setting(
+        "auto",
+        "auto takes a GPU if JAX has one.",
+        choices=("auto", "cpu", "gpu"),
+        defines_run=False,
+    )
+    updates_per_dispatch: int = setting(
+        0,
+        "The most updates in one call to the device. 0 for 1 on a CPU, and 8 on a GPU.",
+        minimum=0,
+        maximum=64,
+        defines_run=False,
+    )
     renderer: str = setting(
         "auto",
         "auto takes warp for the quick preset on the tasks that it supports, and otherwise gl.",

@@ -22,8 +22,8 @@ STAGES = (
 class StageTimer:
     """Sums seconds by stage. A stage inside another counts for the inner one alone."""
 
-    def __init__(self) -> None:
-        self.seconds = dict.fromkeys(STAGES, 0.0)
+    def __init__(self, workers: bool = False) -> None:
+        self.seconds = dict.fromkeys(STAGES + ("waiting_for_envs",) * workers, 0.0)
         self._current: str | None = None
         self._since = self._lap_start = time.perf_counter()
 
@@ -40,7 +40,7 @@ class StageTimer:
         """The wall time since the last lap, and each stage's part of it."""
         self._switch(self._current)
         wall, seconds = self._since - self._lap_start, self.seconds
-        self._lap_start, self.seconds = self._since, dict.fromkeys(STAGES, 0.0)
+        self._lap_start, self.seconds = self._since, dict.fromkeys(seconds, 0.0)
         return wall, seconds
 
     def _switch(self, name: str | None) -> str | None:

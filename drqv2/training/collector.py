@@ -1,80 +1,108 @@
-"""Steps the training environment, and stores what comes of it."""
+"""Steps the training environments, and hands what comes of it to the replay and the policy."""
 
 import dataclasses
 import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.envs.base import PhysicsError
-from drqv2.envs.wrappers import FrameStack
+from drqv2.envs.pool import EnvironmentPool
 from drqv2.replay.online import Replay
 from drqv2.reporting.timer import StageTimer
 from drqv2.specs import Observation
+from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
 
 _log = logging.getLogger(__name__)
-STREAM = 0  # The environment's number, in the replay and in train.csv.
 
 
 @dataclasses.dataclass
 class Episode:
     """All that it takes to come back to the same point of an episode."""
 
+    env: int  # Also its stream in the replay.
     number: int
-    observation: Observation
     actions: list[NDArray[np.float32]] = dataclasses.field(default_factory=list)
     reward: float = 0.0
 
 
 class Collector:
-    episode: Episode  # Set by `start_episode` or `restore`.
-
-    def __init__(self, env: FrameStack, replay: Replay, seed: int, timer: StageTimer) -> None:
-        self._env, self._replay, self._seed, self._timer = env, replay, seed, timer
+    def __init__(
+        self, envs: EnvironmentPool, replay: Replay, policy: Policy, seed: int, timer: StageTimer
+    ) -> None:
+        self._envs, self._replay, self._policy = envs, replay, policy
+        self._seed, self._timer = seed, timer
+        self._stage = "physics" if len(envs) == 1 else "waiting_for_envs"
+        self.episodes = [Episode(env, -1) for env in range(len(envs))]
         self.physics_errors = 0
 
-    def start_episode(self, number: int) -> None:
-        timestep = self._reset(number)
+    def next_episodes(self, envs: Iterable[int]) -> list[Episode]:
+        """Returns the ones before."""
+        ended = [self.episodes[env] for env in envs]
+        for episode in ended:
+            self.episodes[episode.env] = Episode(episode.env, episode.number + 1)
+        with self._timer.stage(self._stage):
+            for env, timestep in self._reset(episode.env for episode in ended).items():
+                self._keep(env, None, timestep)
+        return ended
+
+    def begin_step(self, actions: NDArray[np.float32]) -> None:
+        self._actions = actions
+        with self._timer.stage(self._stage):
+            self._envs.begin_step(dict(enumerate(actions)))
+
+    def end_step(self) -> list[Episode]:
+        """Returns the episodes that ended. New ones have taken their places."""
+        ended = []
+        with self._timer.stage(self._stage):
+            for env, result in self._envs.end_step():
+                episode = self.episodes[env]
+                if isinstance(result, PhysicsError):  # Nothing is stored: the episode is truncated.
+                    self.physics_errors += 1
+                    _log.warning(f"A physics error ended episode {episode.number}: {result}")
+                else:
+                    self._keep(env, self._actions[env], result)
+                    episode.actions.append(self._actions[env])
+                    episode.reward += result.reward
+                if isinstance(result, PhysicsError) or result.last():
+                    ended.append(env)
+        return self.next_episodes(ended) if ended else []
+
+    def restore(self, episodes: list[Episode], observations: Observation) -> list[int]:
+        """Plays the episodes' actions again. Returns the environments where they led elsewhere."""
+        self.episodes, rewards = episodes, [0.0] * len(episodes)
+        strayed = set[int]()
+        for env, timestep in self._reset(range(len(episodes))).items():
+            self._policy.observe(env, timestep)
+        for index in range(max(len(episode.actions) for episode in episodes)):
+            going = [e for e in episodes if index < len(e.actions) and e.env not in strayed]
+            self._envs.begin_step({episode.env: episode.actions[index] for episode in going})
+            for env, result in self._envs.end_step():
+                if isinstance(result, PhysicsError) or result.last():
+                    strayed.add(env)
+                else:
+                    self._policy.observe(env, result)
+                    rewards[env] += result.reward
+        seen = self._policy.observations
+        return [
+            env
+            for env, episode in enumerate(episodes)
+            if env in strayed
+            or rewards[env] != episode.reward
+            or not all(np.array_equal(seen[name][env], observations[name][env]) for name in seen)
+        ]
+
+    def _reset(self, envs: Iterable[int]) -> Mapping[int, Any]:
+        def seed(env: int) -> int:
+            number = self.episodes[env].number
+            return derive_seed(self._seed, Purpose.TRAINING_EPISODES, env, number)
+
+        return self._envs.reset({env: seed(env) for env in envs})
+
+    def _keep(self, env: int, action: NDArray[np.float32] | None, timestep: Any) -> None:
         with self._timer.stage("storing"):
-            self._replay.add(STREAM, None, timestep)
-        self.episode = Episode(number, timestep.observation)
-
-    def step(self, action: NDArray[np.float32]) -> bool:
-        """Returns whether the episode has ended."""
-        try:
-            with self._timer.stage("physics"):
-                timestep = self._env.step(action)
-        except PhysicsError as error:  # Nothing is stored, so the episode counts as truncated.
-            self.physics_errors += 1
-            _log.warning(f"A physics error ended episode {self.episode.number}: {error}")
-            return True
-        with self._timer.stage("storing"):
-            self._replay.add(STREAM, action, timestep)
-            self.episode.actions.append(action)
-            self.episode.observation = timestep.observation
-            self.episode.reward += timestep.reward
-        return bool(timestep.last())
-
-    def restore(self, episode: Episode) -> bool:
-        """Plays the episode's actions again. Returns whether they led to the same place."""
-        self.episode = episode
-        timestep, reward = self._reset(episode.number), 0.0
-        for action in episode.actions:
-            try:
-                timestep = self._env.step(action)
-            except PhysicsError:
-                return False
-            if timestep.last():
-                return False
-            reward += timestep.reward
-        return reward == episode.reward and all(
-            np.array_equal(timestep.observation[name], value)
-            for name, value in episode.observation.items()
-        )
-
-    def _reset(self, number: int) -> Any:
-        with self._timer.stage("physics"):
-            self._env.seed(derive_seed(self._seed, Purpose.TRAINING_EPISODES, STREAM, number))
-            return self._env.reset()
+            self._replay.add(env, action, timestep)
+            self._policy.observe(env, timestep)

@@ -12,6 +12,8 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     # This pass would remove the encoder's barriers before they have had their effect.
     "xla_disable_hlo_passes": "cse_barrier_expander",
+    # Halves the scratch memory, each page of which faults anew in every update.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # Or bfloat16 would skip roundings that a GPU makes.
     "xla_allow_excess_precision": False,
 }

@@ -1,16 +1,15 @@
 """Plays a policy's mean actions, to score it or to film it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from drqv2.agents.protocol import Params
 from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
-from drqv2.envs.factory import make_environment
-from drqv2.envs.wrappers import FrameStack
-from drqv2.errors import Preempted
+from drqv2.envs.pool import EnvironmentPool
+from drqv2.errors import Preempted, WorkerError
 from drqv2.reporting.video import video_writer
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
@@ -19,6 +18,9 @@ from drqv2.training.seeds import Purpose, derive_seed
 
 _log = logging.getLogger(__name__)
 
+# Called between steps, with environment 0's new observation if it has one.
+Watch = Callable[[Observation | None], None]
+
 
 class Outcome(NamedTuple):
     reward: float
@@ -26,59 +28,76 @@ class Outcome(NamedTuple):
     physics_error: bool
 
 
-def play_episode(
-    env: FrameStack,
+def play_episodes(
+    envs: EnvironmentPool,
     policy: Policy,
     params: Params,
     seed: int,
-    number: int,
-    watch: Callable[[Observation], None] = lambda _: None,
-) -> Outcome:
-    """Episode `number` starts the same way in every evaluation. `watch` sees each observation."""
-    env.seed(derive_seed(seed, Purpose.EVALUATION_EPISODES, number))
-    policy.start_episode()
-    timestep, reward, steps = env.reset(), 0.0, 0
-    watch(timestep.observation)
-    while not timestep.last():
-        try:
-            timestep = env.step(policy.act(params, timestep.observation, steps))
-        except PhysicsError:
-            break
-        reward += timestep.reward
-        steps += 1
-        watch(timestep.observation)
-    return Outcome(reward, steps * env.spec.action_repeat, physics_error=not timestep.last())
+    numbers: Sequence[int],
+    watch: Watch = lambda _: None,
+) -> list[Outcome]:
+    """As many at a time as there are environments. A number always gives the same start."""
+    seeds = [derive_seed(seed, Purpose.EVALUATION_EPISODES, number) for number in numbers]
+    outcomes = []
+    for first in range(0, len(seeds), len(envs)):
+        outcomes += _play_together(envs, policy, params, seeds[first : first + len(envs)], watch)
+    return outcomes
+
+
+def _play_together(
+    envs: EnvironmentPool, policy: Policy, params: Params, seeds: list[int], watch: Watch
+) -> list[Outcome]:
+    outcomes, step = [Outcome(0.0, 0, False)] * len(seeds), 0
+    timesteps = envs.reset(dict(enumerate(seeds)))
+    while True:
+        watch(timesteps[0].observation if 0 in timesteps else None)
+        going = [env for env, timestep in timesteps.items() if not timestep.last()]
+        if not going:
+            return outcomes
+        for env in going:
+            policy.observe(env, timesteps[env])
+        actions = policy.act(params, step)
+        envs.begin_step({env: actions[env] for env in going})
+        timesteps, step = {}, step + 1
+        for env, result in envs.end_step():
+            if isinstance(result, PhysicsError):
+                outcomes[env] = outcomes[env]._replace(physics_error=True)
+            else:
+                timesteps[env], frames = result, step * envs.spec.action_repeat
+                outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 
 
 class Evaluator:
-    """A run's evaluations, in an environment of their own."""
+    """A run's evaluations, in environments of their own."""
 
     def __init__(self, config: Config, policy: Policy) -> None:
         self._config, self._policy = config, policy
-        self._env = make_environment(config.task, config.env, config.renderer)
+        count = min(config.num_envs, config.eval_episodes)
+        self._envs = EnvironmentPool(config.task, config.env, config.renderer, count)
 
     def evaluate(self, params: Params, video: Path, stop: StopRequest) -> list[Outcome]:
         """Films the first episode. Raises Preempted as soon as a signal asks the run to stop."""
-        config, env = self._config, self._env
+        config, envs = self._config, self._envs
 
-        def play(number: int, film: Callable[[], None] = lambda: None) -> Outcome:
-            def watch(_: Observation) -> None:
+        def play(numbers: range, film: Callable[[], None] = lambda: None) -> list[Outcome]:
+            def watch(observation: Observation | None) -> None:
                 if stop.signal_name:
                     raise Preempted
-                film()
+                if observation:
+                    film()
 
-            return play_episode(env, self._policy, params, config.seed, number, watch)
+            return play_episodes(envs, self._policy, params, config.seed, numbers, watch)
 
         outcomes = []
         if config.video_size:
             try:
-                with video_writer(video, fps=1 / env.seconds_per_step()) as add:
-                    outcomes.append(play(0, lambda: add(env.render(config.video_size))))
-            except Preempted:
+                with video_writer(video, fps=1 / envs.seconds_per_step) as add:
+                    outcomes = play(range(len(envs)), lambda: add(envs.render(config.video_size)))
+            except (Preempted, WorkerError):
                 raise
             except Exception as error:  # If it was not the video's, it comes again below.
                 _log.warning(f"Could not write {video}: {error!s:.200}")
-        return outcomes + [play(number) for number in range(len(outcomes), config.eval_episodes)]
+        return outcomes + play(range(len(outcomes), config.eval_episodes))
 
     def close(self) -> None:
-        self._env.close()
+        self._envs.close()

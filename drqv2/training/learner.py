@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.protocol import Agent, Metrics, Params
+from drqv2.agents.protocol import Agent, Params
 from drqv2.batch import Batch, abstract_batch
 from drqv2.specs import Spec
 from drqv2.training.compilation import compile_ahead
@@ -19,7 +19,10 @@ class Learner:
 
     _sums: jax.Array  # One for each metric, then their count.
 
-    def __init__(self, agent: Agent, spec: Spec, seed: int, deterministic: bool = False) -> None:
+    def __init__(
+        self, agent: Agent, spec: Spec, seed: int, deterministic: bool = False, group: int = 1
+    ) -> None:
+        """`update` will take one batch, or `group` of them."""
         self._agent = agent
         self._key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.UPDATES)))
         weights_key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.WEIGHTS)))
@@ -27,32 +30,44 @@ class Learner:
         self.state = init(weights_key)
         self.updates = 0
 
-        batch = abstract_batch(spec, agent.batch_spec)
-        counters = np.zeros(2, np.int32)
-        metrics = jax.eval_shape(agent.update, self.state, batch, self._key, counters[0])[1]
+        batch, counters = abstract_batch(spec, agent.batch_spec), np.zeros(2, np.int32)
+        agent_update = jax.jit(agent.update, inline=True)  # So that it is traced only once.
+        metrics = agent_update.eval_shape(self.state, batch, self._key, counters[0])[1]
         self.metric_names: list[str] = list(metrics)
         self.reset_metrics()
 
         def update(
-            state: Any, sums: jax.Array, batch: Batch, key: jax.Array, counters: jax.Array
-        ) -> tuple[Any, jax.Array]:
-            index, step = counters
-            metrics: Metrics
-            state, metrics = agent.update(state, batch, jax.random.fold_in(key, index), step)
-            return state, sums + jnp.array([*(metrics[name] for name in self.metric_names), 1.0])
+            state: Any, sums: jax.Array, batches: Batch, key: jax.Array, counters: jax.Array
+        ) -> Any:
+            def once(carry: Any, batch: Batch) -> tuple[Any, None]:
+                state, sums, index = carry
+                state, metrics = agent_update(state, batch, jax.random.fold_in(key, index), step)
+                values = jnp.array([*(metrics[name] for name in self.metric_names), 1.0])
+                return (state, sums + values, index + 1), None
 
-        examples = (self.state, self._sums, batch, self._key, counters)
-        self._update = compile_ahead(update, *examples, donate=(0, 1), deterministic=deterministic)
+            index, step = counters
+            if len(batches.mask) == 1:  # A CPU's convolutions are slow inside a loop.
+                return once((state, sums, index), jax.tree.map(lambda x: x[0], batches))[0][:2]
+            return jax.lax.scan(once, (state, sums, index), batches)[0][:2]
+
+        self._updates = {}
+        for count in {1, group}:
+            batches = abstract_batch(spec, agent.batch_spec, leading=(count,))
+            examples = (self.state, self._sums, batches, self._key, counters)
+            self._updates[count] = compile_ahead(
+                update, *examples, donate=(0, 1), deterministic=deterministic
+            )
 
     @property
     def policy_params(self) -> Params:
         return self._agent.policy_params(self.state)
 
-    def update(self, batch: Batch, step: int) -> None:
-        """Returns at once, while the device works."""
-        counters = np.array([self.updates, step], np.int32)
-        self.state, self._sums = self._update(self.state, self._sums, batch, self._key, counters)
-        self.updates += 1
+    def update(self, batches: Batch, step: int) -> None:
+        """Learns from each batch along the first axis. Returns at once, while the device works."""
+        count, counters = len(batches.mask), np.array([self.updates, step], np.int32)
+        update = self._updates[count]
+        self.state, self._sums = update(self.state, self._sums, batches, self._key, counters)
+        self.updates += count
 
     def wait(self) -> None:
         self._sums.block_until_ready()

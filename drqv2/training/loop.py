@@ -1,4 +1,4 @@
-"""The online loop: act, dispatch the updates that are due, step the environment."""
+"""The online loop: act, dispatch the updates that are due, step the environments."""
 
 import math
 from fractions import Fraction
@@ -11,37 +11,49 @@ from numpy.typing import NDArray
 
 from drqv2.agents import find_agent
 from drqv2.config.schema import Config
-from drqv2.envs.factory import make_environment
+from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import usual_camera
 from drqv2.errors import DivergedError, UserError
 from drqv2.replay.online import Position, Replay, empty_position
 from drqv2.reporting.timer import StageTimer
 from drqv2.training.checkpoints import Saved
-from drqv2.training.collector import STREAM, Collector, Episode
+from drqv2.training.collector import Collector, Episode
+from drqv2.training.device import start_jax
 from drqv2.training.learner import Learner
+from drqv2.training.placement import open_replay
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
+
+OUT_OF_MEMORY = (
+    "Use --replay.location=disk, a lower --updates_per_dispatch or --replay.prefetch_depth, or in "
+    "a new run a lower --agent.batch_size."
+)
+_UPDATES_PER_GPU_DISPATCH = 8
 
 
 class Loop:
     """Making one is quick, and finds the settings' last mistakes. `compile` is the long work."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.step, self.timer = config, 0, StageTimer()
-        self.env = make_environment(
-            config.task, config.env, config.renderer, lambda: self.timer.stage("rendering")
-        )
-        self.spec = self.env.spec
-        self.agent = find_agent(config.agent.name)(config.agent, self.spec)
+        start_jax(config.device)
+        self.config, self.step, self.timer = config, 0, StageTimer(workers=config.num_envs > 1)
         self.seed_steps = math.ceil(config.seed_frames / config.env.action_repeat)
-        self._updates_per_step = Fraction(str(config.updates_per_step))
+        self._updates_per_step = Fraction(str(config.updates_per_step)).as_integer_ratio()
         self._replay: Replay | None = None
-        window = self.agent.batch_spec.steps
-        if min(self.seed_steps, config.replay.capacity) < window:
-            raise UserError(
-                f"The agent learns from windows of {window} steps. Set --seed_frames to at least "
-                f"{window * config.env.action_repeat}, and --replay.capacity to at least {window}."
-            )
+        self.envs = EnvironmentPool(
+            config.task,
+            config.env,
+            config.renderer,
+            config.num_envs,
+            lambda: self.timer.stage("rendering"),
+        )
+        try:
+            self.spec = self.envs.spec
+            self.agent = find_agent(config.agent.name)(config.agent, self.spec)
+            self._check_window()
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def frame(self) -> int:
@@ -50,8 +62,8 @@ class Loop:
     @property
     def updates_pending(self) -> int:
         """How many the next tick makes. The first comes with the first step after seeding."""
-        steps = self.step - self.seed_steps
-        due = math.floor(steps * self._updates_per_step) + 1 if steps >= 0 else 0
+        steps, (updates, per_steps) = self.step - self.seed_steps, self._updates_per_step
+        due = steps * updates // per_steps + 1 if steps >= 0 else 0
         return due - self.learner.updates
 
     @property
@@ -60,13 +72,14 @@ class Loop:
         return self._replay
 
     def compile(self) -> None:
-        seed, deterministic = self.config.seed, self.config.deterministic
-        self.learner = Learner(self.agent, self.spec, seed, deterministic)
+        config, on_cpu = self.config, jax.default_backend() == "cpu"
+        most = config.updates_per_dispatch or (1 if on_cpu else _UPDATES_PER_GPU_DISPATCH)
+        self.group = max(1, min(most, math.floor(config.num_envs * config.updates_per_step)))
+        self.learner = Learner(self.agent, self.spec, config.seed, config.deterministic, self.group)
         self.policy = self.make_policy(explore=True)
 
     def make_policy(self, explore: bool) -> Policy:
-        params, config = self.learner.policy_params, self.config
-        return Policy(self.agent, self.spec, params, config.seed, explore, config.deterministic)
+        return Policy(self.agent, self.spec, self.learner.policy_params, self.config, explore)
 
     def start(self, replay_directory: Path) -> None:
         config = self.config
@@ -77,31 +90,24 @@ class Loop:
             "renderer": config.renderer,
         }
         self._open(replay_directory, empty_position(self.spec, source))
-        self.collector.start_episode(0)
+        self.collector.next_episodes(range(config.num_envs))
 
-    def tick(self) -> Episode | None:
-        """Takes one step. Returns the episode that it ended, if it did."""
+    def tick(self) -> list[Episode]:
+        """Takes one step in each environment. Returns the episodes that ended."""
         stage = self.timer.stage
         with stage("acting"):
-            action = self._choose_action()
-        for _ in range(self.updates_pending):
+            actions = self._choose_actions()
+        self.collector.begin_step(actions)
+        while pending := self.updates_pending:
             with stage("waiting_for_batch"):
-                batch = self.replay.next_batch()
+                batches = self.replay.take(self.group if pending >= self.group else 1)
             with stage("updating"):
-                self.learner.update(batch, self.step)
-        ended = self.collector.step(action)  # While the device updates.
-        self.step += 1
-        episode = self.next_episode() if ended else None
-        with stage("updating"):  # The next action needs the new weights, so this wait is free.
+                self.learner.update(batches, self.step)
+        ended = self.collector.end_step()  # While the device updates.
+        self.step += self.config.num_envs
+        with stage("updating"):  # The next actions need the new weights, so this wait is free.
             self.learner.wait()
-        return episode
-
-    def next_episode(self) -> Episode:
-        """Returns the one before."""
-        episode = self.collector.episode
-        self.collector.start_episode(episode.number + 1)
-        self.policy.start_episode()
-        return episode
+        return ended
 
     def check_metrics(self) -> None:
         means = self.learner.metric_means()
@@ -111,26 +117,26 @@ class Loop:
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Commits the replay. Returns the JSON and the arrays that `restore` needs."""
-        episode, (sums, count) = self.collector.episode, self.learner.metric_sums()
+        episodes, (sums, count) = self.collector.episodes, self.learner.metric_sums()
         header = {
             "step": self.step,
             "updates": self.learner.updates,
             "physics_errors": self.collector.physics_errors,
             "metrics": {"sums": sums, "count": count},
-            "episodes": [{"number": episode.number, "reward": episode.reward}],
+            "episodes": [{"number": e.number, "reward": e.reward} for e in episodes],
             "replay": self.replay.commit(),
         }
-        actions = np.array(episode.actions, np.float32).reshape(-1, self.spec.action_size)
+        size = self.spec.action_size
         trees = {
             "agent": self.learner.state,
             "carry": self.policy.carry,
-            "observations": {name: value[None] for name, value in episode.observation.items()},
-            "actions": [actions],  # Like "episodes", one for each environment.
+            "observations": self.policy.observations,
+            "actions": [np.array(e.actions, np.float32).reshape(-1, size) for e in episodes],
         }
         return header, trees
 
-    def restore(self, replay_directory: Path, saved: Saved) -> bool:
-        """Returns whether the environment came back to where its episode stood."""
+    def restore(self, replay_directory: Path, saved: Saved) -> list[int]:
+        """Returns the environments that did not come back to where their episodes stood."""
         header, learner = saved.header, self.learner
         self.step, learner.updates = header["step"], header["updates"]
         # Copied, since the update overwrites its state in place.
@@ -139,34 +145,39 @@ class Loop:
         self.policy.carry = saved.tree("carry", self.policy.carry)
         self._open(replay_directory, header["replay"])
         self.collector.physics_errors = header["physics_errors"]
-        observations = saved.tree("observations", self.spec.blank_observations(1))
-        episode = Episode(
-            observation={name: values[STREAM] for name, values in observations.items()},
-            actions=list(saved.arrays[f"actions/{STREAM}"]),
-            **header["episodes"][STREAM],
-        )
-        return self.collector.restore(episode)
+        episodes = [
+            Episode(env, actions=list(saved.arrays[f"actions/{env}"]), **progress)
+            for env, progress in enumerate(header["episodes"])
+        ]
+        observations = saved.tree("observations", self.policy.observations)
+        return self.collector.restore(episodes, observations)
 
     def close(self) -> None:
         if self._replay is not None:
             self._replay.close()
-        self.env.close()
+        self.envs.close()
+
+    def _check_window(self) -> None:
+        config, window = self.config, self.agent.batch_spec.steps
+        steps = window * config.num_envs
+        if min(self.seed_steps, config.replay.capacity) < steps:
+            raise UserError(
+                f"The agent learns from windows of {window} steps. Set --seed_frames to at least "
+                f"{steps * config.env.action_repeat}, and --replay.capacity to at least {steps}."
+            )
 
     def _open(self, directory: Path, position: Position) -> None:
-        config, seed = self.config, derive_seed(self.config.seed, Purpose.BATCHES)
-        self._replay = Replay(
-            directory, position, self.spec, self.agent.batch_spec, config.replay, seed
-        )
-        self.collector = Collector(self.env, self._replay, config.seed, self.timer)
+        config, batch_spec = self.config, self.agent.batch_spec
+        self._replay = open_replay(directory, position, self.spec, batch_spec, config, self.group)
+        self.collector = Collector(self.envs, self._replay, self.policy, config.seed, self.timer)
 
-    def _choose_action(self) -> NDArray[np.float32]:
+    def _choose_actions(self) -> NDArray[np.float32]:
         if self.step < self.seed_steps:
             seed = derive_seed(self.config.seed, Purpose.RANDOM_ACTIONS, self.step)
-            uniform = np.random.default_rng(seed).uniform(-1, 1, self.spec.action_size)
-            return uniform.astype(np.float32)
-        observation = self.collector.episode.observation
-        action = self.policy.act(self.learner.policy_params, observation, self.step)
-        if not np.isfinite(action).all():
+            shape = (self.config.num_envs, self.spec.action_size)
+            return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+        actions = self.policy.act(self.learner.policy_params, self.step)
+        if not np.isfinite(actions).all():
             self.check_metrics()  # A loss that failed first is the better clue.
             raise DivergedError("the action", self.frame)
-        return action
+        return actions

@@ -1,42 +1,73 @@
-"""An agent's compiled `act`, for one environment."""
+"""An agent's compiled `act` for several environments, with the frames that each has seen."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.agents.protocol import Agent, Params
+from drqv2.config.schema import Config
+from drqv2.packing import pack, unpack
 from drqv2.specs import Observation, Spec
 from drqv2.training.compilation import compile_ahead
 from drqv2.training.seeds import Purpose, derive_seed
 
 
 class Policy:
+    """Always acts for `config.num_envs` at once, since another width could round differently."""
+
     def __init__(
-        self,
-        agent: Agent,
-        spec: Spec,
-        params: Params,
-        seed: int,
-        explore: bool,
-        deterministic: bool = False,
+        self, agent: Agent, spec: Spec, params: Params, config: Config, explore: bool
     ) -> None:
-        self._key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.ACTION_NOISE)))
-        self._initial_carry = self.carry = agent.initial_carry(1)
+        count = config.num_envs
+        self._key = jax.random.PRNGKey(np.uint32(derive_seed(config.seed, Purpose.ACTION_NOISE)))
+        self.carry = agent.initial_carry(count)
+        self._starting = np.ones(count, bool)
+        self._frames = {  # Oldest first. Stacking them is left to the device.
+            name: np.zeros((count, spec.depth(name), *shape), dtype)
+            for name, (shape, dtype) in spec.observation.items()
+        }
 
-        def act(params: Params, carry: Any, key: Any, observations: Any, step: Any) -> Any:
+        def act(params: Params, carry: Any, key: jax.Array, packed: jax.Array) -> Any:
+            step, starting, frames = unpack(packed, self._inputs(0))
+            carry = jax.tree.map(
+                lambda fresh, old: jax.vmap(jnp.where)(starting, fresh, old),
+                agent.initial_carry(count),
+                carry,
+            )
             key = jax.random.fold_in(key, step)
-            return agent.act(params, carry, key, observations, step, explore)
+            return agent.act(params, carry, key, _stacked(frames), step, explore)
 
-        examples = (params, self.carry, self._key, spec.blank_observations(1), np.int32(0))
-        self._act = compile_ahead(act, *examples, deterministic=deterministic)
+        examples = (params, self.carry, self._key, pack(self._inputs(0)))
+        self._act = compile_ahead(act, *examples, deterministic=config.deterministic)
 
-    def start_episode(self) -> None:
-        self.carry = self._initial_carry
+    @property
+    def observations(self) -> Observation:
+        """What the agent would now see."""
+        return _stacked(self._frames)
 
-    def act(self, params: Params, observation: Observation, step: int) -> NDArray[np.float32]:
-        observations = {name: value[None] for name, value in observation.items()}
-        actions, self.carry = self._act(params, self.carry, self._key, observations, np.int32(step))
-        action: NDArray[np.float32] = np.array(actions)[0]
-        return action
+    def observe(self, env: int, timestep: Any) -> None:
+        """Takes a dm_env time step. An episode's first image fills the whole stack."""
+        self._starting[env] = starting = timestep.first()
+        for name, frames in self._frames.items():
+            stack, newest = frames[env], timestep.observation[name]
+            stack[:-1] = newest if starting else stack[1:]
+            stack[-1] = newest
+
+    def act(self, params: Params, step: int) -> NDArray[np.float32]:
+        """[environments, action size]"""
+        actions, self.carry = self._act(params, self.carry, self._key, pack(self._inputs(step)))
+        return np.array(actions)
+
+    def _inputs(self, step: int) -> tuple[Any, ...]:
+        return np.array(step, np.int32), self._starting, self._frames
+
+
+def _stacked(frames: dict[str, Any]) -> dict[str, Any]:
+    """[N, depth, ..., C] -> [N, ..., depth * C], for NumPy or JAX."""
+    return {
+        name: x.transpose(0, *range(2, x.ndim - 1), 1, -1).reshape(len(x), *x.shape[2:-1], -1)
+        for name, x in frames.items()
+    }

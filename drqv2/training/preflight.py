@@ -8,9 +8,9 @@ import jax
 
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.envs.gl import IN_SOFTWARE
+from drqv2.envs.gl import IN_SOFTWARE, NVIDIA_HINT
 from drqv2.errors import UserError
-from drqv2.training import provenance
+from drqv2.training import device, provenance
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.loop import Loop
 from drqv2.training.resolve import recorded_config, refuse_changes
@@ -41,21 +41,36 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 
 
 def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
-    config, renderer = loop.config, loop.env.describe_renderer()
+    config, renderer = loop.config, loop.envs.renderer_description
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer)
     else:
         write_config(folder.config, config, provenance.gather(renderer))
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
-    announce_machine(renderer)
+    announce_machine(config, renderer)
     if config.preset == "paper" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take days on a CPU. --preset=quick takes minutes.")
 
 
-def announce_machine(renderer: str) -> None:
-    _log.info(f"Device: {provenance.describe_device()}. Renderer: {renderer}.")
-    if IN_SOFTWARE in renderer:
+def announce_machine(config: Config, renderer: str) -> None:
+    name, workers = (
+        provenance.describe_device(),
+        f" Workers: {config.num_envs}." * (config.num_envs > 1),
+    )
+    _log.info(f"Device: {name}. Renderer: {renderer}.{workers}")
+    has_gpu = name != "cpu" or device.has_nvidia_gpu()
+    if has_gpu and name == "cpu" and config.device != "cpu":
+        _log.warning(
+            "THIS MACHINE HAS A GPU, BUT JAX RUNS ON THE CPU, which is many times slower. "
+            f"{device.CUDA_HINT}, or confirm with --device=cpu."
+        )
+    if has_gpu and IN_SOFTWARE in renderer:
+        _log.warning(
+            "THIS MACHINE HAS A GPU, BUT GL RENDERS IN SOFTWARE, which is many times slower. "
+            f"{NVIDIA_HINT}."
+        )
+    elif IN_SOFTWARE in renderer:
         _log.warning("GL renders in software, which is slow. `drqv2 doctor` says more.")
 
 

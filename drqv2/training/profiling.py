@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import math
 import resource
 import shutil
 import statistics
@@ -17,10 +18,11 @@ import jax
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.training import preflight, provenance
-from drqv2.training.evaluation import play_episode
-from drqv2.training.loop import Loop
+from drqv2.training.device import blame_memory
+from drqv2.training.evaluation import play_episodes
+from drqv2.training.loop import OUT_OF_MEMORY, Loop
 
-_WARM_UP_UPDATES = 2  # The first calls allocate memory, and fill the prefetcher.
+_WARM_UP_DISPATCHES = 2  # The first calls allocate memory, and fill the prefetcher.
 _UPDATES_ALONE = 3
 
 
@@ -29,15 +31,16 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
         contextlib.closing(Loop(config)) as loop,
+        blame_memory(OUT_OF_MEMORY),
     ):
         if trace:
             _check_writable(trace)
-        preflight.announce_machine(loop.env.describe_renderer())
+        preflight.announce_machine(config, loop.envs.renderer_description)
         loop.timer.lap()
         loop.compile()
         loop.start(Path(scratch, "replay"))  # Warp compiles at its first frame.
         compilation, _ = loop.timer.lap()
-        while loop.learner.updates < _WARM_UP_UPDATES:
+        while loop.learner.updates < _WARM_UP_DISPATCHES * loop.group:
             loop.tick()
         seeding, _ = loop.timer.lap()
 
@@ -70,7 +73,9 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "peak_rss_bytes": peak_rss_bytes(),
             "device": provenance.describe_device(),
             "renderer": config.renderer,
-            "renderer_description": loop.env.describe_renderer(),
+            "renderer_description": loop.envs.renderer_description,
+            "num_envs": config.num_envs,
+            "replay_location": loop.replay.location,
         }
 
 
@@ -81,23 +86,24 @@ def peak_rss_bytes() -> int:
 
 def _seconds_per_update(loop: Loop) -> float:
     """With nothing beside it. In the loop, the environment's step hides part of this."""
-    batch, times = loop.replay.next_batch(), []
+    batches, times = jax.block_until_ready(loop.replay.take(loop.group)), []
     for _ in range(_UPDATES_ALONE):
         start = time.perf_counter()
-        loop.learner.update(batch, loop.step)
+        loop.learner.update(batches, loop.step)
         loop.learner.wait()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times) / loop.group
 
 
 def _seconds_per_evaluation(loop: Loop) -> float:
-    """Scaled up from one episode, with no video."""
-    if not loop.config.eval_episodes:
+    """Scaled up from one round of episodes, with no video."""
+    config = loop.config
+    if not config.eval_episodes:
         return 0.0
-    policy = loop.make_policy(explore=False)
-    start = time.perf_counter()
-    play_episode(loop.env, policy, loop.learner.policy_params, loop.config.seed, 0)
-    return (time.perf_counter() - start) * loop.config.eval_episodes
+    policy, numbers = loop.make_policy(explore=False), range(config.eval_episodes)
+    start, params = time.perf_counter(), loop.learner.policy_params
+    play_episodes(loop.envs, policy, params, config.seed, numbers[: config.num_envs])
+    return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)
 
 
 def _check_writable(path: Path) -> None:

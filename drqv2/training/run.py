@@ -12,14 +12,15 @@ import numpy as np
 
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.errors import DivergedError, Preempted, UserError
+from drqv2.errors import DivergedError, Preempted, UserError, WorkerError
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
 from drqv2.training import preflight
 from drqv2.training.checkpoints import Checkpoints, Saved
-from drqv2.training.collector import STREAM, Episode
+from drqv2.training.collector import Episode
+from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import Evaluator
-from drqv2.training.loop import Loop
+from drqv2.training.loop import OUT_OF_MEMORY, Loop
 from drqv2.training.preemption import StopRequest
 from drqv2.training.resolve import checked
 from drqv2.training.run_folder import RunFolder
@@ -52,7 +53,12 @@ def train(config: Config) -> Path:
                 )
             else:
                 preflight.record_and_announce(folder, loop, saved)
-                Run(loop, folder, saved, stop, stack).train()
+                with blame_memory(OUT_OF_MEMORY):
+                    Run(loop, folder, saved, stop, stack).train()
+        except WorkerError as error:
+            raise UserError(
+                f"{error}\nContinue from the last checkpoint with --run_dir={folder.path}."
+            ) from error
         except OSError as error:
             raise UserError(
                 f"The run stopped on {error.filename or folder.path}: {error.strerror or error}.\n"
@@ -64,7 +70,7 @@ def train(config: Config) -> Path:
 def _is_finished(saved: Saved, config: Config) -> bool:
     if saved.header["finished"]:
         return saved.frame >= config.frames
-    return saved.frame - config.env.action_repeat >= config.frames
+    return saved.frame - config.num_envs * config.env.action_repeat >= config.frames
 
 
 @dataclasses.dataclass
@@ -101,7 +107,7 @@ class Run:
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
 
         if saved:
-            same_place = loop.restore(folder.replay, saved)
+            strayed = loop.restore(folder.replay, saved)
             # Only now that the checkpoint has proved usable is anything newer given up.
             self._checkpoints.discard_after(saved.frame)
             write_config(folder.config, self._config, folder.recorded_provenance())
@@ -110,9 +116,9 @@ class Run:
         self._logs = Logs(folder.path, saved.header["logs"] if saved else {})
         self._bar = ProgressBar(loop.frame, self._config.frames)
         stack.callback(self._bar.close)
-        if saved and not same_place:
-            _log.warning("The episode under way did not play the same again, so it is truncated.")
-            self._log_episode(loop.next_episode())
+        if saved and strayed:
+            _log.warning("An episode under way did not play the same again, so it is truncated.")
+            self._log_episodes(loop.collector.next_episodes(strayed))
         self._prune()
         self._lap_frame = loop.frame
         loop.timer.lap()
@@ -121,10 +127,9 @@ class Run:
         loop = self._loop
         self._attend()
         while not self._finished:
-            episode = loop.tick()
+            ended = loop.tick()
             with loop.timer.stage("logging"):
-                if episode:
-                    self._log_episode(episode)
+                self._log_episodes(ended)
                 self._bar.advance_to(loop.frame)
                 self._attend()
         self._bar.close()
@@ -173,15 +178,16 @@ class Run:
     def _is_complete(self) -> bool:
         return self._finished and (self._evaluator is None or self._score is not None)
 
-    def _log_episode(self, episode: Episode) -> None:
-        row = {
-            "frame": self._loop.frame,
-            "env": STREAM,
-            "episode_reward": episode.reward,
-            "episode_length": len(episode.actions) * self._config.env.action_repeat,
-        }
-        self._logs.write("train", row)
-        self._bar.show("train return", episode.reward)
+    def _log_episodes(self, episodes: list[Episode]) -> None:
+        for episode in episodes:
+            row = {
+                "frame": self._loop.frame,
+                "env": episode.env,
+                "episode_reward": episode.reward,
+                "episode_length": len(episode.actions) * self._config.env.action_repeat,
+            }
+            self._logs.write("train", row)
+            self._bar.show("train return", episode.reward)
 
     def _log_metrics(self) -> None:
         loop, learner = self._loop, self._loop.learner
@@ -213,7 +219,7 @@ class Run:
         rewards = [outcome.reward for outcome in outcomes]
         score = statistics.fmean(rewards)
         row = {
-            "episode": loop.collector.episode.number,
+            "episode": sum(episode.number for episode in loop.collector.episodes),
             "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
             "episode_reward": score,
             "frame": loop.frame,

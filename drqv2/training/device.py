@@ -1,0 +1,102 @@
+"""Starts JAX on the device that was asked for, and knows how much room is left there."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+
+from drqv2.errors import DeviceMemoryError, UserError
+
+CUDA_HINT = 'Run `pip install ".[cuda]"` in the checkout'
+
+
+def start_jax(device: str = "auto") -> None:
+    """Call this before anything is computed."""
+    # By default JAX takes three quarters of the card, which leaves none for another seed.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _cache_compilations()
+    if device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    try:
+        backend = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:  # The second if JAX_PLATFORMS finds nothing.
+        cause = " ".join(str(error).split()) or f"it has no {jax.config.values['jax_platforms']}"
+        raise UserError(
+            f"JAX could not start: {cause:.200}.\n{CUDA_HINT}, or use --device=cpu."
+        ) from error
+    if device == "gpu" and backend != "gpu":
+        raise UserError(
+            f"device is gpu, but JAX has no GPU here.\n{CUDA_HINT}, and check `nvidia-smi`, "
+            "CUDA_VISIBLE_DEVICES and JAX_PLATFORMS. Or use --device=cpu."
+        )
+    if device == "cpu" and backend != "cpu":
+        raise UserError("device is cpu, but JAX is on a GPU already. Set JAX_PLATFORMS=cpu.")
+
+
+def has_nvidia_gpu() -> bool:
+    """Whether the job was given one, whatever JAX and GL make of it."""
+    return _free_on_the_card() is not None
+
+
+def free_bytes() -> int:
+    """What this process could still allocate on the device. 0 on a CPU."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    in_use = stats.get("bytes_in_use", 0)
+    allowed: int = stats.get("bytes_limit", 0) - in_use
+    unclaimed = _free_on_the_card() if allowed else None  # JAX cannot see other processes.
+    if unclaimed is None:
+        return allowed
+    return min(allowed, unclaimed + int(stats.get("pool_bytes", in_use) - in_use))
+
+
+@contextlib.contextmanager
+def blame_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")):
+            raise
+        raise DeviceMemoryError(f"The device ran out of memory.\n{remedy}") from error
+
+
+def _free_on_the_card() -> int | None:
+    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if card in ("", "-1"):
+        return None
+    query = [
+        "nvidia-smi",
+        f"--id={card}",
+        "--query-gpu=memory.free",
+        "--format=csv,noheader,nounits",
+    ]
+    try:
+        return int(subprocess.check_output(query, stderr=subprocess.DEVNULL, timeout=30)) * 2**20
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+def _cache_compilations() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # With no home to write in, there is no cache.
+        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        directory = root / "drqv2" / f"jax-{_processor_tag()}"
+        directory.mkdir(parents=True, exist_ok=True)
+        if os.access(directory, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(directory))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _processor_tag() -> str:
+    """A cluster's nodes share a home, but CPU code fits one instruction set and number of cores."""
+    facts = [platform.machine(), str(os.cpu_count())]
+    if platform.system() == "Linux":
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        facts += sorted({line for line in lines if line.startswith(("flags", "Features"))})
+        facts.append(str(len(os.sched_getaffinity(0))))
+    return hashlib.sha256(" ".join(facts).encode()).hexdigest()[:8]

@@ -1,0 +1,62 @@
+"""Decides whether a run draws its batches from the disk or from the device."""
+
+import dataclasses
+import logging
+import math
+from pathlib import Path
+
+import jax
+
+from drqv2.config.schema import Config
+from drqv2.errors import DeviceMemoryError
+from drqv2.replay.device import device_bytes
+from drqv2.replay.online import Position, Replay
+from drqv2.specs import BatchSpec, Spec
+from drqv2.training import device
+from drqv2.training.seeds import Purpose, derive_seed
+
+_log = logging.getLogger(__name__)
+_HEADROOM = 4 * 10**9  # Bytes, for the update and the renderers.
+
+
+def open_replay(
+    directory: Path,
+    position: Position,
+    spec: Spec,
+    batch_spec: BatchSpec,
+    config: Config,
+    batches_per_take: int,
+) -> Replay:
+    depth = max(config.replay.prefetch_depth, batches_per_take)
+    settings = dataclasses.replace(config.replay, prefetch_depth=depth)
+    seed = derive_seed(config.seed, Purpose.BATCHES)
+    arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
+
+    steps, location = _steps_in_reach(config), config.replay.location
+    needed = device_bytes(spec.observation, steps)
+    reason = f"its images would take {needed / 1e9:.1f} GB on the device"
+    if location == "auto" and jax.default_backend() != "cpu":
+        free = device.free_bytes()
+        reason += f", which has {free / 1e9:.1f} GB free"
+        location = "device" if needed + _HEADROOM <= free else "disk"
+    if location == "device":
+        remedy = f"The replay's images take {needed / 1e9:.1f} GB. Use --replay.location=disk."
+        try:
+            with device.blame_memory(remedy):
+                replay = Replay(*arguments, device_steps=steps)
+            _log.info(f"Replay: on the device ({needed / 1e9:.1f} GB), and saved on disk.")
+            return replay
+        except DeviceMemoryError:
+            if config.replay.location == "device":
+                raise
+            reason += ", but another process was quicker"
+    _log.info(f"Replay: on disk ({reason}).")
+    return Replay(*arguments)
+
+
+def _steps_in_reach(config: Config) -> int:
+    """From the oldest that a scheduled batch may touch to the newest."""
+    lag = math.ceil((config.replay.lag + 1) / config.updates_per_step)
+    margin = (config.env.frame_stack + 2) * config.num_envs
+    whole_run = config.frames // config.env.action_repeat
+    return min(config.replay.capacity + lag, whole_run) + margin

@@ -1,0 +1,99 @@
+"""Environments that step in lockstep: one in this process, or several in workers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import dm_env
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.config.schema import EnvConfig
+from drqv2.envs.base import Environment, PhysicsError
+from drqv2.envs.factory import make_environment
+from drqv2.envs.worker import Worker
+from drqv2.envs.wrappers import Stopwatch
+from drqv2.specs import Spec
+
+
+class _InProcess:
+    """Like a Worker, but it works when its result is asked for."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._call = getattr(self._env, method), arguments
+
+    def receive(self) -> Any:
+        method, arguments = self._call
+        return method(*arguments)
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class EnvironmentPool:
+    """Environments go by their number. An observation is valid until its environment moves on."""
+
+    spec: Spec
+
+    def __init__(
+        self,
+        task: str,
+        config: EnvConfig,
+        renderer: str,
+        count: int,
+        rendering_stopwatch: Stopwatch = nullcontext,
+    ) -> None:
+        self._members: list[_InProcess | Worker] = []
+        self._stepping: list[int] = []
+        try:
+            if count == 1:
+                env = make_environment(task, config, renderer, rendering_stopwatch)
+                self._members, self.spec = [_InProcess(env)], env.spec
+            else:
+                for number in range(count):
+                    self._members.append(Worker(number, task, config, renderer))
+                self.spec, *_ = [worker.receive() for worker in self._members]
+            self.renderer_description: str = self._ask_first("describe_renderer")
+            self.seconds_per_step: float = self._ask_first("seconds_per_step")
+        except BaseException:
+            self.close()
+            raise
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, dm_env.TimeStep]:
+        for env, seed in seeds.items():
+            self._members[env].send("reset_with_seed", seed)
+        return {env: self._members[env].receive() for env in seeds}
+
+    def begin_step(self, actions: Mapping[int, NDArray[np.float32]]) -> None:
+        """Returns at once, while the workers step."""
+        for env, action in actions.items():
+            self._members[env].send("step", action.tolist())  # A list pickles faster.
+        self._stepping = list(actions)
+
+    def end_step(self) -> Iterator[tuple[int, dm_env.TimeStep | PhysicsError]]:
+        """Yields each result as it comes, in the order of the actions. Take them all."""
+        for env in self._stepping:
+            try:
+                result = self._members[env].receive()
+            except PhysicsError as error:
+                result = error
+            yield env, result
+
+    def render(self, size: int) -> NDArray[np.uint8]:
+        """The scene of environment 0."""
+        image: NDArray[np.uint8] = self._ask_first("render", size)
+        return image
+
+    def close(self) -> None:
+        for member in self._members:
+            member.close()
+
+    def _ask_first(self, method: str, *arguments: Any) -> Any:
+        self._members[0].send(method, *arguments)
+        return self._members[0].receive()

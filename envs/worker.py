@@ -1,0 +1,144 @@
+"""An environment in a process of its own, which hands its observations over in shared memory."""
+
+import contextlib
+import ctypes
+import mmap
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from drqv2.config.schema import EnvConfig
+from drqv2.envs.base import PhysicsError
+from drqv2.envs.factory import make_environment
+from drqv2.errors import UserError, WorkerError
+from drqv2.specs import Observation, Spec
+
+_ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    """`send` calls a method of the environment, and `receive` waits for its result.
+
+    The first result is the environment's spec. An observation is valid until the next `send`.
+    """
+
+    def __init__(self, number: int, task: str, config: EnvConfig, renderer: str) -> None:
+        self._number, self._timeout = number, config.timeout
+        self._observation: Observation = {}
+        self._memory = _nameless_file()
+        self._connection, theirs = multiprocessing.Pipe()
+        # Not multiprocessing's spawn, which would run the user's script again in each worker.
+        with theirs:
+            descriptors = (theirs.fileno(), self._memory)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, (os.getpid(), *descriptors))],
+                env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers.
+            )
+        self.send(task, config, renderer)
+
+    def send(self, *message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` reports it.
+            self._connection.send(message)
+
+    def receive(self) -> Any:
+        # A second at a time, so that a job that was suspended is not taken for one that hangs.
+        for _ in range(self._timeout):
+            if self._connection.poll(1):
+                break
+        else:
+            raise WorkerError(
+                f"The worker of environment {self._number} gave no answer in {self._timeout} s. "
+                "If it is only slow, raise --env.timeout."
+            )
+        try:
+            result = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+        if isinstance(result, Exception):
+            raise result
+        if isinstance(result, Spec):
+            self._observation = _map_observation(self._memory, result)
+        if isinstance(result, dm_env.TimeStep):
+            return result._replace(observation=self._observation)
+        return result
+
+    def close(self) -> None:
+        if not self._connection.closed:
+            self._process.kill()  # It holds nothing that must be saved, and it may be stuck.
+            self._process.wait()
+            self._connection.close()
+            os.close(self._memory)
+
+    def _death(self) -> WorkerError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        status = self._process.returncode or 0
+        cause = f"of signal {-status}" if status < 0 else f"with status {status}"
+        hint = " Memory may be short: check the job's limit." * (status == -signal.SIGKILL)
+        return WorkerError(f"The worker of environment {self._number} died {cause}.{hint}")
+
+
+def _nameless_file() -> int:
+    """The kernel frees it with the last process that has it, however that one ends."""
+    if sys.platform == "linux":
+        return os.memfd_create("drqv2-observation")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _map_observation(descriptor: int, spec: Spec) -> Observation:
+    fields = [(name, dtype, shape) for name, (shape, dtype) in spec.observation.items()]
+    layout = np.dtype(fields, align=True)
+    os.ftruncate(descriptor, layout.itemsize)
+    record = np.frombuffer(mmap.mmap(descriptor, layout.itemsize), layout)
+    return {name: record[name][0] for name in spec.observation}
+
+
+def _serve(connection: Connection, memory: int) -> None:
+    env = None
+    while True:
+        message = connection.recv()
+        try:
+            if env is None:
+                env = make_environment(*message)
+                shared, result = _map_observation(memory, env.spec), env.spec
+            else:
+                result = getattr(env, message[0])(*message[1:])
+            if isinstance(result, dm_env.TimeStep):
+                for name, view in shared.items():
+                    view[...] = result.observation[name]
+                result = result._replace(observation=None)
+            connection.send(result)
+        except (UserError, PhysicsError) as error:
+            connection.send(error)
+        except Exception:  # As text, since not every exception survives pickling.
+            connection.send(RuntimeError(f"In an environment's worker:\n{traceback.format_exc()}"))
+
+
+def _main(parent: int, connection: int, memory: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)  # Slurm signals us too, but the run must checkpoint.
+    if (
+        sys.platform == "linux"
+    ):  # Ends even a worker that is stuck. Elsewhere, the closed pipe does.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() == parent:
+        with contextlib.suppress(EOFError, ConnectionError):
+            _serve(Connection(connection), memory)
+
+
+if __name__ == "__main__":
+    _main(*map(int, sys.argv[1:]))

@@ -1,0 +1,128 @@
+"""Batches gathered on the device, from a copy of the store's images."""
+
+import collections
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.batch import Batch
+from drqv2.packing import pack, unpack
+from drqv2.replay.chunk import MISSING
+from drqv2.replay.prefetcher import Prefetcher
+from drqv2.replay.sampler import Sampler, Windows
+from drqv2.replay.store import Store
+from drqv2.specs import ArraySpec
+
+_BLOCK = 64  # Rows in one transfer.
+_ROWS_PER_STEP = 1.01  # Resets take rows too. With shorter episodes, the copy is made anew.
+
+Images = dict[str, jax.Array]  # [slots, bytes in an image]. Row r lies in slot r % slots.
+
+
+def device_bytes(observation: Mapping[str, ArraySpec], steps: int) -> int:
+    image_bytes = sum(math.prod(array.shape) for array in observation.values() if array.is_image)
+    return image_bytes * _slots_for(steps * _ROWS_PER_STEP)
+
+
+class DeviceBatches:
+    """The host chooses the rows, as it does for the disk, so the batches are the same.
+
+    Images are copied from the store when a batch first needs them. `steps` is how many there
+    should be room for.
+    """
+
+    def __init__(self, store: Store, sampler: Sampler, steps: int, threads: int) -> None:
+        self._store, self._sampler, self._steps = store, sampler, steps
+        self._shapes = {
+            name: store.manifest.observation[name].shape for name in store.manifest.images
+        }
+        self._requests: collections.deque[tuple[int, int]] = collections.deque()
+        self._gathers: dict[int, Any] = {}  # By the number of batches.
+        self._images: Images
+        self._allocate(steps * _ROWS_PER_STEP)
+        self._blocks = Prefetcher(self._read_block, threads, depth=2 * threads)
+
+    def request(self, index: int, as_of: int) -> None:
+        self._requests.append((index, as_of))
+
+    def take(self, count: int) -> Batch:
+        requests = [self._requests.popleft() for _ in range(count)]
+        chosen = [self._sampler.choose(*request) for request in requests]
+        windows = Windows(*map(np.array, zip(*chosen, strict=True)))
+        if windows.rows.max() >= self._copied:
+            self._copy_new_rows(oldest_as_of=requests[0][1])
+        slots = (windows.rows % self._slots).astype(np.int32)
+        inputs = slots, self._sampler.fetch(windows, images=False)
+        if count not in self._gathers:
+            self._gathers[count] = jax.jit(functools.partial(self._gather, like=inputs))
+        batches: Batch = self._gathers[count](self._images, pack(inputs))
+        return batches
+
+    def close(self) -> None:
+        self._blocks.close()
+        self._images = {}
+
+    def _gather(self, images: Images, packed: jax.Array, like: Any) -> Batch:
+        inputs: tuple[jax.Array, Batch] = unpack(packed, like)
+        slots, batches = inputs
+        frames = {
+            name: images[name].at[slots].get(mode="promise_in_bounds").reshape(*slots.shape, *shape)
+            for name, shape in self._shapes.items()
+        }
+        return batches._replace(frames=batches.frames | frames)
+
+    def _allocate(self, rows: float) -> None:
+        self._images = {}  # First, so that the old copy and the new never lie side by side.
+        self._slots, self._copied = _slots_for(rows), 0
+        for name, shape in self._shapes.items():
+            size = (self._slots, math.prod(shape))
+            self._images[name] = jnp.zeros(size, jnp.uint8).block_until_ready()
+
+    def _copy_new_rows(self, oldest_as_of: int) -> None:
+        store, oldest = self._store, self._sampler.oldest_row(oldest_as_of)
+        rows = store.rows.stop - oldest
+        if _slots_for(rows) > self._slots:
+            steps = store.steps.stop - max(
+                self._sampler.oldest_needed(oldest_as_of), store.steps.start
+            )
+            self._allocate(1.05 * rows * max(self._steps / steps, 1))
+        firsts = range(max(self._copied, oldest) // _BLOCK * _BLOCK, store.rows.stop, _BLOCK)
+        for first in firsts:
+            self._blocks.request(first)
+        for first in firsts:
+            block = self._blocks.take()
+            # Waited for, or a resume would queue the whole store in memory.
+            jax.block_until_ready(self._images if first != firsts[0] else None)
+            self._images = _write(self._images, block, np.int32(first % self._slots))
+        self._copied = store.rows.stop
+
+    def _read_block(self, first: int) -> dict[str, NDArray[np.uint8]]:
+        """Rows that the store does not hold stay blank."""
+        store = self._store
+        rows = np.arange(max(first, store.rows.start), min(first + _BLOCK, store.rows.stop))
+        rows = rows[store.rows.get("kind", rows) != MISSING]
+        block = {}
+        for name, shape in self._shapes.items():
+            block[name] = np.zeros((_BLOCK, math.prod(shape)), np.uint8)
+            if len(rows):
+                block[name][rows - first] = store.observations(name, rows).reshape(len(rows), -1)
+        return block
+
+
+def _slots_for(rows: float) -> int:
+    """Whole blocks, with one to spare: the rows may start and end in the middle of one."""
+    return (math.ceil(rows / _BLOCK) + 1) * _BLOCK
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(images: Images, block: Images, slot: jax.Array) -> Images:
+    return {
+        name: jax.lax.dynamic_update_slice_in_dim(images[name], block[name], slot, axis=0)
+        for name in images
+    }
