@@ -6,12 +6,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install test test-slow lint lock
+.PHONY: quick install install-benchmark test test-slow lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
 
 install: $(VENV)/.installed
+
+# PyTorch is large, and differs by platform, so it stays out of requirements.lock.
+install-benchmark: $(VENV)/.installed
+	$(BIN)/pip install -c requirements.lock -e ".[benchmark]" torch==2.13.0
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow"

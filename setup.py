@@ -36,6 +36,7 @@ setup(
         "zstandard>=0.23,<1",
     ],
     extras_require={
+        "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
         "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"],
     },

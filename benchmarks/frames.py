@@ -3,18 +3,17 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.measuring import SCRATCH
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.factory import make_environment
 from drqv2.replay.manifest import Manifest
 from drqv2.replay.writer import StoreWriter
 from drqv2.specs import ArraySpec
 
-SCRATCH = Path("runs/benchmarks")
 EPISODES, STEPS = 40, 500
 EMPTY = Manifest({"pixels": ArraySpec((84, 84, 3), "uint8")}, 6, {"task": "walker_walk"})
 
@@ -23,7 +22,7 @@ def episode(number: int) -> NDArray[np.uint8]:
     """[STEPS + 1, 84, 84, 3]"""
     path = SCRATCH / f"frames/{number}.npy"
     if not path.exists():
-        config, random = EnvConfig(action_repeat=2, frame_stack=1), np.random.default_rng(number)
+        config, random = EnvConfig(action_repeat=2), np.random.default_rng(number)
         with contextlib.closing(make_environment("walker_walk", config, "gl")) as env:
             env.seed(number)
             steps = [env.reset(), *(env.step(random.uniform(-1, 1, 6)) for _ in range(STEPS))]
@@ -45,8 +44,3 @@ def fill(store: StoreWriter) -> Iterator[int]:
         for step, frame in enumerate(rest, 1):
             store.add_step(0, action, 0.0, 1.0, {"pixels": frame}, last=step == STEPS)
         yield store.steps.stop
-
-
-if __name__ == "__main__":
-    for number in range(EPISODES):
-        episode(number)

@@ -10,9 +10,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.frames import SCRATCH
-from benchmarks.measuring import RESULTS, save
-
+from benchmarks.measuring import RESULTS, SCRATCH, save
 
 VARIANTS = {
     "quick": [],

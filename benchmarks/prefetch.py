@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from pathlib import Path
 import jax
 
 from benchmarks import frames
-from benchmarks.measuring import median_seconds, save
+from benchmarks.measuring import save, timings
 from drqv2.config.schema import ReplayConfig
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Sampler
@@ -38,7 +39,7 @@ def measure(store: StoreWriter) -> dict[str, float]:
     def build() -> object:
         return jax.block_until_ready(jax.device_put(sampler.sample(next(indices), STEPS)))
 
-    build_seconds, config = median_seconds(build, 20), ReplayConfig()
+    build_seconds, config = statistics.median(timings(build, 20)), ReplayConfig()
     sleep = 1.2 * build_seconds
     prefetcher = Prefetcher(sampler.sample, config.prefetch_threads, config.prefetch_depth)
     with contextlib.closing(prefetcher):

@@ -7,11 +7,8 @@ is its own.
 import collections
 import contextlib
 import itertools
-import json
 import os
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +20,7 @@ import numpy as np
 
 import drqv2
 from benchmarks import frames
-from benchmarks.measuring import save, spread
+from benchmarks.measuring import SCRATCH, in_a_process, megabytes, save, spread
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
@@ -34,13 +31,8 @@ from drqv2.replay.writer import StoreWriter
 from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
 
-STORE = frames.SCRATCH / "replay"
+STORE = SCRATCH / "replay"
 CAPACITY, COMMIT_EVERY, SECONDS, ROUNDS = 1_000_000, 25_000, 2.0, 5
-
-
-def megabytes(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return round(next(int(line.split()[1]) for line in lines if line.startswith(field)) / 976.6, 1)
 
 
 def disk_bytes() -> int:
@@ -61,11 +53,11 @@ def append(store: StoreWriter, until: int) -> float:
     return peak_disk
 
 
-def write(until: str) -> dict[str, float]:
+def write(steps: int) -> dict[str, float]:
     """Its last steps go in while two threads sample, so the memory is that of both together."""
     base, start = megabytes("VmRSS"), time.perf_counter()
     store = StoreWriter(STORE, Manifest.read(STORE) if STORE.exists() else frames.EMPTY)
-    first, steps = store.steps.stop, int(until)
+    first = store.steps.stop
     peak_disk = append(store, steps - COMMIT_EVERY)
     written = (store.steps.stop - first) / (time.perf_counter() - start)
     rate(sampling(store), 2, lambda: append(store, steps))
@@ -167,29 +159,20 @@ def train() -> dict[str, float]:
     with contextlib.closing(Loop(config)) as loop:
         loop.compile()
         loop._open(STORE, {"store": Manifest.read(STORE).to_json(), "batches": 0, "as_of": []})
-        loop.collector.start_episode(0)
+        loop.collector.next_episodes([0])
         while loop.learner.updates < 8:
             loop.tick()
     return {"peak_mb": round(megabytes("VmHWM"))}
 
 
-def in_a_process(*arguments: str) -> dict[str, float]:
-    output = subprocess.check_output([sys.executable, "-m", "benchmarks.replay", *arguments])
-    figures: dict[str, float] = json.loads(output)
-    return figures
-
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        parts: dict[str, Callable[..., object]] = {"write": write, "read": read, "train": train}
-        print(json.dumps(parts[sys.argv[1]](*sys.argv[2:])))
-    else:
-        subprocess.run([sys.executable, "-m", "benchmarks.frames"], check=True)
-        shutil.rmtree(STORE, ignore_errors=True)
-        results = {
-            "100k": in_a_process("write", "100000") | in_a_process("read"),
-            "1M": in_a_process("write", "1100000") | in_a_process("read"),
-            "training_on_the_full_store": in_a_process("train"),
-        }
-        shutil.rmtree(STORE)
-        save("replay", results)
+    for number in range(frames.EPISODES):
+        frames.episode(number)
+    shutil.rmtree(STORE, ignore_errors=True)
+    results = {
+        size: in_a_process("replay:write", steps) | in_a_process("replay:read")
+        for size, steps in (("100k", 100_000), ("1M", 1_100_000))
+    }
+    results["training_on_the_full_store"] = in_a_process("replay:train")
+    shutil.rmtree(STORE)
+    save("replay", results)

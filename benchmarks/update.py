@@ -1,34 +1,36 @@
-"""The paper's update on a CPU, with XLA's default settings and with ours."""
+"""What each change to the paper's update gains on a CPU. Each row adds to the one before."""
 
-from typing import Any
+import collections
 
-import jax
-import numpy as np
+from benchmarks.measuring import in_a_process, save, spread
+from benchmarks.speed import HUGE_PAGES, PAPER
+from drqv2.training.compilation import CPU_OPTIONS
 
-from benchmarks.measuring import median_seconds, save
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config
-from drqv2.batch import abstract_batch
-from drqv2.specs import ArraySpec, Spec
-from drqv2.training.compilation import compiler_options
-
-CHEETAH = Spec({"pixels": ArraySpec((84, 84, 3), "uint8")}, 6, frame_stack=3, action_repeat=2)
-
-
-def seconds_per_update(options: dict[str, Any] | None) -> float:
-    agent, key = DrQV2(DrQV2Config(), CHEETAH), jax.random.PRNGKey(0)
-    random, blank = np.random.default_rng(0), abstract_batch(CHEETAH, agent.batch_spec)
-    batch = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
-    batch.frames["pixels"] = random.integers(256, size=blank.frames["pixels"].shape, dtype=np.uint8)
-    state, batch = jax.jit(agent.init)(key), jax.device_put(batch)
-    compiled = jax.jit(agent.update, donate_argnums=0).lower(state, batch, key, 0).compile(options)
-
-    def update() -> None:
-        nonlocal state
-        state, _ = jax.block_until_ready(compiled(state, batch, key, 0))
-
-    return median_seconds(update, repeats=3)
-
+_YNNPACK = "xla_cpu_experimental_ynn_fusion_type"
+_CHANGES = {
+    "xla_defaults": {},
+    "ynnpack_off": {_YNNPACK: ""},
+    **{
+        row: {option: CPU_OPTIONS[option]}
+        for row, option in (
+            ("ynnpack_for_sums", _YNNPACK),
+            ("stored_relu", "xla_disable_hlo_passes"),
+            ("memory_scheduler", "xla_cpu_scheduler_type"),
+        )
+    },
+}
 
 if __name__ == "__main__":
-    default, ours = seconds_per_update(None), seconds_per_update(compiler_options())
-    save("update", {"default_seconds": default, "our_seconds": ours, "ratio": default / ours})
+    seconds: dict[str, list[float]] = collections.defaultdict(list)
+    for turn in range(3):
+        options: dict[str, object] = {}
+        for row, change in _CHANGES.items():
+            options |= change
+            if change or turn == 0:  # The defaults take minutes.
+                seconds[row] += in_a_process("ours:update", PAPER, 4, 1, options)["seconds"]
+        seconds["huge_pages"] += in_a_process("ours:update", PAPER, 4, 1, variables=HUGE_PAGES)[
+            "seconds"
+        ]
+    grouped = PAPER | {"updates_per_dispatch": 2}
+    seconds["two_in_a_dispatch"] = in_a_process("ours:update", grouped, 2, 1)["seconds"]
+    save("update", {row: spread(values) for row, values in seconds.items()})

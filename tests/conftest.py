@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import jax
@@ -19,10 +20,11 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gl") and (reason := gl.load_backend()):
-        if os.environ.get("CI"):
-            pytest.fail(f"CI leaves out no test, but OpenGL is missing: {reason}")
-        pytest.skip(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
+    leave_out = pytest.fail if os.environ.get("CI") else pytest.skip  # CI leaves out no test.
+    if item.get_closest_marker("gl") and gl.load_backend():
+        leave_out(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
+    if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
+        leave_out("left out for want of PyTorch (make install-benchmark)")
 
 
 @pytest.fixture

@@ -1,0 +1,108 @@
+"""Measurements of our side, each for `in_a_process`. They take dotted settings."""
+
+import contextlib
+import csv
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import drqv2
+from benchmarks.measuring import megabytes, timings
+from drqv2.agents import find_agent
+from drqv2.agents.protocol import Agent
+from drqv2.batch import abstract_batch
+from drqv2.config.schema import Config
+from drqv2.specs import ArraySpec, Spec
+from drqv2.training import compilation
+from drqv2.training.device import start_jax
+from drqv2.training.learner import Learner
+from drqv2.training.loop import Loop
+from drqv2.training.profiling import profile
+
+Settings = dict[str, Any]
+
+
+def resolved(settings: Settings) -> Settings:
+    """With every default filled in, for the baseline."""
+    return {setting.name: setting.value for setting in drqv2.make_config(settings).walk()}
+
+
+def update(
+    settings: Settings, repeats: int, burst: int, cpu_options: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """On batches that are on the device already. Each timing is of `burst` dispatches."""
+    config = drqv2.make_config(settings)
+    if cpu_options is not None:
+        compilation.CPU_OPTIONS = cpu_options
+    (agent, spec), group = _cheetah_agent(config), max(config.updates_per_dispatch, 1)
+    learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
+    blank = abstract_batch(spec, agent.batch_spec, (group,))
+    batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
+    batches.frames["pixels"] = random.integers(
+        256, size=blank.frames["pixels"].shape, dtype=np.uint8
+    )
+    batches = jax.device_put(batches)
+
+    def updates() -> None:
+        for _ in range(burst):
+            learner.update(batches, step=0)
+        learner.wait()
+
+    seconds = [total / burst / group for total in timings(updates, repeats, warm_up=2)]
+    return {"seconds": seconds, "peak_mb": megabytes("VmHWM")}
+
+
+def update_flops(settings: Settings) -> float:
+    """XLA's count, before it optimises anything. It serves for the baseline too."""
+    agent, spec = _cheetah_agent(drqv2.make_config(settings | {"device": "cpu"}))
+    key = jax.random.PRNGKey(0)
+    examples = jax.eval_shape(agent.init, key), abstract_batch(spec, agent.batch_spec), key, 0
+    costs: Any = jax.jit(agent.update).lower(*examples).cost_analysis()
+    return float(costs["flops"])
+
+
+def matrix_product_flops(side: int, precision: str = "float32") -> float:
+    start_jax()
+    matrix = jax.random.normal(jax.random.PRNGKey(0), (side, side), precision)
+    square = compilation.compile_ahead(lambda x: x @ x, matrix)
+    return 2 * side**3 / min(timings(lambda: square(matrix).block_until_ready(), repeats=10))
+
+
+def whole_run(settings: Settings, seconds: float) -> dict[str, Any]:
+    report = profile(drqv2.make_config(settings | {"eval_episodes": 0}), seconds)
+    return report | {"peak_mb": megabytes("VmHWM")}
+
+
+def with_evaluations(settings: Settings) -> dict[str, Any]:
+    """A real run, timed from the first evaluation after seeding to the last."""
+    with tempfile.TemporaryDirectory() as folder:
+        drqv2.train(drqv2.make_config(settings | {"run_dir": folder, "video_size": 0}))
+        with Path(folder, "eval.csv").open() as file:
+            rows = list(csv.DictReader(file))
+    frames, seconds = (float(rows[-1][n]) - float(rows[1][n]) for n in ("frame", "total_time"))
+    returns = {row["frame"]: float(row["episode_reward"]) for row in rows}
+    return {"fps": frames / seconds, "return_by_frame": returns}
+
+
+def prefetcher_rate(settings: Settings, count: int) -> dict[str, float]:
+    """From the disk to the device, on the seed frames, with nothing beside it."""
+    config = drqv2.make_config(settings | {"replay.location": "disk"})
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Loop(config)) as loop:
+        loop.compile()
+        loop.start(Path(folder, "replay"))
+        while not loop.updates_pending:
+            loop.tick()
+        loop.replay.commit()
+        size = sum(array.nbytes for array in jax.tree.leaves(loop.replay.take(1)))
+        seconds = sum(timings(lambda: loop.replay.take(1), count, 2 * config.replay.prefetch_depth))
+    return {"batches_per_second": count / seconds, "gb_per_second": count * size / seconds / 1e9}
+
+
+def _cheetah_agent(config: Config) -> tuple[Agent, Spec]:
+    start_jax(config.device)
+    pixels = ArraySpec((config.env.image_size, config.env.image_size, 3), "uint8")
+    spec = Spec({"pixels": pixels}, 6, config.env.frame_stack, config.env.action_repeat)
+    return find_agent(config.agent.name)(config.agent, spec), spec
