@@ -1,12 +1,14 @@
 """Small runs, and ways to compare them."""
 
 import csv
+import signal
 import sys
 import time
 
 import numpy as np
 
 import drqv2
+from drqv2.training.loop import Loop
 
 DRQV2 = [sys.executable, "-m", "drqv2.scripts.cli"]
 TINY = {
@@ -35,6 +37,18 @@ def flags(settings):
 
 def train(folder, changes=None):
     return drqv2.train(drqv2.make_config(TINY | {"run_dir": folder} | (changes or {})))
+
+
+def signal_at(monkeypatch, frame, number=signal.SIGTERM):
+    tick = Loop.tick
+
+    def signalling(self):
+        ended = tick(self)
+        if self.frame == frame:
+            signal.raise_signal(number)
+        return ended
+
+    monkeypatch.setattr(Loop, "tick", signalling)
 
 
 def table(folder, name):

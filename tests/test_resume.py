@@ -16,7 +16,6 @@ import drqv2 as package
 from drqv2.agents.drqv2 import DrQV2
 from drqv2.envs.counting import Counting
 from drqv2.training.evaluation import Evaluator
-from drqv2.training.loop import Loop
 from tests import runs
 from tests.runs import (
     DRQV2,
@@ -25,22 +24,11 @@ from tests.runs import (
     flags,
     flip_byte,
     frames_of,
+    signal_at,
     table,
     train,
     wait_for_checkpoint,
 )
-
-
-def signal_at(monkeypatch, frame, number=signal.SIGTERM):
-    tick = Loop.tick
-
-    def signalling(self):
-        episode = tick(self)
-        if self.frame == frame:
-            signal.raise_signal(number)
-        return episode
-
-    monkeypatch.setattr(Loop, "tick", signalling)
 
 
 @pytest.fixture
