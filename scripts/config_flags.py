@@ -1,13 +1,16 @@
 """The flags of the commands that take a run's settings, or a saved run."""
 
+from pathlib import Path
+
 from absl import flags
 
+from drqv2.config.files import read_config
 from drqv2.config.flags import define_flags, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.scripts.command import parse, parse_known
 from drqv2.training.playback import Playback
-from drqv2.training.resolve import default_config, make_config
+from drqv2.training.resolve import default_config, resolve_config
 
 
 def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | None) -> Config:
@@ -17,12 +20,13 @@ def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | No
         flags.DEFINE_string(name, None, "", early)
     parse_known(early, arguments, known_only=True)
     named = {name: early[name].value for name in ("agent", "run_dir") if early[name].value}
-    defaults = default_config(named, early.config)
+    file = read_config(Path(early.config)) if early.config else None  # Once: it may be a pipe.
+    defaults = default_config(named, file)
 
     flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
     define_flags(defaults, values)
     parse(values, arguments, usage)
-    return make_config(given_settings(defaults, values), values.config)
+    return resolve_config(given_settings(defaults, values), file)
 
 
 def define_playback_flags(values: flags.FlagValues) -> None:

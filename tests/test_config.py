@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -136,6 +137,14 @@ def test_mistakes_get_a_short_error_and_leave_nothing(
 def test_mistakes_in_a_file(text, message, refused, tmp_path):
     (tmp_path / "mine.json").write_text(text)
     assert message in refused("train", f"--config={tmp_path}/mine.json")
+
+
+def test_a_pipe_serves_as_the_file(refused):
+    reader, writer = os.pipe()
+    os.write(writer, b'{"frames": 7}')
+    os.close(writer)
+    assert "frames (7) is less than" in refused("train", f"--config=/dev/fd/{reader}")
+    os.close(reader)
 
 
 def test_folders_that_cannot_take_a_run_are_left_untouched(refused, tmp_path):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from drqv2.archive import FORMAT_VERSION, check_version
 from drqv2.atomic import atomic_write
@@ -14,14 +14,19 @@ from drqv2.errors import UserError
 _LARGEST_FILE = 2**20
 
 
+class ConfigFile(NamedTuple):
+    path: Path
+    settings: dict[str, Any]  # Dotted.
+    provenance: dict[str, Any]  # Empty unless a run wrote it.
+
+
 def dotted_settings(nested: Mapping[str, Any]) -> dict[str, Any]:
     """Flattens settings. As in the flags, `agent` alone names the agent."""
     dotted = flatten(nested)
     return {"agent.name" if name == "agent" else name: value for name, value in dotted.items()}
 
 
-def read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A file's dotted settings, and what it records of the machine if a run wrote it."""
+def read_config(path: Path) -> ConfigFile:
     try:
         with path.open("rb") as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -35,7 +40,7 @@ def read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             raise ValueError("it is not an object of settings")
         check_version(data.pop("format_version", FORMAT_VERSION), path)
         provenance = data.pop("provenance", {})
-        return dotted_settings(data), provenance
+        return ConfigFile(path, dotted_settings(data), provenance)
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"Cannot read {path}: {error}.\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.agents import find_agent
-from drqv2.config.files import dotted_settings, read_config
+from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
@@ -21,7 +21,11 @@ def make_config(
     Settings may be nested or dotted. If `run_dir` holds a run, its settings take the preset's
     place.
     """
-    given = _gather(settings or {}, file)
+    return resolve_config(settings or {}, read_config(Path(file)) if file else None)
+
+
+def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
+    given = _gather(settings, file)
     config = _defaults(given)
     if not _holds_run(given.get("run_dir")):
         first = config.updated({name: given[name] for name in ("preset", "task") if name in given})
@@ -33,7 +37,7 @@ def make_config(
     return checked(config.updated(given))
 
 
-def default_config(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Config:
+def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
     """The defaults, with those of the agent that these sources name."""
     return _defaults(_gather(settings, file))
 
@@ -43,14 +47,14 @@ def _defaults(given: Mapping[str, Any]) -> Config:
     return Config(agent=find_agent(name).config_class(name=name))
 
 
-def _gather(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> dict[str, Any]:
-    from_file, written_by_a_run = read_config(Path(file)) if file else ({}, {})
-    given = from_file | dotted_settings(settings)
-    for name in ("task", "preset") if written_by_a_run else ():
-        if name in from_file and given[name] != from_file[name]:
+def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
+    given = (file.settings if file else {}) | dotted_settings(settings)
+    for name in ("task", "preset") if file and file.provenance else ():
+        if file and name in file.settings and given[name] != file.settings[name]:
             raise UserError(
-                f"{file} has every setting for {name} {from_file[name]}, and would override those "
-                f"for {given[name]}.\nPut only the settings that you change in a file of your own."
+                f"{file.path} has every setting for {name} {file.settings[name]}, and would "
+                f"override those for {given[name]}.\n"
+                "Put only the settings that you change in a file of your own."
             )
     run_dir = given.get("run_dir")
     if isinstance(run_dir, os.PathLike):

@@ -98,6 +98,7 @@ class Run:
         self._loop, self._config, self._folder, self._stop = loop, loop.config, folder, stop
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._last = _Schedule(**saved.header["schedule"]) if saved else _Schedule()
+        self._finite_at = -1
         self._began = time.monotonic() - self._last.seconds
         loop.compile()
         preflight.warn_of_small_disk(folder, loop)
@@ -146,8 +147,10 @@ class Run:
 
     def _is_due(self, last: int, every: int) -> bool:
         """At each multiple of `every`, or the first step past it, and at the end."""
-        frame = self._loop.frame
-        return frame // every > last // every or (self._finished and frame > last)
+        return self._has_passed(last, every) or (self._finished and self._loop.frame > last)
+
+    def _has_passed(self, last: int, every: int) -> bool:
+        return self._loop.frame // every > last // every
 
     def _attend(self) -> None:
         config, last, loop = self._config, self._last, self._loop
@@ -157,9 +160,7 @@ class Run:
         if self._evaluator and self._is_due(last.evaluated, config.eval_every):
             with loop.timer.stage("evaluating"), contextlib.suppress(Preempted):
                 best = self._evaluate(self._evaluator)  # If cut short, it is still due on resume.
-        keep = (
-            config.keep_every and loop.frame // config.keep_every > last.kept // config.keep_every
-        )
+        keep = config.keep_every and self._has_passed(last.kept, config.keep_every)
         if keep:
             last.kept = loop.frame
         stopping = bool(self._stop.signal_name)
@@ -258,10 +259,13 @@ class Run:
         self._loop.replay.retain(h["replay"] for h in self._checkpoints.headers("state").values())
 
     def _check_finite(self) -> None:
+        if self._finite_at == self._loop.frame:  # It fetches the whole state from the device.
+            return
         self._loop.check_metrics()
         leaves = jax.tree.leaves(self._loop.learner.state)
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
             raise DivergedError("a weight", self._loop.frame)
+        self._finite_at = self._loop.frame
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._began, 3)

@@ -80,7 +80,7 @@ class RunFolder:
             yield
 
     def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        settings, provenance = read_config(self.config)
+        _, settings, provenance = read_config(self.config)
         if not provenance:
             raise UserError(
                 f"{self.path} is not a run: drqv2 did not write its config.json. "
