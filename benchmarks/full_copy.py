@@ -32,10 +32,10 @@ def check(capacity: int) -> dict[str, Any]:
         for frame in frames:
             store.add_step(0, np.zeros(6), 0.0, 1.0, {"pixels": frame}, last=False)
         sampler = Sampler(store, BatchSpec(256, 3), 3, capacity, seed=0)
-        with contextlib.closing(DeviceBatches(store, sampler, capacity, threads=1)) as batches:
+        with contextlib.closing(DeviceBatches(store, capacity, threads=1)) as batches:
 
             def take() -> Any:
-                batches.request(next(indices), _STEPS)
+                batches.request(sampler.plan([(next(indices), _STEPS)]))
                 return jax.block_until_ready(batches.take(1))
 
             expected = sampler.sample(0, _STEPS).frames["pixels"]

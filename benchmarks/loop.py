@@ -73,7 +73,9 @@ if __name__ == "__main__":
     for _ in range(3):
         for location in ("disk", "device"):
             run = {"frames": 30_000, "replay.location": location}
-            costs[location].append(in_a_process("loop:milliseconds_per_step", run))
+            cost = in_a_process("loop:milliseconds_per_step", run)
+            cost["wall_less_environment"] = cost["wall"] - cost["physics"] - cost["rendering"]
+            costs[location].append(cost)
         for renderer, count in (("gl", 1), ("gl", 2), ("warp", 1), ("warp", 2)):
             call = "loop:collecting_fps", renderer, count
             rates[f"{renderer}_{count}"].append(

@@ -12,14 +12,16 @@ def pack(tree: Any) -> NDArray[np.uint8]:
     return np.concatenate([leaf.reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(tree)])
 
 
-def unpack(buffer: jax.Array, like: Any) -> Any:
-    """Under jit. `like` has the packed tree's shapes and types."""
+def unpack(buffer: Any, like: Any) -> Any:
+    """`like` has the packed tree's shapes and types. A NumPy buffer gives views into itself."""
     leaves, structure = jax.tree.flatten(like)
     arrays, start = [], 0
     for leaf in leaves:
         width = leaf.dtype.itemsize
         part = buffer[start : (start := start + width * math.prod(leaf.shape))]
-        if width > 1:
+        if isinstance(part, np.ndarray):
+            part = part.view(leaf.dtype)
+        elif width > 1:
             part = jax.lax.bitcast_convert_type(part.reshape(-1, width), leaf.dtype)
-        arrays.append(part.astype(leaf.dtype).reshape(leaf.shape))
+        arrays.append(part.astype(leaf.dtype, copy=False).reshape(leaf.shape))
     return jax.tree.unflatten(structure, arrays)

@@ -1,6 +1,5 @@
 """Batches gathered on the device, from a copy of the store's images."""
 
-import collections
 import functools
 import math
 from collections.abc import Mapping
@@ -13,16 +12,18 @@ from numpy.typing import NDArray
 
 from drqv2.batch import Batch
 from drqv2.packing import pack, unpack
-from drqv2.replay.chunk import MISSING
+from drqv2.replay.chunk import FIRST, MISSING
 from drqv2.replay.prefetcher import Prefetcher
-from drqv2.replay.sampler import Sampler, Windows
+from drqv2.replay.sampler import Plan
 from drqv2.replay.store import Store
-from drqv2.specs import ArraySpec
+from drqv2.specs import ArraySpec, Observation
 
 _BLOCK = 64  # Rows in one transfer.
+_FRESH_BLOCKS = 8
 _ROWS_PER_STEP = 1.01  # Resets take rows too. With shorter episodes, the copy is made anew.
 
 Images = dict[str, jax.Array]  # [slots, bytes in an image]. Row r lies in slot r % slots.
+Block = dict[str, NDArray[np.uint8]]  # [_BLOCK, bytes in an image]
 
 
 def device_bytes(observation: Mapping[str, ArraySpec], steps: int) -> int:
@@ -33,32 +34,41 @@ def device_bytes(observation: Mapping[str, ArraySpec], steps: int) -> int:
 class DeviceBatches:
     """The host chooses the rows, as it does for the disk, so the batches are the same.
 
-    Images are copied from the store when a batch first needs them. `steps` is how many there
-    should be room for.
+    Images are copied when a batch first needs them. `steps` is how many there should be room for.
     """
 
-    def __init__(self, store: Store, sampler: Sampler, steps: int, threads: int) -> None:
-        self._store, self._sampler, self._steps = store, sampler, steps
+    def __init__(self, store: Store, steps: int, threads: int) -> None:
+        self._store, self._steps = store, steps
         self._shapes = {
             name: store.manifest.observation[name].shape for name in store.manifest.images
         }
-        self._requests: collections.deque[tuple[int, int]] = collections.deque()
+        self._plan: Plan | None = None  # Of the batches that are not taken yet.
         self._gathers: dict[int, Any] = {}  # By the number of batches.
         self._images: Images
+        self._fresh: dict[int, Block] = {}  # The newest blocks, by their first row.
         self._allocate(steps * _ROWS_PER_STEP)
         self._blocks = Prefetcher(self._read_block, threads, depth=2 * threads)
 
-    def request(self, index: int, as_of: int) -> None:
-        self._requests.append((index, as_of))
+    def remember(self, row: int, observation: Observation) -> None:
+        """Takes each row as it is stored, which saves decoding it a moment later."""
+        first = row // _BLOCK * _BLOCK
+        if row == first:
+            self._fresh[first] = self._blank_block()
+            self._fresh.pop(first - _FRESH_BLOCKS * _BLOCK, None)
+        for name, images in self._fresh.get(first, {}).items():
+            images[row - first] = observation[name].reshape(-1)
+
+    def request(self, plan: Plan) -> None:
+        if self._plan is not None:
+            plan = jax.tree.map(lambda *parts: np.concatenate(parts), self._plan, plan)
+        self._plan = plan
 
     def take(self, count: int) -> Batch:
-        requests = [self._requests.popleft() for _ in range(count)]
-        chosen = [self._sampler.choose(*request) for request in requests]
-        windows = Windows(*map(np.array, zip(*chosen, strict=True)))
-        if windows.rows.max() >= self._copied:
-            self._copy_new_rows(oldest_as_of=requests[0][1])
-        slots = (windows.rows % self._slots).astype(np.int32)
-        inputs = slots, self._sampler.fetch(windows, images=False)
+        plan = jax.tree.map(lambda array: array[:count], self._plan)
+        self._plan = jax.tree.map(lambda array: array[count:], self._plan)
+        if plan.rows.max() >= self._copied:
+            self._copy_new_rows(oldest=int(plan.oldest_row[0]))
+        inputs = (plan.rows % self._slots).astype(np.int32), plan.batches
         if count not in self._gathers:
             self._gathers[count] = jax.jit(functools.partial(self._gather, like=inputs))
         batches: Batch = self._gathers[count](self._images, pack(inputs))
@@ -84,35 +94,35 @@ class DeviceBatches:
             size = (self._slots, math.prod(shape))
             self._images[name] = jnp.zeros(size, jnp.uint8).block_until_ready()
 
-    def _copy_new_rows(self, oldest_as_of: int) -> None:
-        store, oldest = self._store, self._sampler.oldest_row(oldest_as_of)
-        rows = store.rows.stop - oldest
+    def _copy_new_rows(self, oldest: int) -> None:
+        store, rows = self._store, self._store.rows.stop - oldest
         if _slots_for(rows) > self._slots:
-            steps = store.steps.stop - max(
-                self._sampler.oldest_needed(oldest_as_of), store.steps.start
-            )
+            steps = np.count_nonzero(store.rows.get("kind", oldest + np.arange(rows)) != FIRST)
             self._allocate(1.05 * rows * max(self._steps / steps, 1))
         firsts = range(max(self._copied, oldest) // _BLOCK * _BLOCK, store.rows.stop, _BLOCK)
         for first in firsts:
-            self._blocks.request(first)
+            if first not in self._fresh:
+                self._blocks.request(first)
         for first in firsts:
-            block = self._blocks.take()
-            # Waited for, or a resume would queue the whole store in memory.
-            jax.block_until_ready(self._images if first != firsts[0] else None)
+            if first not in self._fresh:  # Waits, or a resume would queue the whole store.
+                jax.block_until_ready(self._images)
+            block = self._fresh[first] if first in self._fresh else self._blocks.take()
             self._images = _write(self._images, block, np.int32(first % self._slots))
         self._copied = store.rows.stop
 
-    def _read_block(self, first: int) -> dict[str, NDArray[np.uint8]]:
+    def _read_block(self, first: int) -> Block:
         """Rows that the store does not hold stay blank."""
         store = self._store
         rows = np.arange(max(first, store.rows.start), min(first + _BLOCK, store.rows.stop))
         rows = rows[store.rows.get("kind", rows) != MISSING]
-        block = {}
-        for name, shape in self._shapes.items():
-            block[name] = np.zeros((_BLOCK, math.prod(shape)), np.uint8)
-            if len(rows):
-                block[name][rows - first] = store.observations(name, rows).reshape(len(rows), -1)
+        block = self._blank_block()
+        for name in block if len(rows) else ():
+            block[name][rows - first] = store.observations(name, rows).reshape(len(rows), -1)
         return block
+
+    def _blank_block(self) -> Block:
+        shapes = self._shapes.items()
+        return {name: np.zeros((_BLOCK, math.prod(shape)), np.uint8) for name, shape in shapes}
 
 
 def _slots_for(rows: float) -> int:
@@ -121,7 +131,7 @@ def _slots_for(rows: float) -> int:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write(images: Images, block: Images, slot: jax.Array) -> Images:
+def _write(images: Images, block: Block, slot: jax.Array) -> Images:
     return {
         name: jax.lax.dynamic_update_slice_in_dim(images[name], block[name], slot, axis=0)
         for name in images

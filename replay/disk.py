@@ -5,19 +5,20 @@ import jax.numpy as jnp
 
 from drqv2.batch import Batch
 from drqv2.replay.prefetcher import Prefetcher
-from drqv2.replay.sampler import Sampler
+from drqv2.replay.sampler import Plan, Sampler
 
 
 class DiskBatches:
     def __init__(self, sampler: Sampler, threads: int, depth: int) -> None:
-        def build(index: int, as_of: int) -> Batch:
-            batch: Batch = jax.tree.map(lambda array: array[None], sampler.sample(index, as_of))
-            return batch
+        def build(plan: Plan, number: int) -> Batch:
+            batches, rows, _ = jax.tree.map(lambda array: array[number : number + 1], plan)
+            return sampler.add_images(batches, rows)
 
         self._prefetcher = Prefetcher(build, threads, depth)
 
-    def request(self, index: int, as_of: int) -> None:
-        self._prefetcher.request(index, as_of)
+    def request(self, plan: Plan) -> None:
+        for number in range(len(plan.rows)):
+            self._prefetcher.request(plan, number)
 
     def take(self, count: int) -> Batch:
         batches = [self._prefetcher.take() for _ in range(count)]

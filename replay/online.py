@@ -1,6 +1,8 @@
 """The replay of an online run: steps go in, and batches come out on the device."""
 
 import collections
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from drqv2.replay.writer import StoreWriter
 from drqv2.specs import BatchSpec, Spec
 
 Position = Mapping[str, Any]  # JSON that a checkpoint keeps.
+_SAMPLES_PER_PLAN = 16_384
 
 
 def empty_position(spec: Spec, source: Mapping[str, Any]) -> Position:
@@ -49,16 +52,16 @@ class Replay:
         self._batches: DeviceBatches | DiskBatches
         try:
             if device_steps:
-                self._batches = DeviceBatches(store, self._sampler, device_steps, threads)
+                self._batches = DeviceBatches(store, device_steps, threads)
             else:
                 self._batches = DiskBatches(self._sampler, threads, config.prefetch_depth)
         except BaseException:
             store.close()
             raise
         self._taken: int = position["batches"]
-        self._as_of: collections.deque[int] = collections.deque()  # For each batch requested.
-        for as_of in position["as_of"]:
-            self._request(as_of)
+        self._as_of = collections.deque[int](position["as_of"])  # For each of the next batches.
+        self._planned = 0  # How many of those have been requested.
+        self._ahead = 0 if device_steps else config.prefetch_depth
 
     def add(self, stream: int, action: NDArray[Any] | None, timestep: Any) -> None:
         """Stores a dm_env time step, and the action that led to it."""
@@ -69,16 +72,20 @@ class Replay:
             self._store.add_step(
                 stream, action, timestep.reward, timestep.discount, observation, timestep.last()
             )
+        if isinstance(self._batches, DeviceBatches):
+            self._batches.remember(self._store.rows.stop - 1, observation)
         oldest_as_of = self._as_of[0] if self._as_of else self._store.steps.stop
         self._store.evict(self._sampler.oldest_needed(oldest_as_of))
 
     def take(self, count: int) -> Batch:
         """The next batches, on the device, along a new first axis."""
+        known = self._lag + count
+        self._as_of.extend([self._store.steps.stop] * (known - len(self._as_of)))
+        while self._planned < min(count + self._ahead, known):
+            self._request_more()
         for _ in range(count):
-            while len(self._as_of) <= self._lag:
-                self._request(self._store.steps.stop)
             self._as_of.popleft()
-            self._taken += 1
+        self._taken, self._planned = self._taken + count, self._planned - count
         return self._batches.take(count)
 
     def commit(self) -> Position:
@@ -93,6 +100,9 @@ class Replay:
         self._batches.close()
         self._store.close()
 
-    def _request(self, as_of: int) -> None:
-        self._batches.request(self._taken + len(self._as_of), as_of)
-        self._as_of.append(as_of)
+    def _request_more(self) -> None:
+        most = math.ceil(_SAMPLES_PER_PLAN / self._sampler.batch_spec.size)
+        known = enumerate(self._as_of, self._taken)
+        requests = list(itertools.islice(known, self._planned, self._planned + most))
+        self._batches.request(self._sampler.plan(requests))
+        self._planned += len(requests)

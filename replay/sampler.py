@@ -1,7 +1,9 @@
 """Chooses windows of steps uniformly, and assembles them into batches."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,14 +13,23 @@ from drqv2.replay.chunk import FIRST, LAST, MISSING
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec
 
-_FEWEST_DRAWS = 64
+_SPARE_DRAWS = 64
 
 
-class Windows(NamedTuple):
-    """Rows are repeated where a window would pass its episode's start or end."""
+class Plan(NamedTuple):
+    """Batches that lack only their images, along a first axis.
 
-    rows: NDArray[np.int64]  # [B, stack + T]: the stack before the first step, then the steps.
-    mask: NDArray[np.bool_]  # [B, T]
+    Rows are repeated where a window would pass its episode's start or end.
+    """
+
+    batches: Batch
+    rows: NDArray[np.int64]  # [N, B, stack + T]: the stack before the first step, then the steps.
+    oldest_row: NDArray[np.int64]  # [N]: neither that batch nor a later one reaches further back.
+
+
+class _Windows(NamedTuple):
+    rows: NDArray[np.int64]  # [..., stack + T]
+    mask: NDArray[np.bool_]  # [..., T]
 
 
 class Sampler:
@@ -37,7 +48,7 @@ class Sampler:
         seed: int,
         streams: int = 1,
     ) -> None:
-        self._store, self._batch_spec, self._frame_stack = store, batch_spec, frame_stack
+        self._store, self.batch_spec, self._frame_stack = store, batch_spec, frame_stack
         self._capacity, self._seed = capacity, seed
         self._history = frame_stack * streams  # Steps that the oldest one's stack reaches back.
 
@@ -45,75 +56,103 @@ class Sampler:
         """The oldest step that a batch drawn as of `as_of`, or later, can touch."""
         return as_of - self._capacity - self._history
 
-    def oldest_row(self, as_of: int) -> int:
-        """The same, as a row."""
-        store, oldest = self._store, self.oldest_needed(as_of)
-        return (
-            int(store.steps.get("row", oldest)) if oldest > store.steps.start else store.rows.start
-        )
-
     def sample(self, index: int, as_of: int) -> Batch:
-        return self.fetch(self.choose(index, as_of))
+        plan = self.plan([(index, as_of)])
+        batches = self.add_images(plan.batches, plan.rows)
+        batch: Batch = jax.tree.map(lambda array: array[0], batches)
+        return batch
 
-    def choose(self, index: int, as_of: int) -> Windows:
-        random = np.random.default_rng([self._seed, index])
-        first = max(as_of - self._capacity, self._store.steps.start)
-        if first >= as_of:
-            raise _nothing_to_sample()
-        size = self._batch_spec.size
-        windows = self._complete(random.integers(first, as_of, size + _FEWEST_DRAWS), as_of)
-        while 0 < len(windows.rows) < size:
-            more = self._complete(random.integers(first, as_of, size + _FEWEST_DRAWS), as_of)
-            rows = np.concatenate([windows.rows, more.rows])
-            windows = Windows(rows, np.concatenate([windows.mask, more.mask]))
-        picks = np.arange(size)
-        if len(windows.rows) == 0:  # Complete windows are rare or absent, so list them.
-            windows = self._complete(np.arange(first, as_of), as_of)
-            if len(windows.rows) == 0:
-                raise _nothing_to_sample()
-            picks = random.integers(len(windows.rows), size=size)
-        return Windows(windows.rows[picks], windows.mask[picks])
-
-    def fetch(self, windows: Windows, images: bool = True) -> Batch:
-        store, steps = self._store, windows.rows[..., self._frame_stack :]
-        unstacked = windows.rows[..., self._frame_stack - 1 :]
-        return Batch(
+    def plan(self, requests: Sequence[tuple[int, int]]) -> Plan:
+        """For each (index, as_of). Many take hardly more NumPy calls than one."""
+        store, as_of = self._store, np.array([as_of for _, as_of in requests])
+        draws = [(np.random.default_rng([self._seed, index]), stop) for index, stop in requests]
+        steps = np.stack([self._draw(*draw) for draw in draws])
+        (rows, mask), complete = self._windows(steps, as_of[:, None])
+        chosen = [
+            self._fill(_Windows(rows[i, complete[i]], mask[i, complete[i]]), *draw)
+            for i, draw in enumerate(draws)
+        ]
+        rows, mask = map(np.stack, zip(*chosen, strict=True))
+        steps, unstacked = rows[..., self._frame_stack :], rows[..., self._frame_stack - 1 :]
+        batches = Batch(
             frames={
-                name: store.observations(name, windows.rows if array.is_image else unstacked)
+                name: store.observations(name, unstacked)
                 for name, array in store.manifest.observation.items()
-                if images or not array.is_image
+                if not array.is_image
             },
             action=store.rows.get("action", steps),
             reward=store.rows.get("reward", steps),
             discount=store.rows.get("discount", steps),
-            mask=windows.mask,
+            mask=mask,
         )
+        return Plan(batches, rows, self._oldest_row(as_of))
 
-    def _complete(self, steps: NDArray[np.int64], as_of: int) -> Windows:
-        """The windows that start at `steps`, without those that lack a row."""
+    def add_images(self, batches: Batch, rows: NDArray[np.int64]) -> Batch:
+        store = self._store
+        images = {name: store.observations(name, rows) for name in store.manifest.images}
+        return batches._replace(frames=batches.frames | images)
+
+    def _oldest_row(self, as_of: Any) -> NDArray[np.int64]:
+        store, oldest = self._store, self.oldest_needed(as_of)
+        rows = store.steps.get("row", oldest)
+        return np.where(oldest > store.steps.start, rows, store.rows.start)
+
+    def _first_step(self, as_of: int) -> int:
+        first = max(as_of - self._capacity, self._store.steps.start)
+        if first >= as_of:
+            raise _nothing_to_sample()
+        return first
+
+    def _draw(self, random: np.random.Generator, as_of: int) -> NDArray[np.int64]:
+        count = self.batch_spec.size + _SPARE_DRAWS
+        return random.integers(self._first_step(as_of), as_of, count)
+
+    def _fill(self, windows: _Windows, random: np.random.Generator, as_of: int) -> _Windows:
+        """Makes a batch of the complete windows among the first draws, which mostly suffice."""
+        size = self.batch_spec.size
+        picks: Any = slice(size)
+        while 0 < len(windows.rows) < size:
+            more = self._complete(self._draw(random, as_of), as_of)
+            rows = np.concatenate([windows.rows, more.rows])
+            windows = _Windows(rows, np.concatenate([windows.mask, more.mask]))
+        if len(windows.rows) == 0:  # Complete windows are rare or absent, so list them.
+            windows = self._complete(np.arange(self._first_step(as_of), as_of), as_of)
+            if len(windows.rows) == 0:
+                raise _nothing_to_sample()
+            picks = random.integers(len(windows.rows), size=size)
+        return _Windows(windows.rows[picks], windows.mask[picks])
+
+    def _complete(self, steps: NDArray[np.int64], as_of: int) -> _Windows:
+        (rows, mask), complete = self._windows(steps, as_of)
+        return _Windows(rows[complete], mask[complete])
+
+    def _windows(self, steps: NDArray[np.int64], as_of: Any) -> tuple[_Windows, NDArray[np.bool_]]:
+        """The windows that start at `steps`, and whether each has all of its rows."""
         store, get = self._store, self._store.rows.get
-        floor, newest = self.oldest_row(as_of), store.steps.get("row", as_of - 1)
+        floor, newest = self._oldest_row(as_of), store.steps.get("row", as_of - 1)
         start = store.steps.get("row", steps)
-        complete = get("kind", start) != MISSING
+        kind = start_kind = get("kind", start)
+        complete = kind != MISSING
 
         rows, row = [start], start
         for _ in range(self._frame_stack):
-            row = np.where(get("kind", row) == FIRST, row, get("previous", row))
-            complete &= (row >= floor) & (get("kind", row) != MISSING)
+            row = np.where(kind == FIRST, row, get("previous", row))
+            kind = get("kind", row)
+            complete &= (row >= floor) & (kind != MISSING)
             rows.insert(0, row)
 
-        going = np.ones(len(steps), bool)
-        mask, row = [going], start
-        for _ in range(self._batch_spec.steps - 1):
-            going = going & (get("kind", row) != LAST)
+        going = np.ones(steps.shape, bool)
+        mask, row, kind = [going], start, start_kind
+        for _ in range(self.batch_spec.steps - 1):
+            going = going & (kind != LAST)
             following = get("next", row)
-            arrived = (following > 0) & (following <= newest)
+            arrived, kind = (following > 0) & (following <= newest), get("kind", following)
             complete &= arrived | ~going
-            going = going & arrived & (get("kind", following) != FIRST)
+            going = going & arrived & (kind != FIRST)
             row = np.where(going, following, row)
             rows.append(row)
             mask.append(going)
-        return Windows(np.stack(rows, 1)[complete], np.stack(mask, 1)[complete])
+        return _Windows(np.stack(rows, -1), np.stack(mask, -1)), complete
 
 
 def _nothing_to_sample() -> UserError:

@@ -22,8 +22,7 @@ from tests.stores import EMPTY, Model, filled
 
 
 def assert_same_batches(batches, sampler, requests):
-    for request in requests:
-        batches.request(*request)
+    batches.request(sampler.plan(requests))
     expected = jax.tree.map(lambda *x: np.stack(x), *(sampler.sample(*r) for r in requests))
     found = jax.tree.map(np.asarray, batches.take(len(requests)))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)
@@ -37,14 +36,19 @@ def test_the_device_gives_the_disks_batches(seed, tmp_path, monkeypatch):
     capacity = int(random.integers(30, 90))
     monkeypatch.setattr(writer, "CHUNK_ROWS", int(random.integers(10, 60)))
     monkeypatch.setattr(device, "_BLOCK", int(random.integers(1, 20)))
+    monkeypatch.setattr(device, "_FRESH_BLOCKS", int(random.integers(1, 4)))
     store, model = StoreWriter(tmp_path, EMPTY), Model(seed, (0, 0.15, 0.9)[seed % 3])
     sampler = Sampler(store, BatchSpec(40, window), stack, capacity, seed, streams)
     for _ in range(2):
         room = int(random.integers(1, capacity + 30))
-        with contextlib.closing(DeviceBatches(store, sampler, room, threads=2)) as batches:
+        with contextlib.closing(DeviceBatches(store, room, threads=2)) as batches:
             for index in range(40):
                 for _ in range(random.integers(1, 12) if index else 30):
+                    stop = store.rows.stop
                     model.advance(store, len(model.steps) % streams)
+                    for row in np.arange(stop, store.rows.stop):
+                        seen = {n: store.observations(n, row) for n in store.manifest.images}
+                        batches.remember(row, seen)
                 as_of = len(model.steps) - 10
                 store.evict(sampler.oldest_needed(as_of))
                 later = [(1000 + index, as_of + 1)] * int(random.integers(2))
@@ -57,7 +61,7 @@ def test_a_dropped_chunk_is_left_out_of_the_copy(tmp_path):
     drop_chunk(sorted(tmp_path.glob("chunk-*"))[1])
     store = Store(tmp_path)
     sampler = Sampler(store, BatchSpec(500, 3), 3, 400, seed=0)
-    with contextlib.closing(DeviceBatches(store, sampler, 400, threads=1)) as batches:
+    with contextlib.closing(DeviceBatches(store, 400, threads=1)) as batches:
         assert_same_batches(batches, sampler, [(0, 400)])
 
 

@@ -2,6 +2,7 @@ import copy
 import os
 import resource
 
+import jax
 import numpy as np
 import pytest
 
@@ -113,3 +114,14 @@ def test_describe_counts_what_the_model_holds(tmp_path):
     assert report["episodes"] == len({id(episode) for episode, _ in model.steps})
     assert report["total_reward"] == sum(episode.steps[i][1] for episode, i in model.steps)
     assert report["bytes"] == sum(path.stat().st_size for path in tmp_path.glob("*.npz"))
+
+
+@pytest.mark.parametrize("size", [1, 500])
+def test_batches_planned_together_are_those_planned_alone(size, tmp_path):
+    store, _ = filled(tmp_path, steps=400, commit_every=130)
+    sampler = Sampler(store, BatchSpec(size, 3), 3, 200, seed=0)
+    requests = list(enumerate(range(12, 400, 31)))
+    plan = sampler.plan(requests)
+    together = sampler.add_images(plan.batches, plan.rows)
+    alone = jax.tree.map(lambda *x: np.stack(x), *(sampler.sample(*r) for r in requests))
+    jax.tree.map(np.testing.assert_array_equal, together, alone)

@@ -122,7 +122,7 @@ def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(poisoned, tmp_pat
 
 def test_a_prefetch_threads_error_ends_the_run_and_its_threads(tmp_path, monkeypatch):
     before = set(threading.enumerate())
-    monkeypatch.setattr(Sampler, "fetch", lambda *_: 1 / 0)
+    monkeypatch.setattr(Sampler, "add_images", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train(tmp_path)
     assert set(threading.enumerate()) <= before

@@ -1,8 +1,7 @@
 """Where the main thread's time goes."""
 
-import contextlib
 import time
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 import jax
 
@@ -27,14 +26,8 @@ class StageTimer:
         self._current: str | None = None
         self._since = self._lap_start = time.perf_counter()
 
-    @contextlib.contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        outer = self._switch(name)
-        try:
-            with jax.profiler.TraceAnnotation(name):
-                yield
-        finally:
-            self._switch(outer)
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return _Stage(self, name)
 
     def lap(self) -> tuple[float, dict[str, float]]:
         """The wall time since the last lap, and each stage's part of it."""
@@ -49,3 +42,19 @@ class StageTimer:
             self.seconds[previous] += now - self._since
         self._current, self._since = name, now
         return previous
+
+
+class _Stage:
+    """A class, since a generator would cost three times as much, a dozen times a step."""
+
+    def __init__(self, timer: StageTimer, name: str) -> None:
+        self._timer, self._name = timer, name
+
+    def __enter__(self) -> None:
+        self._outer = self._timer._switch(self._name)
+        self._annotation = jax.profiler.TraceAnnotation(self._name)
+        self._annotation.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._annotation.__exit__(None, None, None)
+        self._timer._switch(self._outer)

@@ -24,14 +24,16 @@ class Policy:
         count = config.num_envs
         self._key = jax.random.PRNGKey(np.uint32(derive_seed(config.seed, Purpose.ACTION_NOISE)))
         self.carry = agent.initial_carry(count)
-        self._starting = np.ones(count, bool)
-        self._frames = {  # Oldest first. Stacking them is left to the device.
+        frames = {  # Oldest first. Stacking them is left to the device.
             name: np.zeros((count, spec.depth(name), *shape), dtype)
             for name, (shape, dtype) in spec.observation.items()
         }
+        inputs = np.zeros((), np.int32), np.ones(count, bool), frames
+        self._packed = pack(inputs)
+        self._step, self._starting, self._frames = unpack(self._packed, inputs)
 
         def act(params: Params, carry: Any, key: jax.Array, packed: jax.Array) -> Any:
-            step, starting, frames = unpack(packed, self._inputs(0))
+            step, starting, frames = unpack(packed, inputs)
             carry = jax.tree.map(
                 lambda fresh, old: jax.vmap(jnp.where)(starting, fresh, old),
                 agent.initial_carry(count),
@@ -40,7 +42,7 @@ class Policy:
             key = jax.random.fold_in(key, step)
             return agent.act(params, carry, key, _stacked(frames), step, explore)
 
-        examples = (params, self.carry, self._key, pack(self._inputs(0)))
+        examples = (params, self.carry, self._key, self._packed)
         self._act = compile_ahead(act, *examples, deterministic=config.deterministic)
 
     @property
@@ -53,16 +55,15 @@ class Policy:
         self._starting[env] = starting = timestep.first()
         for name, frames in self._frames.items():
             stack, newest = frames[env], timestep.observation[name]
-            stack[:-1] = newest if starting else stack[1:]
+            for age in range(len(stack) - 1):
+                stack[age] = newest if starting else stack[age + 1]
             stack[-1] = newest
 
     def act(self, params: Params, step: int) -> NDArray[np.float32]:
         """[environments, action size]"""
-        actions, self.carry = self._act(params, self.carry, self._key, pack(self._inputs(step)))
+        self._step[...] = step
+        actions, self.carry = self._act(params, self.carry, self._key, self._packed)
         return np.array(actions)
-
-    def _inputs(self, step: int) -> tuple[Any, ...]:
-        return np.array(step, np.int32), self._starting, self._frames
 
 
 def _stacked(frames: dict[str, Any]) -> dict[str, Any]:
