@@ -1,11 +1,12 @@
 """Usage: python -m benchmarks.gpu [--output=FILE]
 
 Measures the paper's settings on cheetah_run on one GPU, and stops within eight minutes. The file is
-written after each part. A part that fails is recorded, and one that has a result is not run again.
+written after each part. A part that fails is recorded. Running again adds what is missing, or
+starts afresh if the code has changed.
 """
 
+import hashlib
 import json
-import os
 import re
 import subprocess
 import sys
@@ -16,11 +17,16 @@ from typing import Any
 from absl import flags
 
 from benchmarks.measuring import RESULTS, in_a_process
-from benchmarks.speed import BASELINE_ROWS, describe_updates
+from benchmarks.speed import BASELINE_ROWS, describe_update
 from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
 
 _BUDGET_SECONDS = 460
+_LARGEST_SHARE = 0.3  # Of the budget, so that a part that hangs leaves time for the rest.
+_TUNINGS = {row: tuning for row, (tuning, _) in BASELINE_ROWS.items()} | {
+    "cuda_graphs": ["channels_last", "compile", "cuda_graphs"],
+    "cuda_graphs_bfloat16": ["channels_last", "compile", "cuda_graphs", "bfloat16"],
+}
 _SMALL: dict[str, Any] = {
     "task": "counting",
     "device": "cpu",
@@ -36,8 +42,6 @@ _SMALL: dict[str, Any] = {
 def parts(small: bool) -> dict[str, tuple[Any, ...]]:
     """The arguments of `in_a_process`, the most telling first."""
     given = _SMALL if small else {"task": "cheetah_run", "device": "gpu"}
-    threads = min(max((os.cpu_count() or 1) // 2, 1), 16)
-    given = given | {"replay.prefetch_threads": threads, "replay.prefetch_depth": 2 * threads}
     settings = in_a_process("ours:resolved", given)
     seconds, side, capacity = (0.2, 64, 1000) if small else (5, 8192, 1_000_000)
     repeats, burst = (2, 2) if small else (7, 16)
@@ -47,7 +51,7 @@ def parts(small: bool) -> dict[str, tuple[Any, ...]]:
         return "ours:update", settings | changes, repeats, burst
 
     def baseline(row: str) -> tuple[Any, ...]:
-        return "baseline.speed:update", settings, BASELINE_ROWS[row][0], repeats, burst
+        return "baseline.speed:update", settings, _TUNINGS[row], repeats, burst
 
     def run(envs: int, location: str, **changes: Any) -> tuple[Any, ...]:
         changes |= {"num_envs": envs, "replay.location": location}
@@ -59,7 +63,10 @@ def parts(small: bool) -> dict[str, tuple[Any, ...]]:
         **{f"peak_{p}": ("ours:matrix_product_flops", side, p) for p in ("float32", "bfloat16")},
         "update_ours_float32": update("float32"),
         "update_ours_bfloat16": update("bfloat16"),
-        "update_baseline_as_it_comes": baseline("as_it_comes"),
+        **{
+            f"update_baseline_{r}": baseline(r)
+            for r in ("as_it_comes", "channels_last", "bfloat16")
+        },
         **{f"run_{n}_envs_{at}": run(n, at) for at in ("device", "disk") for n in (16, 4, 1)},
         "prefetcher": ("ours:prefetcher_rate", settings, 10 * repeats),
         "full_copy": ("full_copy:check", capacity),
@@ -67,7 +74,7 @@ def parts(small: bool) -> dict[str, tuple[Any, ...]]:
         "run_with_evaluations": ("ours:with_evaluations", settings | scheduled),
         "update_ours_8_in_a_dispatch": update("float32", group=8),
         "run_16_envs_device_bfloat16": run(16, "device", **{"agent.precision": "bfloat16"}),
-        **{f"update_baseline_{r}": baseline(r) for r in ("channels_last", "bfloat16", "compiled")},
+        **{f"update_baseline_{r}": baseline(r) for r in ("cuda_graphs", "cuda_graphs_bfloat16")},
     }
 
 
@@ -84,13 +91,16 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
     results = json.loads(output.read_text()) if output.exists() else header
     if not header.items() <= results.items():
         raise UserError(f"{output} is from another machine or size. Choose another --output.")
+    if results.get("code") != (code := _code_digest()):
+        results = header | {"code": code}
     output.parent.mkdir(parents=True, exist_ok=True)
     results["missing"] = {}
     for part, arguments in parts(small).items():
         if part not in results:
             print(f"{part}, with {deadline - time.monotonic():.0f} s left", file=sys.stderr)
             try:
-                result = in_a_process(*arguments, timeout=deadline - time.monotonic())
+                seconds = min(deadline - time.monotonic(), budget * _LARGEST_SHARE)
+                result = in_a_process(*arguments, timeout=seconds)
                 results[part] = _with_rates(part, result, results)
             except subprocess.TimeoutExpired:
                 results["missing"][part] = "out of time"
@@ -102,10 +112,16 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
     return output
 
 
+def _code_digest() -> str:
+    folders = ("benchmarks", "drqv2", "envs", "replay")
+    paths = sorted(p for folder in folders for p in (RESULTS.parents[1] / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
 def _with_rates(part: str, result: Any, results: dict[str, Any]) -> Any:
     peak = results.get("peak_bfloat16" if "bfloat16" in part else "peak_float32")
     if part.startswith("update_") and peak and "flops" in results:
-        return describe_updates([result], results["flops"], peak)
+        return describe_update(result, results["flops"], peak)
     return result
 
 

@@ -15,7 +15,7 @@ from benchmarks.measuring import RESULTS, SCRATCH, save
 VARIANTS = {
     "quick": [],
     "quick_4_envs": ["--num_envs=4"],
-    "quick_bfloat16": ["--agent.precision=bfloat16"],
+    "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
 }
 
 

@@ -1,7 +1,9 @@
 """Timing, a fresh process for each measurement, and the results files."""
 
+import contextlib
 import importlib
 import json
+import math
 import os
 import platform
 import statistics
@@ -14,11 +16,14 @@ from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
 SCRATCH = Path("runs/benchmarks")
+_TURN = "BENCHMARK_WAITS_ITS_TURN"
 
 
 def timings(call: Callable[[], object], repeats: int, warm_up: int = 1) -> list[float]:
     seconds = []
     for _ in range(warm_up + repeats):
+        if os.environ.get(_TURN):
+            input(f"{_TURN}\n")
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
@@ -31,8 +36,10 @@ def spread(values: Sequence[float]) -> dict[str, float]:
 
 
 def megabytes(field: str, file: str = "/proc/self/status") -> float:
-    lines = Path(file).read_text().splitlines()
-    return round(next(int(line.split()[1]) for line in lines if line.startswith(field)) / 976.6, 1)
+    """NaN in a sandbox that lacks the figure, which should not cost the timing beside it."""
+    lines = Path(file).read_text().splitlines() if Path(file).exists() else []
+    found = (int(line.split()[1]) for line in lines if line.startswith(field))
+    return round(next(found, math.nan) / 976.6, 1)
 
 
 def in_a_process(
@@ -42,11 +49,37 @@ def in_a_process(
     timeout: float | None = None,
 ) -> Any:
     """Calls "module:function" under benchmarks/, so that its memory and its device are its own."""
-    command = [sys.executable, "-m", "benchmarks.measuring", function, json.dumps(arguments)]
     output = subprocess.check_output(
-        command, env={**os.environ, **(variables or {})}, timeout=timeout
+        _command(function, *arguments), env={**os.environ, **(variables or {})}, timeout=timeout
     )
     return json.loads(output.splitlines()[-1])
+
+
+def in_turns(calls: Mapping[str, tuple[tuple[Any, ...], Mapping[str, str]]]) -> dict[str, Any]:
+    """Like `in_a_process` for each (arguments, variables), but they take their `timings` in turn.
+
+    A shared machine's speed drifts by more than the differences between them.
+    """
+    processes: dict[str, Any] = {}
+    results: dict[str, Any] = {}
+    with contextlib.ExitStack() as stack:
+        while waiting := [name for name in calls if name not in results]:
+            for name in waiting:
+                if name in processes:
+                    print(file=processes[name].stdin, flush=True)
+                else:
+                    command, variables = _command(*calls[name][0]), {_TURN: "1", **calls[name][1]}
+                    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+                    process = subprocess.Popen(command, env=os.environ | variables, **pipes)
+                    processes[name] = stack.enter_context(process)
+                if (line := processes[name].stdout.readline()).strip() != _TURN:
+                    results[name] = json.loads(line)
+                    processes[name].wait()
+    return {name: results[name] for name in calls}
+
+
+def _command(function: str, *arguments: Any) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.measuring", function, json.dumps(arguments)]
 
 
 def machine() -> dict[str, Any]:

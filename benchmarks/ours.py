@@ -52,7 +52,7 @@ def update(
         learner.wait()
 
     seconds = [total / burst / group for total in timings(updates, repeats, warm_up=2)]
-    return {"seconds": seconds, "peak_mb": megabytes("VmHWM")}
+    return {"seconds": seconds} | _memory()
 
 
 def update_flops(settings: Settings) -> float:
@@ -73,13 +73,13 @@ def matrix_product_flops(side: int, precision: str = "float32") -> float:
 
 def whole_run(settings: Settings, seconds: float) -> dict[str, Any]:
     report = profile(drqv2.make_config(settings | {"eval_episodes": 0}), seconds)
-    return report | {"peak_mb": megabytes("VmHWM")}
+    return report | _memory()
 
 
 def with_evaluations(settings: Settings) -> dict[str, Any]:
-    """A real run, timed from the first evaluation after seeding to the last."""
+    """A real run with its videos, timed from the first evaluation after seeding to the last."""
     with tempfile.TemporaryDirectory() as folder:
-        drqv2.train(drqv2.make_config(settings | {"run_dir": folder, "video_size": 0}))
+        drqv2.train(drqv2.make_config(settings | {"run_dir": folder}))
         with Path(folder, "eval.csv").open() as file:
             rows = list(csv.DictReader(file))
     frames, seconds = (float(rows[-1][n]) - float(rows[1][n]) for n in ("frame", "total_time"))
@@ -99,6 +99,15 @@ def prefetcher_rate(settings: Settings, count: int) -> dict[str, float]:
         size = sum(array.nbytes for array in jax.tree.leaves(loop.replay.take(1)))
         seconds = sum(timings(lambda: loop.replay.take(1), count, 2 * config.replay.prefetch_depth))
     return {"batches_per_second": count / seconds, "gb_per_second": count * size / seconds / 1e9}
+
+
+def _memory() -> dict[str, float]:
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return {
+        "peak_mb": megabytes("VmHWM"),
+        "peak_gpu_mb": round(stats.get("peak_bytes_in_use", 0) / 1e6),
+        "gpu_pool_mb": round(stats.get("peak_pool_bytes", 0) / 1e6),
+    }
 
 
 def _cheetah_agent(config: Config) -> tuple[Agent, Spec]:

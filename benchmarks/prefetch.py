@@ -39,9 +39,9 @@ def measure(store: StoreWriter) -> dict[str, float]:
     def build() -> object:
         return jax.block_until_ready(jax.device_put(sampler.sample(next(indices), STEPS)))
 
-    build_seconds, config = statistics.median(timings(build, 20)), ReplayConfig()
+    build_seconds = statistics.median(timings(build, 20))
     sleep = 1.2 * build_seconds
-    prefetcher = Prefetcher(sampler.sample, config.prefetch_threads, config.prefetch_depth)
+    prefetcher = Prefetcher(sampler.sample, threads=2, depth=ReplayConfig().prefetch_depth)
     with contextlib.closing(prefetcher):
         for index in range(BATCHES):
             prefetcher.request(index, STEPS)

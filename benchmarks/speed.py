@@ -1,9 +1,13 @@
-"""Ours and the PyTorch baseline in turn, on a CPU, at the paper's settings on cheetah_run."""
+"""Ours and the PyTorch baseline in turn, on a CPU, at the paper's settings on cheetah_run.
+
+`python -m benchmarks.speed [update] [run]` measures those parts, or both.
+"""
 
 import collections
+import sys
 from typing import Any
 
-from benchmarks.measuring import in_a_process, save, spread
+from benchmarks.measuring import in_a_process, in_turns, save, spread
 
 PAPER = {"task": "cheetah_run", "device": "cpu"}
 # Without these, glibc maps each large array anew, and every page of it faults.
@@ -21,45 +25,48 @@ _OUR_ROWS = {
     "tuned_allocator": ({}, HUGE_PAGES),
     "bfloat16": ({"agent.precision": "bfloat16"}, HUGE_PAGES),
 }
-_TURNS, _UPDATES, _RUN_SECONDS, _MATRIX_SIDE = 3, 5, 25, 2048
+_UPDATES, _RUNS, _RUN_SECONDS, _MATRIX_SIDE = 21, 3, 25, 2048
 
 
-def describe_updates(results: list[dict[str, Any]], flops: float, peak: float) -> dict[str, Any]:
-    seconds = spread([value for result in results for value in result["seconds"]])
-    return {
+def describe_update(result: dict[str, Any], flops: float, peak: float) -> dict[str, Any]:
+    seconds = spread(result["seconds"])
+    return result | {
         "seconds": seconds,
         "gflops_per_second": round(flops / seconds["median"] / 1e9, 1),
         "share_of_peak": round(flops / seconds["median"] / peak, 3),
-        "peak_mb": max(result["peak_mb"] for result in results),
     }
 
 
-def main() -> None:
+def update() -> dict[str, Any]:
     settings, flops = (in_a_process(f"ours:{f}", PAPER) for f in ("resolved", "update_flops"))
-    updates, runs, peaks = collections.defaultdict(list), collections.defaultdict(list), []
-    for _ in range(_TURNS):
-        for row, (changes, variables) in _OUR_ROWS.items():
-            arguments: tuple[Any, ...] = ("ours:update", PAPER | changes, _UPDATES, 1)
-            updates[f"ours_{row}"].append(in_a_process(*arguments, variables=variables))
-        for row, (tuning, variables) in BASELINE_ROWS.items():
-            arguments = ("baseline.speed:update", settings, tuning, _UPDATES, 1)
-            updates[f"baseline_{row}"].append(in_a_process(*arguments, variables=variables))
+    calls: dict[str, Any] = {
+        f"ours_{row}": (("ours:update", PAPER | changes, _UPDATES, 1), variables)
+        for row, (changes, variables) in _OUR_ROWS.items()
+    }
+    for row, (tuning, variables) in BASELINE_ROWS.items():
+        repeats = 3 if row == "bfloat16" else _UPDATES  # It is slow without AVX-512.
+        arguments = ("baseline.speed:update", settings, tuning, repeats, 1)
+        calls[f"baseline_{row}"] = arguments, variables
+    for module in ("ours", "baseline.speed"):
+        calls[module] = (f"{module}:matrix_product_flops", _MATRIX_SIDE), {}
+    results = in_turns(calls)
+    peak = max(results.pop("ours"), results.pop("baseline.speed"))
+    figures = {"gflop": round(flops / 1e9, 1), "peak_gflops_per_second": round(peak / 1e9, 1)}
+    return figures | {row: describe_update(each, flops, peak) for row, each in results.items()}
+
+
+def run() -> dict[str, Any]:
+    settings, runs = in_a_process("ours:resolved", PAPER), collections.defaultdict(list)
+    for _ in range(_RUNS):
         for side, module in (("ours", "ours"), ("baseline", "baseline.speed")):
-            peaks.append(in_a_process(f"{module}:matrix_product_flops", _MATRIX_SIDE))
             runs[side].append(in_a_process(f"{module}:whole_run", settings, _RUN_SECONDS))
     figures = {
-        "torch": updates["baseline_as_it_comes"][0]["torch"],
-        "gflop_per_update": round(flops / 1e9, 1),
-        "peak_gflops_per_second": round(max(peaks) / 1e9, 1),
-        "update": {row: describe_updates(each, flops, max(peaks)) for row, each in updates.items()},
-        "whole_run": {
-            side: {n: spread([run[n] for run in each]) for n in ("fps", "peak_mb")}
-            for side, each in runs.items()
-        },
-        "our_stages": runs["ours"][-1]["stages"],
+        side: {name: spread([run[name] for run in each]) for name in ("fps", "peak_mb")}
+        for side, each in runs.items()
     }
-    save("speed", figures)
+    return figures | {"our_stages": runs["ours"][-1]["stages"]}
 
 
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or ("update", "run"):
+        save(f"speed_{part}", {"update": update, "run": run}[part]())

@@ -1,8 +1,8 @@
 """What each change to the paper's update gains on a CPU. Each row adds to the one before."""
 
-import collections
+from typing import Any
 
-from benchmarks.measuring import in_a_process, save, spread
+from benchmarks.measuring import in_turns, save, spread
 from benchmarks.speed import HUGE_PAGES, PAPER
 from drqv2.training.compilation import CPU_OPTIONS
 
@@ -21,16 +21,13 @@ _CHANGES = {
 }
 
 if __name__ == "__main__":
-    seconds: dict[str, list[float]] = collections.defaultdict(list)
-    for turn in range(3):
-        options: dict[str, object] = {}
-        for row, change in _CHANGES.items():
-            options |= change
-            if change or turn == 0:  # The defaults take minutes.
-                seconds[row] += in_a_process("ours:update", PAPER, 4, 1, options)["seconds"]
-        seconds["huge_pages"] += in_a_process("ours:update", PAPER, 4, 1, variables=HUGE_PAGES)[
-            "seconds"
-        ]
-    grouped = PAPER | {"updates_per_dispatch": 2}
-    seconds["two_in_a_dispatch"] = in_a_process("ours:update", grouped, 2, 1)["seconds"]
-    save("update", {row: spread(values) for row, values in seconds.items()})
+    calls: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    for row, change in _CHANGES.items():
+        options = options | change
+        repeats = 11 if change else 2  # The defaults are slow.
+        calls[row] = ("ours:update", PAPER, repeats, 1, options), {}
+    calls["huge_pages"] = ("ours:update", PAPER, 11, 1), HUGE_PAGES
+    calls["two_in_a_dispatch"] = ("ours:update", PAPER | {"updates_per_dispatch": 2}, 2, 1), {}
+    results = in_turns(calls).items()
+    save("update", {row: each | {"seconds": spread(each["seconds"])} for row, each in results})

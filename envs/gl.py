@@ -26,8 +26,8 @@ def load_backend() -> str:
 
     MuJoCo and dm_control read MUJOCO_GL once, on import, so call this before importing them.
     """
-    chosen = os.environ.get("MUJOCO_GL")
-    backend = chosen or ("egl" if sys.platform == "linux" else "glfw")
+    chosen = {name: os.environ.get(name) for name in ("MUJOCO_GL", "MUJOCO_EGL_DEVICE_ID")}
+    backend = chosen["MUJOCO_GL"] or ("egl" if sys.platform == "linux" else "glfw")
     try:
         if backend in ("disable", "off"):
             _import_with("off")
@@ -38,10 +38,11 @@ def load_backend() -> str:
     except Exception as error:  # PyOpenGL reports a missing library in many ways.
         _import_with("off")
         return f"{backend} failed to load ({str(error).splitlines()[0]:.120})"
-    finally:
-        del os.environ["MUJOCO_GL"]
-        if chosen:
-            os.environ["MUJOCO_GL"] = chosen
+    finally:  # A child process may be given another GPU, and must choose for itself.
+        for name, value in chosen.items():
+            os.environ.pop(name, None)
+            if value:
+                os.environ[name] = value
     return ""
 
 

@@ -35,6 +35,7 @@ class Worker:
     def __init__(self, number: int, task: str, config: EnvConfig, renderer: str) -> None:
         self._number, self._timeout = number, config.timeout
         self._observation: Observation = {}
+        self._unread = False
         self._memory = _nameless_file()
         self._connection, theirs = multiprocessing.Pipe()
         # Not multiprocessing's spawn, which would run the user's script again in each worker.
@@ -50,23 +51,14 @@ class Worker:
         self.send(task, config, renderer)
 
     def send(self, *message: Any) -> None:
+        if self._unread:  # Another worker's error cut the last round short.
+            self._reply()
+        self._unread = True
         with contextlib.suppress(ConnectionError):  # `receive` reports it.
             self._connection.send(message)
 
     def receive(self) -> Any:
-        # A second at a time, so that a job that was suspended is not taken for one that hangs.
-        for _ in range(self._timeout):
-            if self._connection.poll(1):
-                break
-        else:
-            raise WorkerError(
-                f"The worker of environment {self._number} gave no answer in {self._timeout} s. "
-                "If it is only slow, raise --env.timeout."
-            )
-        try:
-            result = self._connection.recv()
-        except (EOFError, ConnectionError):
-            raise self._death() from None
+        result = self._reply()
         if isinstance(result, Exception):
             raise result
         if isinstance(result, Spec):
@@ -81,6 +73,22 @@ class Worker:
             self._process.wait()
             self._connection.close()
             os.close(self._memory)
+
+    def _reply(self) -> Any:
+        # A second at a time, so that a job that was suspended is not taken for one that hangs.
+        for _ in range(self._timeout):
+            if self._connection.poll(1):
+                break
+        else:
+            raise WorkerError(
+                f"The worker of environment {self._number} gave no answer in {self._timeout} s. "
+                "If it is only slow, raise --env.timeout."
+            )
+        self._unread = False
+        try:
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._death() from None
 
     def _death(self) -> WorkerError:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -46,7 +46,7 @@ class Replay:
         device_steps: int = 0,
     ) -> None:
         self.location = "device" if device_steps else "disk"
-        self._lag, threads = config.lag, config.prefetch_threads
+        self._lag, threads = config.lag, max(config.prefetch_threads, 1)
         self._store = store = StoreWriter(directory, Manifest.from_json(position["store"]))
         self._sampler = Sampler(store, batch_spec, spec.frame_stack, config.capacity, seed, streams)
         self._batches: DeviceBatches | DiskBatches

@@ -30,11 +30,14 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path):
             assert (run["num_envs"], run["replay_location"]) == (envs, location)
     assert all(part["fps"] > 0 for name, part in results.items() if name.startswith("run_"))
     updates = [part for name, part in results.items() if name.startswith("update_")]
-    assert len(updates) == 7 and all(part["seconds"]["median"] > 0 for part in updates)
+    assert len(updates) == 8 and all(part["seconds"]["median"] > 0 for part in updates)
     assert results["prefetcher"]["gb_per_second"] > 0
 
     before = output.read_text()
     assert gpu.measure(output, small=True, budget=0).read_text() == before
+    output.write_text(json.dumps(results | {"code": "older"}))
+    with pytest.raises(UserError, match="lacks flops"):
+        gpu.measure(output, small=True, budget=0)
 
 
 def test_the_device_replay_is_right_beyond_four_gigabytes():

@@ -105,15 +105,10 @@ def test_a_copy_that_cannot_fit_names_the_setting(drqv2, tmp_path):
 @pytest.mark.parametrize(
     ("backend", "free", "settings", "said"),
     [
-        ("cpu", 10**12, {}, "on disk"),
+        ("cpu", 10**12, {}, "on disk, decoded by 2 threads"),
         ("gpu", 5 * 10**9, {}, "on the device"),
-        (
-            "gpu",
-            3 * 10**9,
-            {},
-            "on disk (its images would take 0.0 GB on the device, which has 3.0",
-        ),
-        ("gpu", 10**12, {"replay.location": "disk"}, "on disk"),
+        ("gpu", 3 * 10**9, {}, "which has 3.0 GB free). That may keep the GPU waiting"),
+        ("gpu", 10**12, {"replay.location": "disk"}, "on disk, decoded by 5 threads"),
         ("gpu", 10**18, HUGE, "another process was quicker"),
     ],
 )
@@ -123,7 +118,10 @@ def test_auto_goes_by_free_memory_and_says_so(backend, free, settings, said, tmp
     spec = make_environment("counting", config.env, "gl").spec
     monkeypatch.setattr(placement.jax, "default_backend", lambda: backend)
     monkeypatch.setattr(placement.device, "free_bytes", lambda: free)
-    monkeypatch.setattr(placement._log, "info", messages.append)
+    monkeypatch.setattr(placement.os, "sched_getaffinity", lambda _: set(range(5)), raising=False)
+    monkeypatch.setattr(placement.os, "cpu_count", lambda: 5)
+    for level in ("info", "warning"):
+        monkeypatch.setattr(placement._log, level, messages.append)
     replay = placement.open_replay(
         tmp_path, empty_position(spec, {}), spec, BatchSpec(2, 1), config, 1
     )

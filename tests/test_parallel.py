@@ -20,6 +20,8 @@ from drqv2.replay.sampler import Sampler
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
+from drqv2.training.playback import Playback
+from drqv2.training.seeds import Purpose, derive_seed
 from tests import runs
 from tests.runs import DRQV2, TINY, flags, frames_of, signal_at, table, train, wait_for_checkpoint
 
@@ -87,6 +89,23 @@ def test_a_real_task_resumes_exactly_and_films_with_workers(drqv2, tmp_path, mon
     assert report["mean_return"] == float(table(whole, "eval")[-1]["episode_reward"])
 
 
+def test_each_action_reaches_its_own_environment_and_stream(tmp_path):
+    """Played again in this process, a stream's actions and an evaluation give the same rewards."""
+    real = {"task": "cartpole_swingup", "preset": "quick", "num_envs": 2, "env.action_repeat": 50}
+    folder = train(tmp_path, real | {"frames": 1500, "seed_frames": 600, "eval_every": 5000})
+    rows = Store(folder / "replay").rows
+    with contextlib.closing(Playback(str(folder), "latest", {}, most_envs=1)) as alone:
+        for env in range(2):
+            _, *steps = np.flatnonzero(rows.get("stream", np.arange(rows.stop)) == env)
+            alone.envs.reset({0: derive_seed(1, Purpose.TRAINING_EPISODES, env, 0)})
+            assert len(steps) == 15
+            for row in steps:
+                alone.envs.begin_step({0: rows.get("action", row)})
+                assert np.float32(next(alone.envs.end_step())[1].reward) == rows.get("reward", row)
+        mean = np.mean([outcome.reward for outcome in alone.play(2)])
+    assert float(table(folder, "eval")[-1]["episode_reward"]) == pytest.approx(mean, rel=1e-6)
+
+
 def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
     grouped = train(tmp_path / "disk", FOUR | {"updates_per_dispatch": 8})
     on_device = {"updates_per_dispatch": 2, "replay.location": "device"}
@@ -109,7 +128,9 @@ def test_workers_give_what_the_environment_gives_in_this_process(renderer):
             assert isinstance(next(pool.end_step())[1], PhysicsError)
             assert pool.reset({0: 1})[0].first() and pool.render(20).shape == (20, 20, 3)
             with pytest.raises((ValueError, RuntimeError), match="Seed must be"):
-                pool.reset({0: -1})
+                pool.reset(dict(enumerate([-1, 1][:count])))
+            pool.begin_step({count - 1: np.float32([0.3])})  # No reply from before is left over.
+            assert next(pool.end_step())[1].mid()
             return result
 
     np.testing.assert_equal(play(2), play(1))

@@ -49,8 +49,9 @@ def _initialize(layer: Any) -> None:
 
 
 class Baseline:
-    """`tuning` may hold "channels_last", "compile" and "bfloat16". Any of them also brings a fused
-    Adam, no reading of metrics, and on a GPU the TF32 matrix products that JAX uses by default.
+    """`tuning` may hold "channels_last", "compile", "cuda_graphs" and "bfloat16". Any of them also
+    brings a fused Adam and target update, no reading of metrics, and on a GPU the TF32 matrix
+    products that JAX uses by default.
     """
 
     def __init__(self, settings: Settings, action_size: int, tuning: Collection[str] = ()) -> None:
@@ -83,8 +84,10 @@ class Baseline:
             )
             for n in networks
         )
-        prepare: Any = torch.compile if "compile" in tuning else lambda function: function
-        self._losses = prepare(self._critic_loss), prepare(self._actor_loss)
+        self._losses: list[Any] = [self._critic_loss, self._actor_loss]
+        if "compile" in tuning:
+            mode = "reduce-overhead" if "cuda_graphs" in tuning else None
+            self._losses = [torch.compile(loss, mode=mode) for loss in self._losses]
 
     def act(self, observation: Any, step: int) -> Any:
         with torch.no_grad():
@@ -93,6 +96,8 @@ class Baseline:
 
     def update(self, batch: Collection[Tensor], step: int) -> dict[str, Any]:
         """`batch` is observations [B, C, S, S], actions, rewards, discounts, next observations."""
+        if "cuda_graphs" in self.tuning:
+            torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call, unused-ignore]
         arrays = [array.to(self.device) for array in batch]
         noise = torch.full((), self._noise_scale(step), device=self.device)
         precision = torch.autocast(self.device, torch.bfloat16, enabled="bfloat16" in self.tuning)
@@ -102,13 +107,18 @@ class Baseline:
         with precision:
             actor_loss = self._losses[1](features.detach(), noise)
         _descend(actor_loss, self._actor_adam)
-        with torch.no_grad():
-            for old, new in zip(
-                self.target_critic.parameters(), self.critic.parameters(), strict=True
-            ):
-                old.lerp_(new, self.settings["agent.target_rate"])
+        self._update_target()
         losses = {"critic_loss": critic_loss.detach(), "actor_loss": actor_loss.detach()}
         return losses if self.tuning else {name: loss.item() for name, loss in losses.items()}
+
+    def _update_target(self) -> None:
+        olds, news = list(self.target_critic.parameters()), list(self.critic.parameters())
+        with torch.no_grad():
+            if self.tuning:
+                torch._foreach_lerp_(olds, news, self.settings["agent.target_rate"])
+            else:
+                for old, new in zip(olds, news, strict=True):
+                    old.lerp_(new, self.settings["agent.target_rate"])
 
     def _critic_loss(
         self,

@@ -35,7 +35,9 @@ def update(settings: Settings, tuning: list[str], repeats: int, burst: int) -> d
         float(losses["actor_loss"])  # Waits for the device.
 
     seconds = [total / burst for total in timings(updates, repeats, warm_up=2)]
-    return {"seconds": seconds, "peak_mb": megabytes("VmHWM"), "torch": torch.__version__}
+    on_device = torch.cuda.max_memory_allocated() if agent.device == "cuda" else 0
+    memory = {"peak_mb": megabytes("VmHWM"), "peak_gpu_mb": round(on_device / 1e6)}
+    return {"seconds": seconds, "torch": torch.__version__} | memory
 
 
 def matrix_product_flops(side: int) -> float:

@@ -44,10 +44,17 @@ class ReplayConfig(Settings):
         defines_run=False,
     )
     prefetch_threads: int = setting(
-        2, "Threads that decode batches.", minimum=1, maximum=64, defines_run=False
+        0,
+        "Threads that decode batches. 0 for 2 on a CPU, and for one a core, up to 16, on a GPU.",
+        minimum=0,
+        maximum=64,
+        defines_run=False,
     )
     prefetch_depth: int = setting(
-        4, "Batches prepared ahead, at most replay.lag.", minimum=1, defines_run=False
+        4,
+        "Batches prepared ahead, at most replay.lag. Raised to the number of threads.",
+        minimum=1,
+        defines_run=False,
     )
 
 
@@ -81,7 +88,8 @@ class Config(Settings):
     )
     updates_per_dispatch: int = setting(
         0,
-        "The most updates in one call to the device. 0 for 1 on a CPU, and 8 on a GPU.",
+        "The most updates in one call to the device. 0 for 1 on a CPU, and 8 on a GPU. "
+        "It may change the rounding.",
         minimum=0,
         maximum=64,
         defines_run=False,

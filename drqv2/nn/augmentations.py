@@ -7,13 +7,15 @@ import jax.numpy as jnp
 
 
 def shift(images: jax.Array, offsets: jax.Array, pad: int) -> jax.Array:
-    """Pads [B, H, W, C] by repeating the edge, then crops at offsets [B, (y, x)] in 0..2 pad."""
-    padded = jnp.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode="edge")
+    """Crops [B, H, W, C], as if padded with its edge, at offsets [B, (y, x)] in 0..2 pad."""
 
     def crop(image: jax.Array, offset: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_slice(image, (offset[0], offset[1], 0), images.shape[1:])
+        height, width, _ = image.shape
+        rows = jnp.clip(jnp.arange(height) + offset[0] - pad, 0, height - 1)
+        columns = jnp.clip(jnp.arange(width) + offset[1] - pad, 0, width - 1)
+        return image[rows[:, None], columns]
 
-    return jax.vmap(crop)(padded, offsets)
+    return jax.vmap(crop)(images, offsets)
 
 
 def random_shift(

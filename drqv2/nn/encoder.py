@@ -49,7 +49,9 @@ def _stored_relu(x: jax.Array) -> jax.Array:
     Without the barrier, XLA computes it again inside the weight gradient's transposition, which
     then takes six times as long on a CPU.
     """
-    activation: jax.Array = jax.lax.optimization_barrier(jnp.maximum(x, 0))
+    activation = jnp.maximum(x, 0)
+    if jax.default_backend() == "cpu":
+        activation = jax.lax.optimization_barrier(activation)
     return activation
 
 

@@ -13,6 +13,14 @@ import jax
 from drqv2.errors import DeviceMemoryError, UserError
 
 CUDA_HINT = 'Run `pip install ".[cuda]"` in the checkout'
+# cuDNN and cuBLAS fail in their own words when another process has filled the card.
+_SIGNS_OF_NO_MEMORY = (
+    "resource_exhausted",
+    "out of memory",
+    "out_of_memory",
+    "alloc_failed",
+    "dnn library initialization failed",
+)
 
 
 def start_jax(device: str = "auto") -> None:
@@ -26,8 +34,9 @@ def start_jax(device: str = "auto") -> None:
         backend = jax.default_backend()
     except (RuntimeError, AssertionError) as error:  # The second if JAX_PLATFORMS finds nothing.
         cause = " ".join(str(error).split()) or f"it has no {jax.config.values['jax_platforms']}"
+        remedy = "Free some of the GPU's memory" if _lacks_memory(error) else CUDA_HINT
         raise UserError(
-            f"JAX could not start: {cause:.200}.\n{CUDA_HINT}, or use --device=cpu."
+            f"JAX could not start: {cause:.200}.\n{remedy}, or use --device=cpu."
         ) from error
     if device == "gpu" and backend != "gpu":
         raise UserError(
@@ -59,9 +68,15 @@ def blame_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not any(sign in str(error).lower() for sign in ("resource_exhausted", "out of memory")):
+        if not _lacks_memory(error):
             raise
-        raise DeviceMemoryError(f"The device ran out of memory.\n{remedy}") from error
+        cause = " ".join(str(error).split())
+        message = f"The device probably ran out of memory ({cause:.100}).\n{remedy}"
+        raise DeviceMemoryError(message) from error
+
+
+def _lacks_memory(error: Exception) -> bool:
+    return any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)
 
 
 def _free_on_the_card() -> int | None:

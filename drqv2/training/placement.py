@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import math
+import os
+import sys
 from pathlib import Path
 
 import jax
@@ -16,6 +18,7 @@ from drqv2.training import device
 from drqv2.training.seeds import Purpose, derive_seed
 
 _log = logging.getLogger(__name__)
+_MOST_THREADS = 16
 _HEADROOM = 4 * 10**9  # Bytes, for the update and the renderers.
 
 
@@ -27,15 +30,16 @@ def open_replay(
     config: Config,
     batches_per_take: int,
 ) -> Replay:
-    depth = max(config.replay.prefetch_depth, batches_per_take)
-    settings = dataclasses.replace(config.replay, prefetch_depth=depth)
+    on_cpu, threads = jax.default_backend() == "cpu", decoding_threads(config)
+    depth = max(config.replay.prefetch_depth, threads + batches_per_take - 1)
+    settings = dataclasses.replace(config.replay, prefetch_threads=threads, prefetch_depth=depth)
     seed = derive_seed(config.seed, Purpose.BATCHES)
     arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
 
     steps, location = _steps_in_reach(config), config.replay.location
     needed = device_bytes(spec.observation, steps)
     reason = f"its images would take {needed / 1e9:.1f} GB on the device"
-    if location == "auto" and jax.default_backend() != "cpu":
+    if location == "auto" and not on_cpu:
         free = device.free_bytes()
         reason += f", which has {free / 1e9:.1f} GB free"
         location = "device" if needed + _HEADROOM <= free else "disk"
@@ -50,8 +54,21 @@ def open_replay(
             if config.replay.location == "device":
                 raise
             reason += ", but another process was quicker"
-    _log.info(f"Replay: on disk ({reason}).")
+    message = f"Replay: on disk, decoded by {threads} threads ({reason})."
+    if config.replay.location == "auto" and not on_cpu:
+        _log.warning(f"{message} That may keep the GPU waiting: more cores help.")
+    else:
+        _log.info(message)
     return Replay(*arguments)
+
+
+def decoding_threads(config: Config) -> int:
+    if config.replay.prefetch_threads:
+        return config.replay.prefetch_threads
+    if jax.default_backend() == "cpu":  # The update needs the cores.
+        return 2
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(max(cores, 2), _MOST_THREADS)
 
 
 def _steps_in_reach(config: Config) -> int:

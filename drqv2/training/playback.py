@@ -9,14 +9,17 @@ from drqv2.agents import find_agent
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
-from drqv2.training.device import start_jax
+from drqv2.training.device import blame_memory, start_jax
 from drqv2.training.evaluation import Outcome, Watch, play_episodes
 from drqv2.training.policy import Policy
 from drqv2.training.resolve import checked, recorded_config
 from drqv2.training.run_folder import RunFolder
 
+_OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
+
 
 class Playback:
+    @blame_memory(_OUT_OF_MEMORY)
     def __init__(
         self, run_dir: str, checkpoint: str, changes: Mapping[str, Any], most_envs: int
     ) -> None:
@@ -38,6 +41,7 @@ class Playback:
             self.close()
             raise
 
+    @blame_memory(_OUT_OF_MEMORY)
     def play(self, episodes: int, watch: Watch = lambda _: None) -> list[Outcome]:
         seed, numbers = self.config.seed, range(episodes)
         return play_episodes(self.envs, self._policy, self._params, seed, numbers, watch)

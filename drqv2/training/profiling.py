@@ -21,6 +21,7 @@ from drqv2.training import preflight, provenance
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import play_episodes
 from drqv2.training.loop import OUT_OF_MEMORY, Loop
+from drqv2.training.placement import decoding_threads
 
 _WARM_UP_DISPATCHES = 2  # The first calls allocate memory, and fill the prefetcher.
 _UPDATES_ALONE = 3
@@ -76,6 +77,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "renderer_description": loop.envs.renderer_description,
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
+            "prefetch_threads": decoding_threads(config),
         }
 
 
