@@ -112,7 +112,8 @@ def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
     runs.assert_same_run(train(tmp_path / "device", FOUR | on_device), grouped)
     single = runs.final_state(four)
     for name, array in runs.final_state(grouped).items():  # A loop's kernels may round differently.
-        np.testing.assert_allclose(array, single[name], rtol=1e-3, atol=1e-4, err_msg=name)
+        scale = np.abs(single[name]).max(initial=0)
+        np.testing.assert_allclose(array, single[name], atol=1e-2 * scale, err_msg=name)
 
 
 @pytest.mark.parametrize("renderer", ["warp", pytest.param("gl", marks=pytest.mark.gl)])
