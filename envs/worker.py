@@ -24,6 +24,7 @@ from drqv2.specs import Observation, Spec
 
 _ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _PR_SET_PDEATHSIG = 1
+_FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
 
 class Worker:
@@ -36,6 +37,7 @@ class Worker:
         self._number, self._timeout = number, config.timeout
         self._observation: Observation = {}
         self._unread = False
+        self._called: set[str] = set()
         self._memory = _nameless_file()
         self._connection, theirs = multiprocessing.Pipe()
         # Not multiprocessing's spawn, which would run the user's script again in each worker.
@@ -54,6 +56,9 @@ class Worker:
         if self._unread:  # Another worker's error cut the last round short.
             self._reply()
         self._unread = True
+        allowance = 0 if message[0] in self._called else _FIRST_CALL_SECONDS
+        self._patience = max(self._timeout, allowance)
+        self._called.add(message[0])
         with contextlib.suppress(ConnectionError):  # `receive` reports it.
             self._connection.send(message)
 
@@ -76,12 +81,12 @@ class Worker:
 
     def _reply(self) -> Any:
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
-        for _ in range(self._timeout):
+        for _ in range(self._patience):
             if self._connection.poll(1):
                 break
         else:
             raise WorkerError(
-                f"The worker of environment {self._number} gave no answer in {self._timeout} s. "
+                f"The worker of environment {self._number} gave no answer in {self._patience} s. "
                 "If it is only slow, raise --env.timeout."
             )
         self._unread = False

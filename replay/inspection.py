@@ -55,6 +55,10 @@ def check_chunks(directory: Path) -> Iterator[tuple[Path, DamagedFileError | Non
             yield path, None
 
 
+def count_dropped(directory: Path) -> int:
+    return sum(is_dropped(directory / entry.file_name) for entry in Manifest.read(directory).chunks)
+
+
 def drop_chunk(path: Path) -> Path:
     """Sets a chunk aside, so that readers go on without it. Returns where it now lies."""
     if path.exists():

@@ -12,7 +12,7 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.errors import UserError, unknown_name
-from drqv2.replay.inspection import check_chunks, describe, drop_chunk
+from drqv2.replay.inspection import check_chunks, count_dropped, describe, drop_chunk
 from drqv2.scripts.command import command, parse
 from drqv2.training.run_folder import RunFolder
 
@@ -44,7 +44,9 @@ def _verify(directory: Path, drop_damaged: bool) -> None:
             f"{damaged} of {sound + damaged} chunks are damaged. "
             "Restore them, or add --drop_damaged to go on without their steps."
         )
-    print(f"{sound} chunks are sound.")
+    dropped = count_dropped(directory)
+    aside = f" {dropped} set aside as damaged, whose steps are not sampled." if dropped else ""
+    print(f"{sound} chunks are sound.{aside}")
 
 
 @command

@@ -143,6 +143,10 @@ def test_each_command_has_help(name, drqv2):
     assert status == 0 and out.startswith(f"Usage: drqv2 {name}") and "\n  --" in out
 
 
+def test_help_shows_the_values_that_a_bare_command_uses(drqv2):
+    assert "Frames per step. (default: 2)" in " ".join(drqv2("train", "--help")[1].split())
+
+
 def test_a_script_runs_as_a_module_and_as_a_file(drqv2):
     script = Path(__file__).parent.parent / "scripts/profile_fps.py"
     for command in (["-m", "drqv2.scripts.profile_fps"], [script]):

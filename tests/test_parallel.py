@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import drqv2 as package
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.worker import Worker
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec
@@ -151,7 +153,7 @@ def test_mistakes_are_short_and_leave_no_worker(refused, tmp_path):
     [
         (signal.SIGKILL, 2, "environment 2 died of signal 9"),
         (signal.SIGKILL, 4, "environment 0 died of signal 9"),  # One that evaluates.
-        (signal.SIGSTOP, 1, "environment 1 gave no answer in 1 s"),
+        (signal.SIGSTOP, 1, "environment 1 gave no answer in 3 s"),
     ],
 )
 def test_a_worker_that_dies_or_hangs_stops_a_run_that_then_resumes(
@@ -161,18 +163,24 @@ def test_a_worker_that_dies_or_hangs_stops_a_run_that_then_resumes(
 
     def harming(self):
         if self.frame == 152:
-            self.envs._members[1]._timeout = 1  # Only now, since starting may take longer.
             os.kill(sorted(workers_of(os.getpid()))[worker], number)
         return tick(self)
 
     command = ["train", *flags(TINY | FOUR), f"--run_dir={tmp_path}"]
     with monkeypatch.context() as patch:
         patch.setattr(Loop, "tick", harming)
-        status, _, err = drqv2(*command)
+        status, _, err = drqv2(*command, "--env.timeout=3")
     assert status == 1 and message in err and f"with --run_dir={tmp_path}" in err
     assert workers_of(os.getpid()) == []
     assert drqv2(*command)[0] == 0
     runs.assert_same_run(tmp_path, four)
+
+
+def test_a_slow_start_is_not_taken_for_a_hang():
+    with contextlib.closing(Worker(0, "counting", EnvConfig(timeout=1), "gl")) as worker:
+        worker._process.send_signal(signal.SIGSTOP)
+        threading.Timer(2, worker._process.send_signal, [signal.SIGCONT]).start()
+        assert "pixels" in worker.receive().observation
 
 
 @linux

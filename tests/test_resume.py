@@ -142,6 +142,7 @@ def test_a_damaged_chunk_is_named_and_can_be_dropped(where, drqv2, halfway, tmp_
     assert drqv2("dataset", "verify", folder / "replay", "--drop_damaged")[0] == 0
     assert chunk.with_suffix(".damaged").stat().st_size == (0 if where == "gone" else len(data))
     assert json.loads(drqv2("dataset", "info", folder, "--json")[1])["dropped_chunks"] == 1
+    assert "1 set aside as damaged" in drqv2("dataset", "verify", folder)[1]
     assert drqv2("train", f"--run_dir={folder}")[0] == 0
     assert drqv2("dataset", "verify", folder)[0] == 0
 

@@ -24,7 +24,10 @@ class EnvConfig(Settings):
     image_size: int = setting(84, "Side of the agent's images, in pixels.", minimum=8, maximum=512)
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
     timeout: int = setting(
-        300, "Seconds to wait for a worker before the run stops.", minimum=1, defines_run=False
+        300,
+        "Seconds to wait for a worker before the run stops. Starting gets at least 300.",
+        minimum=1,
+        defines_run=False,
     )
 
 

@@ -38,17 +38,18 @@ def open_replay(
 
     steps, location = _steps_in_reach(config), config.replay.location
     needed = device_bytes(spec.observation, steps)
-    reason = f"its images would take {needed / 1e9:.1f} GB on the device"
+    size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
+    reason = f"its images would take {size} on the device"
     if location == "auto" and not on_cpu:
         free = device.free_bytes()
         reason += f", which has {free / 1e9:.1f} GB free"
         location = "device" if needed + _HEADROOM <= free else "disk"
     if location == "device":
-        remedy = f"The replay's images take {needed / 1e9:.1f} GB. Use --replay.location=disk."
+        remedy = f"The replay's images take {size}. Use --replay.location=disk."
         try:
             with device.blame_memory(remedy):
                 replay = Replay(*arguments, device_steps=steps)
-            _log.info(f"Replay: on the device ({needed / 1e9:.1f} GB), and saved on disk.")
+            _log.info(f"Replay: on the device ({size}), and saved on disk.")
             return replay
         except DeviceMemoryError:
             if config.replay.location == "device":

@@ -38,8 +38,9 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
-    """The defaults, with those of the agent that these sources name."""
-    return _defaults(_gather(settings, file))
+    """What the agent that these sources name is run with, if nothing else is given."""
+    config = _defaults(_gather(settings, file))
+    return config.updated(find_agent(config.agent.name).preset(config.preset, config.task))
 
 
 def _defaults(given: Mapping[str, Any]) -> Config:
