@@ -1,30 +1,36 @@
-"""Trains the quick preset on cartpole_swingup: `python -m benchmarks.learning VARIANT SEED...`.
+"""Trains a quick preset: `python -m benchmarks.learning VARIANT[:TASK] SEED...`.
 
-A seed that has a result is skipped. Pin it with `taskset -c CORE`, which the result records.
+The task is cartpole_swingup unless it is named. A seed that has a result is skipped. Pin it with
+`taskset -c CORE`, which the result records.
 """
 
 import csv
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
+from drqv2.config.schema import Config
 
 VARIANTS = {
     "quick": [],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
+    **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
+    "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],
+    "drqv2_state": ["--observation=state"],
 }
 
 
-def run(variant: str, seed: int) -> None:
-    name = f"{variant}_cartpole_swingup_seed{seed}"
+def run(variant: str, task: str, seed: int) -> None:
+    name = f"{variant}_{task}_seed{seed}"
     if (RESULTS / f"{name}.json").exists():
         return
     folder = SCRATCH / name
-    flags = ["--preset=quick", "--task=cartpole_swingup", *VARIANTS[variant], f"--seed={seed}"]
+    flags = ["--preset=quick", f"--task={task}", *VARIANTS[variant], f"--seed={seed}"]
     shutil.rmtree(folder, ignore_errors=True)  # A resumed run's time would be too short.
     start, before = time.monotonic(), os.times()
     command = [sys.executable, "-m", "drqv2.scripts.train", *flags, f"--run_dir={folder}"]
@@ -34,9 +40,14 @@ def run(variant: str, seed: int) -> None:
         curve = {
             row["frame"]: round(float(row["episode_reward"]), 1) for row in csv.DictReader(file)
         }
+    with (folder / "train.csv").open() as file:
+        seeding = [row for row in csv.DictReader(file) if int(row["frame"]) <= Config.seed_frames]
     figures = {
         "command": " ".join(["drqv2 train", *flags]),
         "final_return": list(curve.values())[-1],
+        "random_return": round(
+            statistics.fmean(float(row["episode_reward"]) for row in seeding), 1
+        ),
         "wall_seconds": round(wall),
         "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4])),
         "cores_allowed": len(os.sched_getaffinity(0)),
@@ -46,5 +57,6 @@ def run(variant: str, seed: int) -> None:
 
 
 if __name__ == "__main__":
+    variant, _, task = sys.argv[1].partition(":")
     for seed in sys.argv[2:]:
-        run(sys.argv[1], int(seed))
+        run(variant, task or "cartpole_swingup", int(seed))

@@ -18,6 +18,7 @@ from drqv2.specs import BatchSpec, Spec
 
 class Idle:
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
+    observes: ClassVar[tuple[str, ...]] = ("pixels",)
     batch_spec = BatchSpec(8, 3)
 
     def __init__(self, config: AgentConfig, spec: Spec) -> None:

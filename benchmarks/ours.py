@@ -11,7 +11,7 @@ import numpy as np
 
 import drqv2
 from benchmarks.measuring import megabytes, timings
-from drqv2.agents import find_agent
+from drqv2.agents import make_agent
 from drqv2.agents.protocol import Agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
@@ -41,9 +41,9 @@ def update(
     learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
     blank = abstract_batch(spec, agent.batch_spec, (group,))
     batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
-    batches.frames["pixels"] = random.integers(
-        256, size=blank.frames["pixels"].shape, dtype=np.uint8
-    )
+    for name, frames in blank.frames.items():
+        low, high = (0, 256) if name in spec.images else (-1, 1)
+        batches.frames[name] = random.uniform(low, high, frames.shape).astype(frames.dtype)
     batches = jax.device_put(batches)
 
     def updates() -> None:
@@ -113,5 +113,6 @@ def _memory() -> dict[str, float]:
 def _cheetah_agent(config: Config) -> tuple[Agent, Spec]:
     start_jax(config.device)
     pixels = ArraySpec((config.env.image_size, config.env.image_size, 3), "uint8")
-    spec = Spec({"pixels": pixels}, 6, config.env.frame_stack, config.env.action_repeat)
-    return find_agent(config.agent.name)(config.agent, spec), spec
+    seen = pixels if config.observation == "pixels" else ArraySpec((17,), "float32")
+    spec = Spec({config.observation: seen}, 6, config.env.frame_stack, config.env.action_repeat)
+    return make_agent(config, spec), spec

@@ -1,6 +1,6 @@
 """Ours and the PyTorch baseline in turn, on a CPU, at the paper's settings on cheetah_run.
 
-`python -m benchmarks.speed [update] [run]` measures those parts, or both.
+`python -m benchmarks.speed [update] [run] [agents]` measures those parts, or all.
 """
 
 import collections
@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from benchmarks.measuring import in_a_process, in_turns, save, spread
+from drqv2.agents import AGENTS
 
 PAPER = {"task": "cheetah_run", "device": "cpu"}
 # Without these, glibc maps each large array anew, and every page of it faults.
@@ -67,6 +68,17 @@ def run() -> dict[str, Any]:
     return figures | {"our_stages": runs["ours"][-1]["stages"]}
 
 
+def agents() -> dict[str, Any]:
+    """Each one's own update. Timings come in pairs, since some train the actor every other time."""
+    rows: dict[str, Any] = {name: {"agent": name} for name in AGENTS}
+    rows |= {f"{name}_re3": {"agent": name, "exploration": "re3"} for name in ("drqv2", "sac")}
+    results = in_turns(
+        {row: (("ours:update", PAPER | each, 5, 2), {}) for row, each in rows.items()}
+    )
+    return {row: each | {"seconds": spread(each["seconds"])} for row, each in results.items()}
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("update", "run"):
-        save(f"speed_{part}", {"update": update, "run": run}[part]())
+    parts = {"update": update, "run": run, "agents": agents}
+    for part in sys.argv[1:] or parts:
+        save(f"speed_{part}", parts[part]())

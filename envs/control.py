@@ -1,5 +1,6 @@
 """dm_control's suite and manipulation tasks."""
 
+import functools
 import importlib
 import logging
 import warnings
@@ -40,8 +41,13 @@ class DmControl(Environment):
         self._unbounded = task.startswith("lqr")
         self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
         self._failed_start = (self._diverged, composer.EpisodeInitializationError)
-        camera_id = _find_camera(self.physics, camera or tasks.usual_camera(task))
-        self._renderer = _make_renderer(renderer, self.physics, camera_id)
+        self._camera = _find_camera(self.physics, camera or tasks.usual_camera(task))
+        self._renderer_name = renderer
+
+    @functools.cached_property
+    def _renderer(self) -> Renderer:
+        """Started on first use, which a run from states may never come to."""
+        return _make_renderer(self._renderer_name, self.physics, self._camera)
 
     @property
     def physics(self) -> Any:

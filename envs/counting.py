@@ -14,7 +14,8 @@ class Counting(Environment):
     """Red is the frame's number, and green and blue are the episode's tag. Reward is the number.
 
     The seed gives each episode its tag, a length from 1 to `longest`, and its kind of end: odd tags
-    terminate, and even ones reach a time limit. Actions change nothing.
+    terminate, and even ones reach a time limit. Actions change nothing. The state is the
+    number and the tag, each as a share of its range.
     """
 
     def __init__(self, longest: int = 40) -> None:
@@ -29,7 +30,7 @@ class Counting(Environment):
         self._tag = int(self._random.integers(2**16))
         self._length = int(self._random.integers(self._longest)) + 1
         self._count = 0
-        return dm_env.restart({})
+        return dm_env.restart(self._state())
 
     def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
         if self._count == self._length:
@@ -37,15 +38,15 @@ class Counting(Environment):
         self._count += 1
         reward = float(self._count)
         if self._count < self._length:
-            return dm_env.transition(reward, {})
-        return dm_env.termination(reward, {}) if self._tag % 2 else dm_env.truncation(reward, {})
+            return dm_env.transition(reward, self._state())
+        return (dm_env.termination if self._tag % 2 else dm_env.truncation)(reward, self._state())
 
     def render(self, size: int) -> NDArray[np.uint8]:
         pixel = bytes([self._count % 256, *divmod(self._tag, 256)])
         return np.frombuffer(bytearray(pixel * size**2), np.uint8).reshape(size, size, 3)
 
     def observation_spec(self) -> dict[str, specs.Array]:
-        return {}
+        return {"progress": specs.Array((2,), np.float64)}
 
     def action_spec(self) -> specs.BoundedArray:
         return specs.BoundedArray((2,), np.float32, -1, 1)
@@ -55,3 +56,6 @@ class Counting(Environment):
 
     def describe_renderer(self) -> str:
         return "none: the task draws itself"
+
+    def _state(self) -> dict[str, NDArray[np.float64]]:
+        return {"progress": np.array([self._count / self._longest, self._tag / 2**16])}

@@ -8,21 +8,30 @@ from drqv2.config.schema import EnvConfig
 from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
-from drqv2.envs.counting import Counting
-from drqv2.envs.wrappers import ActionRepeat, Pixels, ScaledActions, Stopwatch, Task
+from drqv2.envs.wrappers import ActionRepeat, Pixels, ScaledActions, States, Stopwatch, Task
 from drqv2.specs import ArraySpec, Spec
 
 
 def make_environment(
-    task: str, config: EnvConfig, renderer: str, rendering_stopwatch: Stopwatch = nullcontext
+    task: str,
+    config: EnvConfig,
+    renderer: str,
+    observation: str = "pixels",
+    rendering_stopwatch: Stopwatch = nullcontext,
 ) -> Task:
     env: Environment
-    env = Counting() if task == tasks.COUNTING else DmControl(task, renderer, config.camera)
+    fake = tasks.FAKE_TASKS.get(task)
+    env = fake() if fake else DmControl(task, renderer, config.camera)
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
     env = ScaledActions(env)
-    env = Pixels(env, config.image_size, rendering_stopwatch)  # Once a step, not once a frame.
+    # Outside the repeat, so that it draws once a step and not once a frame.
+    env = (
+        States(env)
+        if observation == "state"
+        else Pixels(env, config.image_size, rendering_stopwatch)
+    )
     spec = Spec(
         observation={
             k: ArraySpec(a.shape, a.dtype.name) for k, a in env.observation_spec().items()

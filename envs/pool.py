@@ -8,7 +8,7 @@ import dm_env
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.config.schema import EnvConfig
+from drqv2.config.schema import Config
 from drqv2.envs.base import Environment, PhysicsError
 from drqv2.envs.factory import make_environment
 from drqv2.envs.worker import Worker
@@ -39,22 +39,18 @@ class EnvironmentPool:
     spec: Spec
 
     def __init__(
-        self,
-        task: str,
-        config: EnvConfig,
-        renderer: str,
-        count: int,
-        rendering_stopwatch: Stopwatch = nullcontext,
+        self, config: Config, count: int, rendering_stopwatch: Stopwatch = nullcontext
     ) -> None:
+        recipe = config.task, config.env, config.renderer, config.observation
         self._members: list[_InProcess | Worker] = []
         self._stepping: list[int] = []
         try:
             if count == 1:
-                env = make_environment(task, config, renderer, rendering_stopwatch)
+                env = make_environment(*recipe, rendering_stopwatch)
                 self._members, self.spec = [_InProcess(env)], env.spec
             else:
                 for number in range(count):
-                    self._members.append(Worker(number, task, config, renderer))
+                    self._members.append(Worker(number, *recipe))
                 self.spec, *_ = [worker.receive() for worker in self._members]
             self.renderer_description: str = self._ask_first("describe_renderer")
             self.seconds_per_step: float = self._ask_first("seconds_per_step")

@@ -2,11 +2,14 @@
 
 import functools
 import importlib
+from collections.abc import Callable
 
 from drqv2.envs import gl
+from drqv2.envs.base import Environment
+from drqv2.envs.counting import Counting
 from drqv2.errors import UserError, unknown_name
 
-COUNTING = "counting"
+FAKE_TASKS: dict[str, Callable[[], Environment]] = {"counting": Counting}  # They draw themselves.
 
 # Warp draws no sites or tendons, which many tasks use for their goals. Tests hold these against GL.
 WARP_TASKS = (
@@ -43,12 +46,12 @@ def manipulation_tasks() -> dict[str, str]:
 
 
 def all_tasks() -> list[str]:
-    return [*suite_tasks(), *manipulation_tasks(), COUNTING]
+    return [*suite_tasks(), *manipulation_tasks(), *FAKE_TASKS]
 
 
 def canonical_task(name: str) -> str:
     """Our name for a task, given ours or dm_control's."""
-    if name == COUNTING:
+    if name in FAKE_TASKS:
         return name
     ours = name.removeprefix("ball_in_").removesuffix("_vision")
     if ours in suite_tasks() or ours in manipulation_tasks():
@@ -58,7 +61,7 @@ def canonical_task(name: str) -> str:
 
 def usual_camera(task: str) -> str:
     """The one that the paper uses."""
-    if task == COUNTING:
+    if task in FAKE_TASKS:
         return ""
     if task in suite_tasks():
         return "2" if task.startswith("quadruped") else "0"
@@ -67,7 +70,7 @@ def usual_camera(task: str) -> str:
 
 def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
-    supported = task in WARP_TASKS or task == COUNTING
+    supported = task in WARP_TASKS or task in FAKE_TASKS
     if renderer == "auto":
         return "warp" if prefer_warp and supported else "gl"
     if renderer == "warp" and not supported:

@@ -33,7 +33,9 @@ class Worker:
     The first result is the environment's spec. An observation is valid until the next `send`.
     """
 
-    def __init__(self, number: int, task: str, config: EnvConfig, renderer: str) -> None:
+    def __init__(
+        self, number: int, task: str, config: EnvConfig, renderer: str, observation: str
+    ) -> None:
         self._number, self._timeout = number, config.timeout
         self._observation: Observation = {}
         self._unread = False
@@ -50,7 +52,7 @@ class Worker:
                 pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the run, which then ends its workers.
             )
-        self.send(task, config, renderer)
+        self.send(task, config, renderer, observation)
 
     def send(self, *message: Any) -> None:
         if self._unread:  # Another worker's error cut the last round short.

@@ -1,5 +1,6 @@
 """The steps from a simulator to what the agent sees and does."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -74,6 +75,27 @@ class Pixels(Wrapper):
     def _observe(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
         with self._stopwatch():
             return timestep._replace(observation={"pixels": self.render(self._size)})
+
+
+class States(Wrapper):
+    """Joins the observation's arrays, in the task's own order, into one vector."""
+
+    def observation_spec(self) -> dict[str, specs.Array]:
+        size = sum(math.prod(array.shape) for array in self._inner.observation_spec().values())
+        return {"state": specs.Array((size,), np.float32, "state")}
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._observe(self._inner.reset())
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        return self._observe(self._inner.step(action))
+
+    def describe_renderer(self) -> str:
+        return "none: the agent sees states"
+
+    def _observe(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        state = np.concatenate(list(timestep.observation.values()), axis=None, dtype=np.float32)
+        return timestep._replace(observation={"state": state})
 
 
 class Task(Wrapper):

@@ -1,5 +1,6 @@
 """The flags of the commands that take a run's settings, or a saved run."""
 
+import re
 from pathlib import Path
 
 from absl import flags
@@ -9,6 +10,7 @@ from drqv2.config.flags import define_flags, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.scripts.command import parse, parse_known
+from drqv2.training.agent_choice import refuse_other_agents_settings
 from drqv2.training.playback import Playback
 from drqv2.training.resolve import default_config, resolve_config
 
@@ -22,6 +24,9 @@ def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | No
     named = {name: early[name].value for name in ("agent", "run_dir") if early[name].value}
     file = read_config(Path(early.config)) if early.config else None  # Once: it may be a pipe.
     defaults = default_config(named, file)
+
+    dotted = re.findall(r"^--?(?:no)?(agent\.\w+)", "\n".join(arguments), re.MULTILINE)
+    refuse_other_agents_settings(defaults.agent.name, dotted)
 
     flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
     define_flags(defaults, values)

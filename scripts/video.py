@@ -32,6 +32,8 @@ def main(arguments: list[str]) -> None:
 
     with contextlib.closing(open_playback(values, most_envs=1)) as playback:
         envs = playback.envs
+        if values.agent_view and not envs.spec.images:
+            raise UserError("This agent sees states, and no image. Leave out --agent_view.")
         with video_writer(output, fps=1 / envs.seconds_per_step) as add:
 
             def film(observation: Observation | None) -> None:

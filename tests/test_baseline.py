@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import drqv2
-from tests.test_drqv2_agent import REFERENCE, SMALL
+from tests.agents import SMALL, Reference
 
 pytestmark = pytest.mark.torch
+REFERENCE = Reference("drqv2").data
 GIVEN = {"task": "counting", "env.image_size": 20, "agent": SMALL}
 GIVEN |= {"agent.shift": 0, "agent.noise_start": 0.5, "agent.noise_end": 0.5}
 SETTINGS = {setting.name: setting.value for setting in drqv2.make_config(GIVEN).walk()}

@@ -1,82 +1,36 @@
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from drqv2.agents.drqv2 import DrQV2, DrQV2Config
-from drqv2.batch import Batch, abstract_batch
-from drqv2.nn.augmentations import random_shift, shift
+from drqv2.batch import abstract_batch
+from drqv2.nn.augmentations import random_shift, shift, shift_transition
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import emphasize_motion
 from drqv2.specs import ArraySpec, Spec
 from drqv2.training.compilation import compile_ahead
 from drqv2.training.learner import Learner
+from tests.agents import KEY, SMALL, SPECS, Reference, layers
 
-REFERENCE = np.load(Path(__file__).parent / "data/drqv2_updates.npz")
-NETWORKS = ("encoder", "actor", "critic", "target_critic")
-SPEC = Spec({"pixels": ArraySpec((20, 20, 3), "uint8")}, action_size=3, frame_stack=3)
-SMALL = {"trunk_size": 8, "hidden_size": 32, "batch_size": 8, "learning_rate": 1e-3}
-KEY = jax.random.PRNGKey(0)
+REFERENCE, SPEC = Reference("drqv2"), SPECS["pixels"]
 
 
 def arrays(state):
-    """By the reference's names."""
-    return {
-        f"{network}/{module.removeprefix('pixels_')}/{name}": np.array(array)
-        for network in NETWORKS
-        for module, params in getattr(state, network).items()
-        for name, array in params.items()
-    }
-
-
-def with_reference_weights(state):
-    def load(network):
-        return {
-            module: {
-                name: REFERENCE[f"weights/{network}/{module.removeprefix('pixels_')}/{name}"]
-                for name in params
-            }
-            for module, params in getattr(state, network).items()
-        }
-
-    weights = {network: load(network) for network in NETWORKS}
-    return state._replace(**jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), weights))
-
-
-def reference_batch():
-    """Three-step windows that collapse to the reference's transitions."""
-    stacks = np.concatenate([REFERENCE["batch/obs"], REFERENCE["batch/next_obs"]], -1)
-    reward, discount = np.zeros((8, 3), np.float32), np.ones((8, 3), np.float32)
-    reward[:, 0], discount[:, 2] = REFERENCE["batch/reward"], REFERENCE["batch/discount"] > 0
-    action = np.zeros((8, 3, 3), np.float32)
-    action[:, 0] = REFERENCE["batch/action"]
-    frames = {"pixels": np.stack(np.split(stacks, 6, -1), 1)}
-    return Batch(frames, action, reward, discount, np.ones((8, 3), bool))
+    return layers(state._asdict())
 
 
 def test_four_updates_match_the_official_implementation(monkeypatch):
     agent = DrQV2(DrQV2Config(**SMALL, shift=0, noise_start=0.5, noise_end=0.5), SPEC)
-    state, batch = with_reference_weights(jax.jit(agent.init)(KEY)), reference_batch()
-    before = arrays(state)
-    assert {f"moved/{name}" for name in before} == {k for k in REFERENCE if k.startswith("moved")}
-    monkeypatch.setattr(jax.random, "normal", lambda *_: REFERENCE["batch/noise"])
-    update = compile_ahead(agent.update, state, batch, KEY, 0)
-    for index in range(4):
-        state, metrics = update(state, batch, KEY, 0)
-        for loss in ("critic_loss", "actor_loss"):
-            assert metrics[loss] == pytest.approx(REFERENCE[f"loss/{loss}"][index], rel=1e-3)
-    for name, after in arrays(state).items():
-        moved = np.linalg.norm(after - before[name])
-        assert moved == pytest.approx(REFERENCE[f"moved/{name}"], rel=1e-3), name
+    state = REFERENCE.load_into(jax.jit(agent.init)(KEY))
+    REFERENCE.assert_matched(agent, state, arrays, monkeypatch)
 
 
 def test_bfloat16_rounds_the_hidden_layers_and_nothing_that_is_kept():
     results = {}
     for precision in ("float32", "bfloat16"):
         agent = DrQV2(DrQV2Config(**SMALL, precision=precision), SPEC)
-        state, batch = jax.jit(agent.init)(KEY), reference_batch()
+        state, batch = jax.jit(agent.init)(KEY), REFERENCE.batch()
         after, metrics = compile_ahead(agent.update, state, batch, KEY, 0)(state, batch, KEY, 0)
         observations = batch.observation_after(0)
         action, _ = agent.act(agent.policy_params(after), (), KEY, observations, 0, explore=True)
@@ -91,8 +45,10 @@ def test_bfloat16_rounds_the_hidden_layers_and_nothing_that_is_kept():
 
 
 def test_the_shift_matches_the_official_one_exactly():
-    shifted = shift(REFERENCE["shift/images"], REFERENCE["shift/offsets_xy"][:, ::-1], pad=4)
-    np.testing.assert_array_equal(shifted, REFERENCE["shift/result"])
+    shifted = shift(
+        REFERENCE.data["shift/images"], REFERENCE.data["shift/offsets_xy"][:, ::-1], pad=4
+    )
+    np.testing.assert_array_equal(shifted, REFERENCE.data["shift/result"])
 
 
 def test_each_stack_gets_one_of_all_81_shifts():
@@ -105,10 +61,9 @@ def test_each_stack_gets_one_of_all_81_shifts():
 
 
 def test_the_observation_and_the_next_one_are_shifted_apart():
-    batch = reference_batch()
+    batch = REFERENCE.batch()
     still = {"pixels": np.repeat(batch.frames["pixels"][:, :1], 6, axis=1)}
-    agent = DrQV2(DrQV2Config(**SMALL), SPEC)
-    transition = agent.augmented_transition(batch._replace(frames=still), KEY)
+    transition = shift_transition(KEY, batch._replace(frames=still).n_step_transition(1), pad=4)
     assert np.any(transition.observation["pixels"] != transition.next_observation["pixels"])
 
 
@@ -148,7 +103,7 @@ def test_weights_start_orthogonal_with_the_target_a_copy():
 def test_the_update_donates_the_state_and_averages_its_metrics():
     learner = Learner(DrQV2(DrQV2Config(**SMALL, noise_steps=10), SPEC), SPEC, seed=1)
     assert learner.metric_means() == {}
-    batches = jax.tree.map(lambda array: array[None], reference_batch())
+    batches = jax.tree.map(lambda array: array[None], REFERENCE.batch())
     learner.update(batches, step=0)
     before = learner.state
     learner.update(batches, step=10)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.config.schema import EnvConfig
+from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.worker import Worker
@@ -121,7 +121,7 @@ def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
 @pytest.mark.parametrize("renderer", ["warp", pytest.param("gl", marks=pytest.mark.gl)])
 def test_workers_give_what_the_environment_gives_in_this_process(renderer):
     def play(count):
-        pool = EnvironmentPool("cartpole_swingup", EnvConfig(image_size=16), renderer, count)
+        pool = EnvironmentPool(Config(renderer=renderer, env=EnvConfig(image_size=16)), count)
         with contextlib.closing(pool):
             pool.reset(dict(enumerate([1, 7][-count:])))
             pool.begin_step(dict.fromkeys(range(count), np.float32([0.3])))
@@ -177,7 +177,7 @@ def test_a_worker_that_dies_or_hangs_stops_a_run_that_then_resumes(
 
 
 def test_a_slow_start_is_not_taken_for_a_hang():
-    with contextlib.closing(Worker(0, "counting", EnvConfig(timeout=1), "gl")) as worker:
+    with contextlib.closing(Worker(0, "counting", EnvConfig(timeout=1), "gl", "pixels")) as worker:
         worker._process.send_signal(signal.SIGSTOP)
         threading.Timer(2, worker._process.send_signal, [signal.SIGCONT]).start()
         assert "pixels" in worker.receive().observation

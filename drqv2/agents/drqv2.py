@@ -1,19 +1,25 @@
 """DrQ-v2: Yarats, Fergus, Lazaric and Pinto, 2021 (arXiv 2107.09645)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.protocol import Metrics, Params
+from drqv2.agents.parts import (
+    DeterministicConfig,
+    EncoderConfig,
+    critic_metrics,
+    minimize,
+    transition_of,
+)
+from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.batch import Batch, Transition
-from drqv2.config.presets import drqv2_preset
+from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import random_shift
+from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features, check_image_sizes, encode
 from drqv2.nn.heads import mlp, trunk, twin_q
@@ -22,31 +28,14 @@ from drqv2.specs import BatchSpec, Spec
 
 
 @dataclass(frozen=True)
-class DrQV2Config(AgentConfig):
-    batch_size: int = setting(256, "Samples in an update.", minimum=1, maximum=65_536)
-    n_step: int = setting(3, "Steps of reward before bootstrapping.", minimum=1, maximum=100)
-    discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
-    learning_rate: float = setting(1e-4, "Adam's, for every network.", above=0, maximum=1)
-    target_rate: float = setting(0.01, "The target critic's move per update.", above=0, maximum=1)
+class DrQV2Config(EncoderConfig, DeterministicConfig):
+    n_step: int = 3
+    target_rate: float = 0.01
     shift: int = setting(4, "The largest random shift, in pixels.", minimum=0, maximum=64)
     noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)
     noise_end: float = setting(0.1, "The action noise's scale at last.", minimum=0)
     noise_steps: int = setting(100_000, "Steps over which the noise falls.", minimum=1)
     noise_clip: float = setting(0.3, "The largest noise inside an update.", minimum=0)
-    channels: int = setting(32, "Channels of each convolution.", minimum=1, maximum=1024)
-    trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096)
-    hidden_size: int = setting(1024, "Width of the hidden layers.", minimum=1, maximum=16_384)
-    # The rest are not in the paper. They steady small, fast runs.
-    reward_per_frame: bool = setting(False, "Learn from rewards divided by the action repeat.")
-    motion_gain: float = setting(
-        0.0,
-        "Encode the changes between frames, times this, for the older frames. 0 for off.",
-        minimum=0,
-    )
-    head_layer_norm: bool = setting(False, "LayerNorm before each hidden ReLU.")
-    saturation_penalty: float = setting(
-        0.0, "Weight of the mean squared pre-tanh action in the actor's loss.", minimum=0
-    )
 
 
 class State(NamedTuple):
@@ -60,13 +49,15 @@ class State(NamedTuple):
 
 class DrQV2:
     config_class: ClassVar[type[AgentConfig]] = DrQV2Config
+    observes: ClassVar[tuple[str, ...]] = ("pixels", "state")
+    preset = staticmethod(presets.drqv2)
 
     def __init__(self, config: DrQV2Config, spec: Spec) -> None:
         check_image_sizes(spec, config.shift)
         self.config, self.spec = config, spec
         self.batch_spec = BatchSpec(config.batch_size, config.n_step)
 
-        def encoder(observation: Mapping[str, jax.Array]) -> Features:
+        def encoder(observation: Observations) -> Features:
             return encode(
                 observation, config.channels, spec.frame_stack, config.motion_gain, config.precision
             )
@@ -84,10 +75,6 @@ class DrQV2:
         self.noise_scale = optax.linear_schedule(
             config.noise_start, config.noise_end, config.noise_steps
         )
-
-    @staticmethod
-    def preset(preset: str, task: str) -> dict[str, Any]:
-        return drqv2_preset(preset, task)
 
     def init(self, key: jax.Array) -> State:
         encoder_key, actor_key, critic_key = jax.random.split(key, 3)
@@ -116,7 +103,7 @@ class DrQV2:
         params: Params,
         carry: tuple[()],
         key: jax.Array,
-        observations: Mapping[str, jax.Array],
+        observations: Observations,
         step: jax.Array,
         explore: bool,
     ) -> tuple[jax.Array, tuple[()]]:
@@ -129,21 +116,12 @@ class DrQV2:
     ) -> tuple[State, Metrics]:
         augment_key, critic_key, actor_key = jax.random.split(key, 3)
         noise = self.noise_scale(step)
-        transition = self.augmented_transition(batch, augment_key)
-        state, features, critic_metrics = self.update_critic(state, transition, critic_key, noise)
+        transition = transition_of(batch, self.config, self.spec)
+        transition = shift_transition(augment_key, transition, self.config.shift)
+        state, features, metrics = self.update_critic(state, transition, critic_key, noise)
         state, actor_metrics = self.update_actor(state, features, actor_key, noise)
         state = self.update_target(state)
-        return state, critic_metrics | actor_metrics | {"noise_scale": noise}
-
-    def augmented_transition(self, batch: Batch, key: jax.Array) -> Transition:
-        config = self.config
-        key, next_key = jax.random.split(key)
-        transition = batch.n_step_transition(config.discount)
-        return transition._replace(
-            observation=random_shift(key, transition.observation, config.shift),
-            next_observation=random_shift(next_key, transition.next_observation, config.shift),
-            reward=transition.reward / (self.spec.action_repeat if config.reward_per_frame else 1),
-        )
+        return state, metrics | actor_metrics | {"noise_scale": noise}
 
     def update_critic(
         self, state: State, transition: Transition, key: jax.Array, noise: jax.Array
@@ -160,29 +138,28 @@ class DrQV2:
             features = self.encoder.apply(encoder, transition.observation)
             q = self.critic.apply(critic, features, transition.action)
             error = jnp.square(q - target).mean(axis=1).sum()
-            return error, (features, {"critic_loss": error, "q1": q[0].mean(), "q2": q[1].mean()})
+            return error, (features, critic_metrics(error, q, target, transition.reward))
 
-        params = (state.encoder, state.critic)
-        gradients, (features, metrics) = jax.grad(loss, has_aux=True)(params)
-        changes, optimizer = self.optimizer.update(gradients, state.critic_optimizer)
-        encoder, critic = optax.apply_updates(params, changes)
+        (encoder, critic), optimizer, (features, metrics) = minimize(
+            loss, (state.encoder, state.critic), self.optimizer, state.critic_optimizer
+        )
         state = state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer)
-        metrics |= {"target_q": target.mean(), "batch_reward": transition.reward.mean()}
         return state, features, metrics
 
     def update_actor(
         self, state: State, features: Features, key: jax.Array, noise: jax.Array
     ) -> tuple[State, Metrics]:
-        def loss(actor: Params) -> jax.Array:
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
             pre_tanh = self.actor.apply(actor, features)
             action = noisy_action(key, jnp.tanh(pre_tanh), noise, self.config.noise_clip)
-            q: jax.Array = self.critic.apply(state.critic, features, action).min(axis=0)
-            return -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+            q = self.critic.apply(state.critic, features, action).min(axis=0)
+            value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+            return value, {"actor_loss": value}
 
-        actor_loss, gradients = jax.value_and_grad(loss)(state.actor)
-        changes, optimizer = self.optimizer.update(gradients, state.actor_optimizer)
-        actor = optax.apply_updates(state.actor, changes)
-        return state._replace(actor=actor, actor_optimizer=optimizer), {"actor_loss": actor_loss}
+        actor, optimizer, metrics = minimize(
+            loss, state.actor, self.optimizer, state.actor_optimizer
+        )
+        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
 
     def update_target(self, state: State) -> State:
         moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)

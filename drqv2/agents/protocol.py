@@ -1,30 +1,31 @@
 """All that training knows of an agent."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import jax
 
-from drqv2.batch import Batch
+from drqv2.batch import Array, Batch
 from drqv2.config.schema import AgentConfig
 from drqv2.specs import BatchSpec, Spec
 
+
+class Occasional(NamedTuple):
+    """A metric that is averaged over those updates alone in which it was `measured`."""
+
+    value: jax.Array
+    measured: jax.Array
+
+
 Params = Any  # A tree of arrays.
-Metrics = dict[str, jax.Array]  # Scalars. Each is averaged and logged.
+Observations = Mapping[str, Array]  # A batch of them, stacked.
+Metrics = dict[str, Any]  # Scalars, or Occasional ones. Each is averaged and logged.
 
 
 class Agent(Protocol):
     """Pure functions over an explicit state, which is a tree of arrays. Training jits them."""
 
-    config_class: ClassVar[type[AgentConfig]]
     batch_spec: BatchSpec
-
-    def __init__(self, config: Any, spec: Spec) -> None:
-        """Raises UserError if the agent cannot work with `spec`."""
-
-    @staticmethod
-    def preset(preset: str, task: str) -> dict[str, Any]:
-        """The dotted settings in which `preset` differs from the defaults on `task`."""
 
     def init(self, key: jax.Array) -> Any:
         """The training state before any update."""
@@ -40,7 +41,7 @@ class Agent(Protocol):
         params: Params,
         carry: Any,
         key: jax.Array,
-        observations: Mapping[str, jax.Array],
+        observations: Observations,
         step: jax.Array,
         explore: bool,
     ) -> tuple[jax.Array, Any]:
@@ -50,3 +51,29 @@ class Agent(Protocol):
         self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics]:
         """Learns from one batch. `step` counts the steps taken in the environment."""
+
+
+class Algorithm(Agent, Protocol):
+    """An agent that `--agent` can name."""
+
+    config_class: ClassVar[type[AgentConfig]]
+    observes: ClassVar[tuple[str, ...]]  # Values of --observation. The first is its default.
+
+    def __init__(self, config: Any, spec: Spec) -> None:
+        """Raises UserError if the agent cannot work with `spec`."""
+
+    @staticmethod
+    def preset(preset: str, task: str) -> dict[str, Any]:
+        """The dotted settings in which `preset` differs from the defaults on `task`."""
+
+
+@runtime_checkable
+class Illustrator(Protocol):
+    """An agent may also have this, which is called at each evaluation."""
+
+    def pictures(self, state: Any, observations: Observations) -> dict[str, jax.Array]:
+        """Images to log, as uint8 [height, width, channels], by name."""
+
+
+def pictures_of(agent: Agent, state: Any, observations: Observations) -> dict[str, jax.Array]:
+    return agent.pictures(state, observations) if isinstance(agent, Illustrator) else {}

@@ -1,4 +1,4 @@
-"""DrQ-v2's presets, as dotted settings that differ from the dataclasses' defaults."""
+"""Each agent's presets, as dotted settings that differ from the dataclasses' defaults."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _HARD = {
 }
 _WALKER = {"agent.n_step": 1, "agent.batch_size": 512}
 
-PAPER_TASKS: dict[str, dict[str, Any]] = {
+DRQV2_TASKS: dict[str, dict[str, Any]] = {
     "cartpole_balance": _EASY,
     "cartpole_balance_sparse": _EASY,
     "cartpole_swingup": _EASY,
@@ -39,33 +39,93 @@ PAPER_TASKS: dict[str, dict[str, Any]] = {
     "humanoid_run": _HARD,
 }
 
+# DrQ and SAC-AE share these. Other domains get 2.
+_REPEATS = {"cartpole": 8, "cheetah": 4, "cup": 4, "reacher": 4}
+_RANDOM_STEPS = 1000
+
 _QUICK = {
-    "frames": 190_000,
     "updates_per_step": 1.0,
     "eval_every": 50_000,
     "checkpoint_every": 10_000,
+    "agent.n_step": 3,
+    "agent.hidden_size": 128,
+    "agent.reward_per_frame": True,
+    "agent.head_layer_norm": True,
+}
+_QUICK_PIXELS = _QUICK | {
+    "frames": 190_000,
     "video_size": 128,
     "env.action_repeat": 8,
     "env.image_size": 32,
+    "re3.channels": 16,
     "agent.batch_size": 64,
     "agent.discount": 0.97,
-    "agent.reward_per_frame": True,
     "agent.learning_rate": 1.5e-3,
     "agent.target_rate": 0.03,
-    "agent.shift": 1,
     "agent.channels": 16,
-    "agent.hidden_size": 128,
     "agent.motion_gain": 6.0,
-    "agent.noise_start": 0.8,
-    "agent.noise_end": 0.15,
-    "agent.noise_steps": 5000,
-    "agent.head_layer_norm": True,
-    "agent.saturation_penalty": 0.01,
 }
+_QUICK_STATES = _QUICK | {
+    "frames": 150_000,
+    "env.action_repeat": 4,
+    "agent.batch_size": 128,
+    "agent.discount": 0.98,
+    "agent.learning_rate": 1e-3,
+    "agent.target_rate": 0.02,
+}
+_QUICK_SAC = {"agent.temperature_learning_rate": 1e-3, "agent.target_every": 1}
+_QUICK_DETERMINISTIC = {"agent.saturation_penalty": 0.01}
+_PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 
 
-def drqv2_preset(preset: str, task: str) -> dict[str, Any]:
+def drqv2(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return dict(_QUICK)
+        noise = {"agent.noise_start": 0.8, "agent.noise_end": 0.15, "agent.noise_steps": 5000}
+        return _QUICK_PIXELS | _QUICK_DETERMINISTIC | noise | {"agent.shift": 1}
     # Tasks that the paper did not run get its medium schedule.
-    return {"env.action_repeat": 2} | PAPER_TASKS.get(task, _MEDIUM)
+    return {"env.action_repeat": 2} | DRQV2_TASKS.get(task, _MEDIUM)
+
+
+def drq(preset: str, task: str) -> dict[str, Any]:
+    if preset == "quick":
+        return (
+            _QUICK_PIXELS
+            | _QUICK_SAC
+            | {"frames": 120_000, "agent.shift": 1, "agent.batch_size": 32}
+        )
+    return _soft_from_pixels(task) | {"frames": 500_000, "replay.capacity": 100_000}
+
+
+def sac_ae(preset: str, task: str) -> dict[str, Any]:
+    if preset == "quick":
+        return _QUICK_PIXELS | _QUICK_SAC | {"frames": 120_000, "agent.batch_size": 32}
+    return _soft_from_pixels(task) | {"frames": 1_000_000, "first_updates": _RANDOM_STEPS}
+
+
+def sac(preset: str, task: str) -> dict[str, Any]:
+    if preset == "quick":
+        return _QUICK_STATES | _QUICK_SAC
+    return _PAPER_STATES | {"seed_frames": 5000}
+
+
+def td3(preset: str, task: str) -> dict[str, Any]:
+    if preset == "quick":
+        return _QUICK_STATES | _QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
+    return _PAPER_STATES | {"seed_frames": 25_000}
+
+
+def ddpg(preset: str, task: str) -> dict[str, Any]:
+    if preset == "quick":
+        own = {
+            "agent.second_hidden_size": 128,
+            "agent.actor_learning_rate": 1e-3,
+            "agent.critic_weight_decay": 0.0,
+        }
+        return _QUICK_STATES | _QUICK_DETERMINISTIC | own
+    return _PAPER_STATES | {"seed_frames": _RANDOM_STEPS}
+
+
+def _soft_from_pixels(task: str) -> dict[str, Any]:
+    repeat = _REPEATS.get(task.partition("_")[0], 2)
+    seed_frames = _RANDOM_STEPS * repeat
+    return {"env.action_repeat": repeat, "seed_frames": seed_frames, "updates_per_step": 1.0}

@@ -62,12 +62,29 @@ class ReplayConfig(Settings):
 
 
 @dataclass(frozen=True)
+class RE3Config(Settings):
+    beta: float = setting(0.05, "The bonus's weight at first.", minimum=0)
+    decay: float = setting(
+        1e-5, "The share that the weight loses each step.", minimum=0, maximum=0.5
+    )
+    k: int = setting(3, "The bonus is the distance to the kth nearest neighbour.", minimum=1)
+    channels: int = setting(32, "Channels of the random convolutions.", minimum=1, maximum=1024)
+    embedding_size: int = setting(50, "Width of an image's embedding.", minimum=2, maximum=4096)
+
+
+@dataclass(frozen=True)
 class Config(Settings):
     task: str = setting("cartpole_swingup", "The task. `drqv2 doctor --tasks` lists them.")
     preset: str = setting(
         "paper",
         "Where the other defaults come from: the paper, or a small setup for a laptop.",
         choices=("paper", "quick"),
+    )
+    observation: str = setting(
+        "pixels", "What the agent sees: images, or the task's state.", choices=("pixels", "state")
+    )
+    exploration: str = setting(
+        "none", "A bonus that is added to the rewards in updates.", choices=("none", "re3")
     )
     seed: int = setting(1, "Determines the whole run.", minimum=0)
     run_dir: str = setting(
@@ -77,6 +94,7 @@ class Config(Settings):
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
     updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
+    first_updates: int = setting(1, "Updates made at once when seeding ends.", minimum=1)
     num_envs: int = setting(
         1,
         "Environments that step together. Two or more get a process each.",
@@ -131,4 +149,5 @@ class Config(Settings):
     )
     env: EnvConfig = field(default_factory=EnvConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
+    re3: RE3Config = field(default_factory=RE3Config)
     agent: AgentConfig = field(default_factory=AgentConfig)

@@ -90,7 +90,13 @@ class Settings:
             if isinstance(value, Settings):
                 yield from value.walk(name + ".")
             else:
-                yield Setting(name, kinds[field.name], value, field.metadata["rule"])
+                yield Setting(name, kinds[field.name], value, self._rule(field.name))
+
+    def _rule(self, name: str) -> Rule:
+        """A field that is declared again with a plain default keeps its base class's rule."""
+        fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in type(self).mro())
+        rule: Rule = next(field.metadata["rule"] for field in fields if field and field.metadata)
+        return rule
 
     def updated(self: G, changes: Mapping[str, Any]) -> G:
         """A copy with the given dotted settings checked and replaced."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
+from drqv2.batch import Transition
+
 
 def shift(images: jax.Array, offsets: jax.Array, pad: int) -> jax.Array:
     """Crops [B, H, W, C], as if padded with its edge, at offsets [B, (y, x)] in 0..2 pad."""
@@ -29,3 +31,12 @@ def random_shift(
             offsets = jax.random.randint(image_key, (len(value), 2), 0, 2 * pad + 1)
             shifted[name] = shift(value, offsets, pad)
     return shifted
+
+
+def shift_transition(key: jax.Array, transition: Transition, pad: int) -> Transition:
+    """Shifts the observation and the next one independently."""
+    key, next_key = jax.random.split(key)
+    return transition._replace(
+        observation=random_shift(key, transition.observation, pad),
+        next_observation=random_shift(next_key, transition.next_observation, pad),
+    )

@@ -1,9 +1,13 @@
-"""Noise on actions."""
+"""Distributions of actions."""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 _LARGEST_ACTION = 1 - 1e-6
+_MAX_LOG_STD = 2
 
 
 def noisy_action(
@@ -16,3 +20,25 @@ def noisy_action(
     action = mean + jnp.clip(scale * jax.random.normal(key, mean.shape), -clip, clip)
     clamped = jnp.clip(action, -_LARGEST_ACTION, _LARGEST_ACTION)
     return jax.lax.stop_gradient(clamped) + (action - jax.lax.stop_gradient(action))
+
+
+class SquashedGaussian(NamedTuple):
+    """The tanh of a diagonal Gaussian."""
+
+    mean: jax.Array  # [B, A]
+    log_std: jax.Array
+
+    def sample(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Actions and their log-probabilities, with gradients to the mean and the deviation."""
+        noise = jax.random.normal(key, self.mean.shape)
+        x = self.mean + jnp.exp(self.log_std) * noise
+        gaussian = -0.5 * jnp.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # 1 - tanh^2 would round to 0.
+        return jnp.tanh(x), (gaussian - log_slope).sum(axis=-1)
+
+
+def squashed_gaussian(outputs: jax.Array, min_log_std: float) -> SquashedGaussian:
+    """From a head's [B, 2 A]: the means, then the log deviations before they are bounded."""
+    mean, unbounded = jnp.split(outputs, 2, axis=-1)
+    share = (jnp.tanh(unbounded) + 1) / 2
+    return SquashedGaussian(mean, min_log_std + (_MAX_LOG_STD - min_log_std) * share)

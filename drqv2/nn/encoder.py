@@ -1,8 +1,8 @@
 """From an observation to features: the convolutions, which actor and critic share."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
@@ -43,7 +43,7 @@ def emphasize_motion(stack: jax.Array, depth: int, gain: float) -> jax.Array:
 
 
 @jax.custom_jvp
-def _stored_relu(x: jax.Array) -> jax.Array:
+def stored_relu(x: jax.Array) -> jax.Array:
     """A ReLU whose output is all that the gradients keep.
 
     Without the barrier, XLA computes it again inside the weight gradient's transposition, which
@@ -55,15 +55,25 @@ def _stored_relu(x: jax.Array) -> jax.Array:
     return activation
 
 
-_stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation > 0, tangent, 0))
+stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation > 0, tangent, 0))
 
 
-def convolve(x: jax.Array, channels: int, name: str) -> jax.Array:
+def orthogonal(shape: Sequence[int], dtype: Any) -> jax.Array:
+    return hk.initializers.Orthogonal(math.sqrt(2))(shape, dtype)
+
+
+def delta_orthogonal(shape: Sequence[int], dtype: Any) -> jax.Array:
+    """A 3x3 kernel that is zero but for its centre."""
+    return jnp.zeros(shape, dtype).at[1, 1].set(orthogonal(shape[2:], dtype))
+
+
+def convolve(
+    x: jax.Array, channels: int, name: str, init: hk.initializers.Initializer
+) -> jax.Array:
     """[B, H, W, C] -> [B, N]."""
-    init = hk.initializers.Orthogonal(math.sqrt(2))
     for layer, stride in enumerate(_STRIDES):
         conv = hk.Conv2D(channels, 3, stride, padding="VALID", w_init=init, name=f"{name}{layer}")
-        x = _stored_relu(conv(x))
+        x = stored_relu(conv(x))
     return x.reshape(len(x), -1)
 
 
@@ -73,16 +83,27 @@ def encode(
     frame_stack: int,
     motion_gain: float,
     precision: str,
+    black: float = -0.5,
+    init: hk.initializers.Initializer = orthogonal,
 ) -> Features:
-    """Gives each image its own convolutions. The features are of the type `precision`."""
+    """Gives each image its own convolutions, which see values from `black` to `black` + 1.
+
+    The features are of the type `precision`.
+    """
     nothing = jnp.zeros((len(next(iter(observation.values()))), 0), precision)
     images, vectors = [nothing], [nothing]
     for name, value in sorted(observation.items()):
         if value.dtype == jnp.uint8:
-            x = value.astype(jnp.float32) / 255 - 0.5
+            x = value.astype(jnp.float32) / 255 + black
             if motion_gain:
                 x = emphasize_motion(x, frame_stack, motion_gain)
-            images.append(convolve(x.astype(precision), channels, f"{name}_conv"))
+            images.append(convolve(x.astype(precision), channels, f"{name}_conv", init))
         else:
             vectors.append(value.astype(precision))
     return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))
+
+
+def encode_states(observation: Mapping[str, jax.Array], precision: str) -> Features:
+    """For an observation with no image. It has no weights."""
+    vectors = jnp.concatenate([x for _, x in sorted(observation.items())], -1).astype(precision)
+    return Features(vectors[:, :0], vectors)

@@ -4,15 +4,27 @@ Hidden layers compute in the features' precision. Norms and outputs are always f
 would round a Q of 100 to the nearest half.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
 
 from drqv2.nn.encoder import Features
 
+Linear = Callable[[jax.Array, int, str], jax.Array]
 
-def _linear(x: jax.Array, size: int, name: str) -> jax.Array:
+
+def orthogonal_linear(x: jax.Array, size: int, name: str) -> jax.Array:
     return hk.Linear(size, w_init=hk.initializers.Orthogonal(), name=name)(x)
+
+
+def uniform_linear(x: jax.Array, size: int, name: str, bound: float | None = None) -> jax.Array:
+    """Weights and biases start within `bound`, or within 1 / sqrt(inputs), as in PyTorch."""
+    bound = bound or x.shape[-1] ** -0.5
+    init = hk.initializers.RandomUniform(-bound, bound)
+    return hk.Linear(size, w_init=init, b_init=init, name=name)(x)
 
 
 def _layer_norm(x: jax.Array, name: str) -> jax.Array:
@@ -24,23 +36,42 @@ def trunk(features: Features, size: int) -> jax.Array:
     """Narrows the image features to `size` numbers in (-1, 1), and joins the vectors to them."""
     if features.images.shape[-1] == 0:
         return features.vectors
-    narrowed = jnp.tanh(_layer_norm(_linear(features.images, size, "trunk"), "norm"))
+    narrowed = jnp.tanh(_layer_norm(orthogonal_linear(features.images, size, "trunk"), "norm"))
     return jnp.concatenate([narrowed, features.vectors], -1)
 
 
+def trunk_params(params: dict[str, Any]) -> dict[str, Any]:
+    """The trunk's part of an actor's or a critic's."""
+    return {layer: params[layer] for layer in ("trunk", "norm")}
+
+
+def hidden_layer(x: jax.Array, size: int, layer_norm: bool, name: str, linear: Linear) -> jax.Array:
+    x = linear(x, size, name)
+    return jax.nn.relu(_layer_norm(x, f"{name}_norm") if layer_norm else x)
+
+
 def mlp(
-    x: jax.Array, hidden_size: int, output_size: int, layer_norm: bool, name: str = "mlp"
+    x: jax.Array,
+    hidden_size: int,
+    output_size: int,
+    layer_norm: bool,
+    name: str = "mlp",
+    linear: Linear = orthogonal_linear,
 ) -> jax.Array:
     """Two hidden layers with ReLU."""
     for layer in range(2):
-        x = _linear(x, hidden_size, f"{name}{layer}")
-        if layer_norm:
-            x = _layer_norm(x, f"{name}{layer}_norm")
-        x = jax.nn.relu(x)
-    return _linear(x.astype(jnp.float32), output_size, f"{name}2")
+        x = hidden_layer(x, hidden_size, layer_norm, f"{name}{layer}", linear)
+    return linear(x.astype(jnp.float32), output_size, f"{name}2")
 
 
-def twin_q(state: jax.Array, action: jax.Array, hidden_size: int, layer_norm: bool) -> jax.Array:
+def twin_q(
+    state: jax.Array,
+    action: jax.Array,
+    hidden_size: int,
+    layer_norm: bool,
+    linear: Linear = orthogonal_linear,
+) -> jax.Array:
     """Two independent estimates of Q: [2, B]."""
     x = jnp.concatenate([state, action.astype(state.dtype)], -1)
-    return jnp.stack([mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp")[:, 0] for i in (1, 2)])
+    heads = [mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp", linear) for i in (1, 2)]
+    return jnp.stack([head[:, 0] for head in heads])

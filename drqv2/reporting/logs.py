@@ -1,6 +1,7 @@
 """The CSVs and the TensorBoard events: files that only grow, and that a resume cuts back."""
 
 import csv
+import importlib
 import io
 import logging
 import os
@@ -12,6 +13,9 @@ from pathlib import Path
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
+
+from drqv2.atomic import atomic_write
+from drqv2.reporting.video import Image
 
 _log = logging.getLogger(__name__)
 _TABLES = {"train": "train.csv", "metrics": "metrics.csv", "eval": "eval.csv"}
@@ -25,6 +29,7 @@ class Logs:
 
     def __init__(self, directory: Path, lengths: Mapping[str, int]) -> None:
         self._paths = {name: directory / name for name in (*_TABLES.values(), _EVENTS)}
+        self._images = directory / "images"
         self._columns: dict[str, list[str]] = {}
         self._paths[_EVENTS].parent.mkdir(exist_ok=True)
         for name, path in self._paths.items():
@@ -47,15 +52,29 @@ class Logs:
             for name, value in row.items()
             if value is not None and name not in ("frame", "env")
         ]
-        event = Event(wall_time=time.time(), step=row["frame"], summary=Summary(value=values))
-        version = Event(wall_time=time.time(), file_version="brain.Event:2")
-        self._append(_EVENTS, header=_record(version), data=_record(event))
+        self._write_event(row["frame"], values)
+
+    def write_image(self, name: str, frame: int, image: Image) -> None:
+        """As a file under images/, and for TensorBoard."""
+        height, width, colours = image.shape
+        pixels = image[..., 0] if colours == 1 else image
+        png = importlib.import_module("imageio.v3").imwrite("<bytes>", pixels, extension=".png")
+        self._images.mkdir(exist_ok=True)
+        with atomic_write(self._images / f"{name}-{frame:010d}.png") as file:
+            file.write(png)
+        summary = Summary.Image(height=height, width=width, encoded_image_string=png)
+        self._write_event(frame, [Summary.Value(tag=f"images/{name}", image=summary)])
 
     def commit(self) -> dict[str, int]:
         for path in self._paths.values():
             with path.open("ab") as file:
                 os.fsync(file.fileno())
         return {name: path.stat().st_size for name, path in self._paths.items()}
+
+    def _write_event(self, frame: float | None, values: list[Summary.Value]) -> None:
+        event = Event(wall_time=time.time(), step=frame, summary=Summary(value=values))
+        version = Event(wall_time=time.time(), file_version="brain.Event:2")
+        self._append(_EVENTS, header=_record(version), data=_record(event))
 
     def _read_columns(self, table: str) -> list[str]:
         with self._paths[_TABLES[table]].open(encoding="utf-8-sig", errors="replace") as file:

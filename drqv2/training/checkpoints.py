@@ -35,7 +35,7 @@ class Saved(NamedTuple):
             if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
                 raise UserError(
                     f"{self.path} does not fit this agent and task: it has no {key} of shape "
-                    f"{leaf.shape}. Use the settings and the action size that it was trained with."
+                    f"{leaf.shape}. Use the settings and the task's sizes that it was trained with."
                 )
         return jax.tree.unflatten(jax.tree.structure(like), [self.arrays[key] for key in leaves])
 

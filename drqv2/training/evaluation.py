@@ -12,6 +12,7 @@ from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import Preempted, WorkerError
 from drqv2.reporting.video import video_writer
 from drqv2.specs import Observation
+from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy
 from drqv2.training.preemption import StopRequest
 from drqv2.training.seeds import Purpose, derive_seed
@@ -50,12 +51,12 @@ def _play_together(
     outcomes, step = [Outcome(0.0, 0, False)] * len(seeds), 0
     timesteps = envs.reset(dict(enumerate(seeds)))
     while True:
+        for env, timestep in timesteps.items():
+            policy.observe(env, timestep)
         watch(timesteps[0].observation if 0 in timesteps else None)
         going = [env for env, timestep in timesteps.items() if not timestep.last()]
         if not going:
             return outcomes
-        for env in going:
-            policy.observe(env, timesteps[env])
         actions = policy.act(params, step)
         envs.begin_step({env: actions[env] for env in going})
         timesteps, step = {}, step + 1
@@ -73,9 +74,11 @@ class Evaluator:
     def __init__(self, config: Config, policy: Policy) -> None:
         self._config, self._policy = config, policy
         count = min(config.num_envs, config.eval_episodes)
-        self._envs = EnvironmentPool(config.task, config.env, config.renderer, count)
+        self._envs = EnvironmentPool(config, count)
 
-    def evaluate(self, params: Params, video: Path, stop: StopRequest) -> list[Outcome]:
+    def evaluate(
+        self, params: Params, video: Path, stop: StopRequest, glimpses: Glimpses
+    ) -> list[Outcome]:
         """Films the first episode. Raises Preempted as soon as a signal asks the run to stop."""
         config, envs = self._config, self._envs
 
@@ -84,6 +87,7 @@ class Evaluator:
                 if stop.signal_name:
                     raise Preempted
                 if observation:
+                    glimpses.offer(lambda: self._policy.observations)
                     film()
 
             return play_episodes(envs, self._policy, params, config.seed, numbers, watch)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.protocol import Agent, Params
+from drqv2.agents.protocol import Agent, Metrics, Occasional, Params
 from drqv2.batch import Batch, abstract_batch
 from drqv2.specs import Spec
 from drqv2.training.compilation import compile_ahead
@@ -17,7 +17,7 @@ from drqv2.training.seeds import Purpose, derive_seed
 class Learner:
     """Metrics are summed on the device, so an update never has to be waited for to log them."""
 
-    _sums: jax.Array  # One for each metric, then their count.
+    _sums: jax.Array  # One for each of `_sum_names`, then the number of updates.
 
     def __init__(
         self, agent: Agent, spec: Spec, seed: int, deterministic: bool = False, group: int = 1
@@ -34,6 +34,7 @@ class Learner:
         agent_update = jax.jit(agent.update, inline=True)  # So that it is traced only once.
         metrics = agent_update.eval_shape(self.state, batch, self._key, counters[0])[1]
         self.metric_names: list[str] = list(metrics)
+        self._sum_names = list(_summands(jax.tree.map(jnp.zeros_like, metrics)))
         self.reset_metrics()
 
         def update(
@@ -42,7 +43,8 @@ class Learner:
             def once(carry: Any, batch: Batch) -> tuple[Any, None]:
                 state, sums, index = carry
                 state, metrics = agent_update(state, batch, jax.random.fold_in(key, index), step)
-                values = jnp.array([*(metrics[name] for name in self.metric_names), 1.0])
+                summands = _summands(metrics)
+                values = jnp.array([*(summands[name] for name in self._sum_names), 1.0])
                 return (state, sums + values, index + 1), None
 
             index, step = counters
@@ -75,15 +77,27 @@ class Learner:
     def metric_sums(self) -> tuple[dict[str, float], int]:
         """Each metric's sum since the last `reset_metrics`, and the number of updates in it."""
         *sums, count = np.array(self._sums).tolist()
-        return dict(zip(self.metric_names, sums, strict=True)), int(count)
+        return dict(zip(self._sum_names, sums, strict=True)), int(count)
 
     def metric_means(self) -> dict[str, float]:
-        """Empty if there has been no update."""
+        """Of those that have been measured since the last `reset_metrics`."""
         sums, count = self.metric_sums()
-        return {name: total / count for name, total in sums.items() if count}
+        counts = {name: sums.get(f"{name}/count", count) for name in self.metric_names}
+        return {name: sums[name] / count for name, count in counts.items() if count}
 
     def reset_metrics(self, sums: Mapping[str, float] | None = None, count: int = 0) -> None:
-        if sums is None or not sums.keys() >= set(self.metric_names):  # The agent has a new one.
-            sums, count = dict.fromkeys(self.metric_names, 0.0), 0
-        values = np.array([*(sums[name] for name in self.metric_names), count], np.float32)
+        if sums is None or not sums.keys() >= set(self._sum_names):  # The agent has a new one.
+            sums, count = dict.fromkeys(self._sum_names, 0.0), 0
+        values = np.array([*(sums[name] for name in self._sum_names), count], np.float32)
         self._sums = jnp.array(values)
+
+
+def _summands(metrics: Metrics) -> dict[str, jax.Array]:
+    summands = {}
+    for name, metric in metrics.items():
+        if isinstance(metric, Occasional):
+            summands[name] = jnp.where(metric.measured, metric.value, 0)
+            summands[f"{name}/count"] = metric.measured
+        else:
+            summands[name] = metric
+    return summands

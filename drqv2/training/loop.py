@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.agents import find_agent
+from drqv2.agents import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import usual_camera
@@ -40,16 +40,10 @@ class Loop:
         self.seed_steps = math.ceil(config.seed_frames / config.env.action_repeat)
         self._updates_per_step = Fraction(str(config.updates_per_step)).as_integer_ratio()
         self._replay: Replay | None = None
-        self.envs = EnvironmentPool(
-            config.task,
-            config.env,
-            config.renderer,
-            config.num_envs,
-            lambda: self.timer.stage("rendering"),
-        )
+        self.envs = EnvironmentPool(config, config.num_envs, lambda: self.timer.stage("rendering"))
         try:
             self.spec = self.envs.spec
-            self.agent = find_agent(config.agent.name)(config.agent, self.spec)
+            self.agent = make_agent(config, self.spec)
             self._check_window()
         except BaseException:
             self.close()
@@ -61,9 +55,9 @@ class Loop:
 
     @property
     def updates_pending(self) -> int:
-        """How many the next tick makes. The first comes with the first step after seeding."""
+        """How many the next tick makes. The first come with the first step after seeding."""
         steps, (updates, per_steps) = self.step - self.seed_steps, self._updates_per_step
-        due = steps * updates // per_steps + 1 if steps >= 0 else 0
+        due = steps * updates // per_steps + self.config.first_updates if steps >= 0 else 0
         return due - self.learner.updates
 
     @property
@@ -83,12 +77,10 @@ class Loop:
 
     def start(self, replay_directory: Path) -> None:
         config = self.config
-        source = {
-            "task": config.task,
-            "action_repeat": config.env.action_repeat,
-            "camera": config.env.camera or usual_camera(config.task),
-            "renderer": config.renderer,
-        }
+        source = {"task": config.task, "action_repeat": config.env.action_repeat}
+        if self.spec.images:
+            camera = config.env.camera or usual_camera(config.task)
+            source |= {"camera": camera, "renderer": config.renderer}
         self._open(replay_directory, empty_position(self.spec, source))
         self.collector.next_episodes(range(config.num_envs))
 

@@ -37,6 +37,9 @@ def open_replay(
     arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
 
     steps, location = _steps_in_reach(config), config.replay.location
+    if not spec.images:  # Vectors are in the host's memory wherever the images would be.
+        _log.info("Replay: states, in memory and saved on disk.")
+        return Replay(*arguments, device_steps=steps if location == "device" else 0)
     needed = device_bytes(spec.observation, steps)
     size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
     reason = f"its images would take {size} on the device"

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from drqv2.agents import find_agent
+from drqv2.agents import make_agent
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
@@ -30,9 +30,9 @@ class Playback:
         self.frame = saved.frame
         start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
         count = min(config.num_envs, most_envs)
-        self.envs = envs = EnvironmentPool(config.task, config.env, config.renderer, count)
+        self.envs = envs = EnvironmentPool(config, count)
         try:
-            agent = find_agent(config.agent.name)(config.agent, envs.spec)
+            agent = make_agent(config, envs.spec)
             like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
             self._params = jax.device_put(saved.tree("policy", like))
             provenance.report_changes(folder.recorded_provenance(), envs.renderer_description)

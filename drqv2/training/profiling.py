@@ -29,6 +29,7 @@ _UPDATES_ALONE = 3
 
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
     """Trains for `seconds` after seeding, or to `config.frames` if that comes first."""
+    config = config.updated({"first_updates": 1})  # They come once, and would not be timed.
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
         contextlib.closing(Loop(config)) as loop,

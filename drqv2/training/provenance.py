@@ -40,14 +40,14 @@ def gather(renderer: str) -> dict[str, Any]:
 
 
 def report_changes(recorded: Mapping[str, Any], renderer: str) -> None:
-    """Warns of whatever makes the pixels differ from those that the run has seen."""
+    """Warns of whatever makes the observations differ from those that the run has seen."""
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
     now = {"renderer": renderer, **package_versions()}
     for name in ("renderer", "mujoco", "dm_control", *(["mujoco-warp"] * ("warp" in renderer))):
         if before.get(name) != now.get(name):
             _log.warning(
                 f"The run began with {name} '{before.get(name)}', and this is '{now.get(name)}'. "
-                "Its pixels may differ, and so its returns."
+                "Its observations may differ, and so its returns."
             )
 
 

@@ -10,7 +10,10 @@ from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
+from drqv2.training.agent_choice import check_observation, refuse_other_agents_settings
 from drqv2.training.run_folder import RunFolder
+
+_CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
 
 
 def make_config(
@@ -28,29 +31,46 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     given = _gather(settings, file)
     config = _defaults(given)
     if not _holds_run(given.get("run_dir")):
-        first = config.updated({name: given[name] for name in ("preset", "task") if name in given})
-        task = tasks.canonical_task(first.task)
-        preset = find_agent(config.agent.name).preset(first.preset, task)
-        if task == tasks.COUNTING:  # A preset's action repeat is for dm_control's time steps.
-            preset.pop("env.action_repeat", None)
-        config = config.updated(preset)
-    return checked(config.updated(given))
+        config = _with_preset(
+            config.updated({name: given[name] for name in _CHOICES if name in given})
+        )
+    resolved = checked(config.updated(given))
+    if resolved.exploration != "re3" and not _holds_run(given.get("run_dir")):
+        _refuse_idle_re3_settings(config, resolved)
+    return resolved
+
+
+def _refuse_idle_re3_settings(preset: Config, config: Config) -> None:
+    for before, after in zip(preset.re3.walk("re3."), config.re3.walk("re3."), strict=True):
+        if before.value != after.value:
+            raise UserError(f"{after.name} has no effect without RE3. Add --exploration=re3.")
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
     """What the agent that these sources name is run with, if nothing else is given."""
-    config = _defaults(_gather(settings, file))
-    return config.updated(find_agent(config.agent.name).preset(config.preset, config.task))
+    return _with_preset(_defaults(_gather(settings, file)))
 
 
 def _defaults(given: Mapping[str, Any]) -> Config:
     name = str(given.get("agent.name", Config().agent.name))
-    return Config(agent=find_agent(name).config_class(name=name))
+    agent = find_agent(name)
+    refuse_other_agents_settings(name, given)
+    return Config(agent=agent.config_class(name=name), observation=agent.observes[0])
+
+
+def _with_preset(config: Config) -> Config:
+    task = tasks.canonical_task(config.task)
+    preset = find_agent(config.agent.name).preset(config.preset, task)
+    if task in tasks.FAKE_TASKS:  # A preset's action repeat is for dm_control's time steps.
+        preset.pop("env.action_repeat", None)
+    if config.observation == "state":  # So that it needs no renderer.
+        preset["video_size"] = 0
+    return config.updated(preset)
 
 
 def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
     given = (file.settings if file else {}) | dotted_settings(settings)
-    for name in ("task", "preset") if file and file.provenance else ():
+    for name in _CHOICES if file and file.provenance else ():
         if file and name in file.settings and given[name] != file.settings[name]:
             raise UserError(
                 f"{file.path} has every setting for {name} {file.settings[name]}, and would "
@@ -64,7 +84,10 @@ def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, A
         return given
     if given.get("renderer") == "auto":
         del given["renderer"]
-    return RunFolder(given["run_dir"]).recorded_settings() | given
+    recorded = RunFolder(given["run_dir"]).recorded_settings()
+    if "agent.name" in given and given["agent.name"] != (agent := recorded.get("agent.name")):
+        raise _cannot_change(run_dir, [f"agent from {agent!r} to {given['agent.name']!r}"])
+    return recorded | given
 
 
 def _holds_run(run_dir: object) -> bool:
@@ -84,6 +107,7 @@ def recorded_config(run_dir: str) -> Config:
 def checked(config: Config) -> Config:
     """Checks each setting and how they combine, and resolves the task's name and the renderer."""
     config = config.updated({setting.name: setting.value for setting in config.walk()})
+    check_observation(config.agent.name, config.observation)
     if config.replay.prefetch_depth > config.replay.lag:
         raise UserError(
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
@@ -109,7 +133,11 @@ def refuse_changes(recorded: Config, config: Config) -> None:
         if setting.rule.defines_run and setting.value != before.get(setting.name)
     ]
     if changes:
-        raise UserError(
-            f"{config.run_dir} holds a run, and continuing it cannot change {', '.join(changes)}.\n"
-            "Leave that as it was, or choose another --run_dir."
-        )
+        raise _cannot_change(config.run_dir, changes)
+
+
+def _cannot_change(run_dir: object, changes: list[str]) -> UserError:
+    return UserError(
+        f"{run_dir} holds a run, and continuing it cannot change {', '.join(changes)}.\n"
+        "Leave that as it was, or choose another --run_dir."
+    )

@@ -21,6 +21,7 @@ from drqv2.training.collector import Episode
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import Evaluator
 from drqv2.training.loop import OUT_OF_MEMORY, Loop
+from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
 from drqv2.training.resolve import checked
 from drqv2.training.run_folder import RunFolder
@@ -106,6 +107,7 @@ class Run:
         if self._config.eval_episodes:
             evaluator = Evaluator(self._config, loop.make_policy(explore=False))
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
+            self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
         if saved:
             strayed = loop.restore(folder.replay, saved)
@@ -216,7 +218,10 @@ class Run:
         loop, last = self._loop, self._last
         self._check_finite()
         video = self._folder.videos / f"{loop.frame:010d}.mp4"
-        outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop)
+        glimpses = Glimpses()
+        outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop, glimpses)
+        for name, image in self._draw(loop.learner.state, glimpses).items():
+            self._logs.write_image(name, loop.frame, image)
         rewards = [outcome.reward for outcome in outcomes]
         score = statistics.fmean(rewards)
         row = {

@@ -1,0 +1,139 @@
+"""SAC-AE: Yarats et al., 2019 (arXiv 1910.01741). SAC, whose encoder is an autoencoder's too."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from drqv2.agents.parts import EncoderConfig, minimize, transition_of
+from drqv2.agents.protocol import Metrics, Observations, Params
+from drqv2.agents.sac import SAC, SACConfig
+from drqv2.agents.sac import State as SACState
+from drqv2.batch import Batch
+from drqv2.config import presets
+from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import setting
+from drqv2.nn.decoder import decode
+from drqv2.nn.encoder import Features, check_image_sizes, delta_orthogonal, encode
+from drqv2.nn.heads import trunk, trunk_params
+from drqv2.nn.transform import network
+from drqv2.specs import Spec
+
+
+@dataclass(frozen=True)
+class SACAEConfig(EncoderConfig, SACConfig):
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+    temperature_momentum: float = 0.5
+    target_rate: float = 0.01
+    min_log_std: float = -10.0
+    actor_every: int = 2
+    encoder_target_rate: float = setting(
+        0.05, "The target encoder's and trunk's share of a move.", above=0, maximum=1
+    )
+    latent_penalty: float = setting(1e-6, "Weight of half the latent's squared norm.", minimum=0)
+    decoder_weight_decay: float = setting(1e-7, "L2 decay of the decoder.", minimum=0)
+
+
+class State(NamedTuple):
+    sac: SACState
+    decoder: Params
+    autoencoder_optimizer: optax.OptState
+
+
+class SACAE:
+    config_class: ClassVar[type[AgentConfig]] = SACAEConfig
+    observes: ClassVar[tuple[str, ...]] = ("pixels",)
+    preset = staticmethod(presets.sac_ae)
+
+    def __init__(self, config: SACAEConfig, spec: Spec) -> None:
+        check_image_sizes(spec, shift=0)
+        self.config, self.spec = config, spec
+
+        def encoder(observations: Observations, precision: str) -> Features:
+            sizes = config.channels, spec.frame_stack, config.motion_gain
+            return encode(observations, *sizes, precision, black=0.0, init=delta_orthogonal)
+
+        self.sac = sac = SAC(config, spec, encoder, config.trunk_size)
+        self.batch_spec, self.initial_carry, self.act = sac.batch_spec, sac.initial_carry, sac.act
+        self.trunk = network(lambda features: trunk(features, config.trunk_size))
+        self.decoder = network(lambda latent: decode(latent, spec, config.channels))
+        # Over (encoder, the critic's trunk, decoder).
+        decay = optax.add_decayed_weights(config.decoder_weight_decay, mask=(False, False, True))
+        self.optimizer = optax.chain(decay, optax.adam(config.learning_rate))
+
+    def init(self, key: jax.Array) -> State:
+        sac_key, decoder_key = jax.random.split(key)
+        sac = self.sac.init(sac_key)
+        latent = self.latent(sac.encoder, sac.critic, self.spec.blank_observations(1))
+        decoder = self.decoder.init(decoder_key, latent)
+        params = (sac.encoder, trunk_params(sac.critic), decoder)
+        return State(sac, decoder, self.optimizer.init(params))
+
+    def policy_params(self, state: State) -> Params:
+        return self.sac.policy_params(state.sac)
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        target_key, actor_key, noise_key = jax.random.split(key, 3)
+        transition = transition_of(batch, self.config, self.spec)
+        target = self.sac.soft_target(state.sac, transition, target_key)
+        sac, metrics = self.sac.update_critic(state.sac, [transition], target)
+        sac, policy_metrics = self.sac.update_policy(sac, transition.observation, actor_key)
+        sac = self.update_target(sac)
+        state = state._replace(sac=sac._replace(updates=sac.updates + 1))
+        state, image_metrics = self.update_autoencoder(state, transition.observation, noise_key)
+        return state, metrics | policy_metrics | image_metrics
+
+    def update_target(self, sac: SACState) -> SACState:
+        """As in SAC, but that the encoder and the trunk move faster than the Q heads."""
+        online = sac.encoder, trunk_params(sac.critic)
+        target = sac.target_encoder, trunk_params(sac.target_critic)
+        rate = self.config.encoder_target_rate * (sac.updates % self.config.target_every == 0)
+        encoder, moved_trunk = optax.incremental_update(online, target, rate)
+        critic = self.sac.update_target(sac).target_critic | moved_trunk
+        return sac._replace(target_encoder=encoder, target_critic=critic)
+
+    def update_autoencoder(
+        self, state: State, observations: Observations, key: jax.Array
+    ) -> tuple[State, Metrics]:
+        targets = {  # Five bits of each value, with noise in place of the other three.
+            name: (observations[name] // 8 + jax.random.uniform(key, observations[name].shape)) / 32
+            - 0.5
+            for name in self.spec.images
+        }
+
+        def loss(params: tuple[Params, Params, Params]) -> tuple[jax.Array, Metrics]:
+            encoder, critic_trunk, decoder = params
+            latent = self.latent(encoder, critic_trunk, observations)
+            images = self.decoder.apply(decoder, latent)
+            error = sum(jnp.square(images[name] - targets[name]).mean() for name in targets)
+            size = 0.5 * jnp.square(latent.astype(jnp.float32)).sum(axis=1).mean()
+            value = error + self.config.latent_penalty * size
+            return value, {"autoencoder_loss": value}
+
+        sac = state.sac
+        params = (sac.encoder, trunk_params(sac.critic), state.decoder)
+        (encoder, critic_trunk, decoder), optimizer, metrics = minimize(
+            loss, params, self.optimizer, state.autoencoder_optimizer
+        )
+        sac = sac._replace(encoder=encoder, critic=sac.critic | critic_trunk)
+        return State(sac, decoder, optimizer), metrics
+
+    def latent(self, encoder: Params, critic: Params, observations: Observations) -> jax.Array:
+        latent: jax.Array = self.trunk.apply(critic, self.sac.encoder.apply(encoder, observations))
+        return latent
+
+    def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
+        """Each observation's newest frame, above its reconstruction."""
+        latent = self.latent(state.sac.encoder, state.sac.critic, observations)
+        pictures = {}
+        for name, images in self.decoder.apply(state.decoder, latent).items():
+            decoded = jnp.clip(256 * (images + 0.5), 0, 255).astype(jnp.uint8)
+            colours = self.spec.observation[name].shape[-1]
+            rows = [jnp.hstack(list(row[..., -colours:])) for row in (observations[name], decoded)]
+            pictures[f"{name}_reconstruction"] = jnp.vstack(rows)
+        return pictures

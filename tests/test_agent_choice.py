@@ -1,0 +1,118 @@
+"""Presets, states, and the mistakes that come with having several agents."""
+
+import json
+import os
+import re
+import subprocess
+
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from drqv2 import UserError, make_config
+from drqv2.config.schema import EnvConfig
+from drqv2.envs import control, tasks
+from drqv2.envs.factory import make_environment
+from drqv2.training.pictures import Glimpses
+from tests.agents import own
+from tests.runs import DRQV2, TINY, flags, table
+
+SHORT = ["--frames=1200", "--seed_frames=1000", "--eval_episodes=1", "--preset=quick"]
+
+
+@pytest.mark.parametrize("agent", ["drq", "sac_ae"])
+def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
+    repeats = {"cartpole_swingup": 8, "reacher_easy": 4, "cheetah_run": 4, "ball_in_cup_catch": 4}
+    for task, repeat in (repeats | {"finger_spin": 2, "walker_walk": 2, "hopper_hop": 2}).items():
+        config = make_config({"agent": agent, "task": task})
+        assert (config.env.action_repeat, config.seed_frames) == (repeat, 1000 * repeat)
+        assert config.first_updates == (1000 if agent == "sac_ae" else 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg."),
+        ("--agent=td3 --observation=pixels", "td3 cannot .*: drqv2, drq, sac_ae."),
+        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drqv2, drq, and not of td3"),
+        ("--agent.noise=ou", r"of ddpg, and not of drqv2.*\ndrqv2 has: .*noise_clip"),
+        ("--agent=ddpg --agent.noise=pink", "agent.noise must be one of ou, gaussian"),
+        ("--agent=sac --agent.batch_size=0", "agent.batch_size must be at least 1"),
+        ("--agent=sac --agent.temperatur=1", "Did you mean --agent.temperature"),
+    ],
+)
+def test_what_does_not_go_with_the_agent_is_refused_by_name(refused, arguments, said):
+    assert re.search(said, refused("train", *arguments.split()))
+
+
+def test_the_same_holds_for_files_and_for_python(tiny_run, tmp_path):
+    (tmp_path / "mine.json").write_text('{"agent": {"shift": 2}}')
+    with pytest.raises(UserError, match=r"agent\.shift is a setting of"):
+        make_config({"agent": "sac"}, tmp_path / "mine.json")
+    with pytest.raises(UserError, match="cannot change agent from 'drqv2' to 'sac'"):
+        make_config({"agent": "sac", "run_dir": tiny_run})
+    for change in ({"agent": "drq"}, {"observation": "state"}):
+        with pytest.raises(UserError, match="has every setting for"):
+            make_config(change, tiny_run / "config.json")
+
+
+def test_a_state_is_the_tasks_own_observation_in_its_own_order():
+    env = make_environment("walker_walk", EnvConfig(), "gl", "state")
+    bare = control.DmControl("walker_walk", "gl")
+    bare.seed(3)
+    parts = bare.reset().observation
+    wanted = np.float32([*parts["orientations"], parts["height"], *parts["velocity"]])
+    np.testing.assert_array_equal(env.reset_with_seed(3).observation["state"], wanted, strict=True)
+
+
+@pytest.mark.slow
+def test_every_task_gives_its_state_with_no_renderer(monkeypatch):
+    monkeypatch.setattr(control, "_make_renderer", None)
+    for task in tasks.all_tasks():
+        env = make_environment(task, EnvConfig(), "gl", "state")
+        env.reset_with_seed(0)
+        state = env.step(np.zeros(env.spec.action_size)).observation["state"]
+        assert state.shape == env.spec.observation["state"].shape and np.isfinite(state).all(), task
+        env.close()
+
+
+def test_states_need_no_gl(tmp_path):
+    command = [*DRQV2, "train", *SHORT, "--agent=td3", "--task=cup_catch", f"--run_dir={tmp_path}"]
+    done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
+    assert done.returncode == 0 and b"Warning" not in done.stderr, done.stderr
+    assert len(table(tmp_path, "eval")) == 2
+
+
+def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatch):
+    started, make = [], control._make_renderer
+    monkeypatch.setattr(control, "_make_renderer", lambda *a: started.append(a[0]) or make(*a))
+    run = f"--run_dir={tmp_path}"
+    assert drqv2("train", *SHORT, "--observation=state", run)[0] == drqv2("evaluate", run)[0] == 0
+    info = json.loads(drqv2("dataset", "info", tmp_path, "--json")[1])
+    assert info["observation"] == {"state": {"shape": [5], "dtype": "float32"}} and not started
+    assert "--agent_view" in refused("video", run, f"--output={tmp_path}/a.gif", "--agent_view")
+    assert drqv2("train", run, "--frames=1300", "--video_size=16")[0] == 0
+    assert started == ["warp"] and len(list(tmp_path.glob("videos/*.mp4"))) == 1
+
+
+def test_reconstructions_go_to_files_and_to_tensorboard(drqv2, tmp_path):
+    command = flags(own("sac_ae", TINY) | {"agent": "sac_ae", "run_dir": tmp_path})
+    assert drqv2("train", *command)[0] == 0
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    images = events.Images("images/pixels_reconstruction")
+    assert [image.step for image in images] == [0, 200, 400]
+    png = (tmp_path / "images/pixels_reconstruction-0000000400.png").read_bytes()
+    assert png == images[-1].encoded_image_string
+    picture = imageio.imread(png)
+    assert picture.shape == (32, 8 * 16, 3) and len(set(picture[0, :, 0])) > 3
+
+
+@pytest.mark.parametrize("count", [1, 5, 16, 1000])
+def test_glimpses_are_spread_over_all_that_was_seen(count):
+    glimpses = Glimpses()
+    for number in range(count):
+        glimpses.offer(lambda number=number: {"x": np.array([[number]])})
+    np.testing.assert_allclose(
+        glimpses.batch()["x"][:, 0], np.arange(8) * count / 8, atol=max(1, count / 8)
+    )
