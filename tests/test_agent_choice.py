@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import imageio.v3 as imageio
 import numpy as np
@@ -11,20 +12,41 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2 import UserError, make_config
+from drqv2.config.files import write_config
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import control, tasks
 from drqv2.envs.factory import make_environment
 from drqv2.training.pictures import Glimpses
+from drqv2.training.resolve import idle_settings
 from tests.agents import own
 from tests.runs import DRQV2, TINY, flags, table
 
 SHORT = ["--frames=1200", "--seed_frames=1000", "--eval_episodes=1", "--preset=quick"]
 
 
+@pytest.mark.parametrize(
+    ("agent", "batch", "width", "rate", "random_steps", "capacity"),
+    [
+        ("drq", 512, 1024, 1e-3, 1000, 100_000),
+        ("sac_ae", 128, 1024, 1e-3, 1000, 1_000_000),
+        ("sac", 1024, 1024, 1e-4, 5000, 1_000_000),
+        ("td3", 256, 256, 3e-4, 25_000, 1_000_000),
+        ("ddpg", 64, 400, 1e-3, 1000, 1_000_000),
+    ],
+)
+def test_the_published_settings(agent, batch, width, rate, random_steps, capacity):
+    config = make_config({"agent": agent})
+    found = config.agent
+    assert (found.batch_size, found.hidden_size, found.learning_rate) == (batch, width, rate)
+    assert (found.n_step, found.discount, config.updates_per_step) == (1, 0.99, 1)
+    assert config.seed_frames == random_steps * config.env.action_repeat
+    assert config.replay.capacity == capacity
+
+
 @pytest.mark.parametrize("agent", ["drq", "sac_ae"])
 def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
     repeats = {"cartpole_swingup": 8, "reacher_easy": 4, "cheetah_run": 4, "ball_in_cup_catch": 4}
-    for task, repeat in (repeats | {"finger_spin": 2, "walker_walk": 2, "hopper_hop": 2}).items():
+    for task, repeat in (repeats | {"finger_spin": 2, "walker_walk": 2, "reacher_hard": 2}).items():
         config = make_config({"agent": agent, "task": task})
         assert (config.env.action_repeat, config.seed_frames) == (repeat, 1000 * repeat)
         assert config.first_updates == (1000 if agent == "sac_ae" else 1)
@@ -57,6 +79,27 @@ def test_the_same_holds_for_files_and_for_python(tiny_run, tmp_path):
             make_config(change, tiny_run / "config.json")
 
 
+def test_a_config_from_before_there_were_states_is_for_pixels():
+    stored = Path(__file__).parent / "data/run_v1/config.json"
+    config = make_config({"seed": 7}, stored)
+    assert (config.observation, config.exploration, config.first_updates) == ("pixels", "none", 1)
+    with pytest.raises(UserError, match="has every setting for observation pixels"):
+        make_config({"observation": "state"}, stored)
+
+
+def test_a_runs_config_serves_for_an_ablation_without_re3(tmp_path):
+    config = make_config({"agent": "sac", "exploration": "re3", "re3.beta": 1})
+    write_config(tmp_path / "config.json", config, {"device": "cpu"})
+    assert make_config({"exploration": "none"}, tmp_path / "config.json").exploration == "none"
+
+
+def test_settings_for_images_are_named_in_a_run_from_states():
+    settings = {"preset": "quick", "env.frame_stack": 5, "agent.shift": 3, "seed": 4}
+    assert idle_settings(make_config(settings)) == []
+    from_states = make_config(settings | {"observation": "state"})
+    assert idle_settings(from_states) == ["env.frame_stack", "agent.shift"]
+
+
 def test_a_state_is_the_tasks_own_observation_in_its_own_order():
     env = make_environment("walker_walk", EnvConfig(), "gl", "state")
     bare = control.DmControl("walker_walk", "gl")
@@ -82,6 +125,9 @@ def test_states_need_no_gl(tmp_path):
     done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
     assert done.returncode == 0 and b"Warning" not in done.stderr, done.stderr
     assert len(table(tmp_path, "eval")) == 2
+    command += ["--frames=2000", "--video_size=64"]
+    done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
+    assert done.returncode == 1 and done.stderr.startswith(b"Error: OpenGL is not available")
 
 
 def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatch):
@@ -93,7 +139,7 @@ def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatc
     assert info["observation"] == {"state": {"shape": [5], "dtype": "float32"}} and not started
     assert "--agent_view" in refused("video", run, f"--output={tmp_path}/a.gif", "--agent_view")
     assert drqv2("train", run, "--frames=1300", "--video_size=16")[0] == 0
-    assert started == ["warp"] and len(list(tmp_path.glob("videos/*.mp4"))) == 1
+    assert set(started) == {"warp"} and len(list(tmp_path.glob("videos/*.mp4"))) == 1
 
 
 def test_reconstructions_go_to_files_and_to_tensorboard(drqv2, tmp_path):

@@ -43,6 +43,15 @@ def test_an_update_is_one_pure_function_that_keeps_the_states_types(agent, obser
         assert (actions.shape, actions.dtype) == ((5, 1), np.float32)
 
 
+@every_agent
+def test_an_update_uses_no_random_key_twice(agent, observation):
+    config = package.make_config({"agent": agent, "observation": observation, "preset": "quick"})
+    agent = make_agent(config, SPECS[observation])
+    state, batch = jax.eval_shape(agent.init, KEY), abstract_batch(agent.spec, agent.batch_spec)
+    with jax.debug_key_reuse(True):
+        jax.eval_shape(jax.jit(agent.update), state, batch, jax.random.key(0), np.int32(0))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observation", "exploration"), [(*each, "none") for each in EVERY_AGENT] + WITH_RE3
@@ -52,7 +61,8 @@ def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
 ):
     choices = {"agent": agent, "observation": observation, "exploration": exploration}
     pace = {"num_envs": 2, "updates_per_step": 1.5, "updates_per_dispatch": 2, "first_updates": 6}
-    command = flags(own(agent, TINY) | choices | pace)
+    precision = {"agent.precision": "float32" if exploration == "none" else "bfloat16"}
+    command = flags(own(agent, TINY) | choices | pace | precision)
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert drqv2("train", *command, f"--run_dir={whole}", "--replay.location=disk")[0] == 0
     assert table(whole, "metrics")[-1]["updates"] == str(6 + int(1.5 * (200 - 2 - 20)))
@@ -121,5 +131,4 @@ def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
     choices = {"agent": agent, "observation": observation, "run_dir": tmp_path}
     folder = package.train(package.make_config(own(agent, settings) | choices))
     first, last = (float(row["episode_reward"]) for row in table(folder, "eval"))
-    print("RETURNS", agent, observation, first, last)
     assert first < 0.5 and last > 0.9

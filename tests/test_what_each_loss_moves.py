@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from drqv2.agents import AGENTS
 from drqv2.agents.parts import transition_of
 from tests.agents import KEY, layers, random_batch, small_agent
 
@@ -54,7 +55,7 @@ def steps_of(name, agent, transition):
     }
 
 
-@pytest.mark.parametrize("name", ["drqv2", "drq", "sac_ae", "sac", "td3", "ddpg"])
+@pytest.mark.parametrize("name", AGENTS)
 def test_each_step_moves_its_own_layers_alone(name):
     agent, random = small_agent(name), np.random.default_rng(0)
     transition = transition_of(random_batch(agent), agent.config, agent.spec)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.agents.parts import EncoderConfig, transition_of
-from drqv2.agents.protocol import Metrics, Observations
+from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.agents.sac import SAC, SACConfig, State
+from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
@@ -30,7 +31,7 @@ class DrQConfig(EncoderConfig, SACConfig):
     views: int = setting(2, "Shifts of each image: the paper's K and M.", minimum=1, maximum=8)
 
 
-class DrQ:
+class DrQ(Wrapper):
     config_class: ClassVar[type[AgentConfig]] = DrQConfig
     observes: ClassVar[tuple[str, ...]] = ("pixels",)
     preset = staticmethod(presets.drq)
@@ -43,9 +44,14 @@ class DrQ:
             stack, gain = spec.frame_stack, config.motion_gain
             return encode(observations, config.channels, stack, gain, precision, black=0.0)
 
-        self.sac = sac = SAC(config, spec, encoder, config.trunk_size)
-        self.batch_spec, self.init, self.policy_params = sac.batch_spec, sac.init, sac.policy_params
-        self.initial_carry, self.act = sac.initial_carry, sac.act
+        self.sac = SAC(config, spec, encoder, config.trunk_size)
+        super().__init__(self.sac)
+
+    def init(self, key: jax.Array) -> State:
+        return self.sac.init(key)
+
+    def policy_params(self, state: State) -> Params:
+        return self.sac.policy_params(state)
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array

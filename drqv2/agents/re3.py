@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.agents.protocol import Agent, Metrics, Observations, Params, pictures_of
+from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config.schema import RE3Config
 from drqv2.errors import UserError
@@ -24,8 +25,8 @@ class Moments(NamedTuple):
     def including(self, values: jax.Array, mask: jax.Array) -> "Moments":
         samples = self.samples + mask.sum()
         share, gap = mask.sum() / samples, values.mean(where=mask) - self.mean
-        variance = (1 - share) * (self.variance + share * gap**2) + share * values.var(where=mask)
-        return Moments(samples, self.mean + share * gap, variance)
+        excess = values.var(where=mask) + (1 - share) * gap**2 - self.variance
+        return Moments(samples, self.mean + share * gap, self.variance + share * excess)
 
 
 class State(NamedTuple):
@@ -44,7 +45,7 @@ def neighbour_distances(embeddings: jax.Array, k: int) -> jax.Array:
     return jnp.sqrt(-jax.lax.top_k(-squares, k)[0][..., -1])
 
 
-class RE3:
+class RE3(Wrapper):
     """Adds the bonus to each batch's rewards, and leaves the rest to `agent`."""
 
     def __init__(self, agent: Agent, config: RE3Config, spec: Spec) -> None:
@@ -54,8 +55,7 @@ class RE3:
                 "for each sample. Lower --re3.k or raise --agent.batch_size."
             )
         self.agent, self.config, self.spec = agent, config, spec
-        self.batch_spec = agent.batch_spec
-        self.initial_carry, self.act = agent.initial_carry, agent.act
+        super().__init__(agent)
 
         def encoder(frames: Observations) -> jax.Array:  # States pass through as they are.
             features = encode(frames, config.channels, 1, 0, "float32", black=0.0)

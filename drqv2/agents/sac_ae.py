@@ -11,6 +11,7 @@ from drqv2.agents.parts import EncoderConfig, minimize, transition_of
 from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.agents.sac import SAC, SACConfig
 from drqv2.agents.sac import State as SACState
+from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
@@ -43,7 +44,12 @@ class State(NamedTuple):
     autoencoder_optimizer: optax.OptState
 
 
-class SACAE:
+def dequantized(key: jax.Array, images: jax.Array) -> jax.Array:
+    """Five bits of each value, with noise in place of the other three, in [-0.5, 0.5)."""
+    return (images // 8 + jax.random.uniform(key, images.shape)) / 32 - 0.5
+
+
+class SACAE(Wrapper):
     config_class: ClassVar[type[AgentConfig]] = SACAEConfig
     observes: ClassVar[tuple[str, ...]] = ("pixels",)
     preset = staticmethod(presets.sac_ae)
@@ -56,8 +62,8 @@ class SACAE:
             sizes = config.channels, spec.frame_stack, config.motion_gain
             return encode(observations, *sizes, precision, black=0.0, init=delta_orthogonal)
 
-        self.sac = sac = SAC(config, spec, encoder, config.trunk_size)
-        self.batch_spec, self.initial_carry, self.act = sac.batch_spec, sac.initial_carry, sac.act
+        self.sac = SAC(config, spec, encoder, config.trunk_size)
+        super().__init__(self.sac)
         self.trunk = network(lambda features: trunk(features, config.trunk_size))
         self.decoder = network(lambda latent: decode(latent, spec, config.channels))
         # Over (encoder, the critic's trunk, decoder).
@@ -100,11 +106,9 @@ class SACAE:
     def update_autoencoder(
         self, state: State, observations: Observations, key: jax.Array
     ) -> tuple[State, Metrics]:
-        targets = {  # Five bits of each value, with noise in place of the other three.
-            name: (observations[name] // 8 + jax.random.uniform(key, observations[name].shape)) / 32
-            - 0.5
-            for name in self.spec.images
-        }
+        names = self.spec.images
+        keys = dict(zip(names, jax.random.split(key, len(names)), strict=True))
+        targets = {name: dequantized(keys[name], observations[name]) for name in names}
 
         def loss(params: tuple[Params, Params, Params]) -> tuple[jax.Array, Metrics]:
             encoder, critic_trunk, decoder = params

@@ -39,8 +39,8 @@ DRQV2_TASKS: dict[str, dict[str, Any]] = {
     "humanoid_run": _HARD,
 }
 
-# DrQ and SAC-AE share these. Other domains get 2.
-_REPEATS = {"cartpole": 8, "cheetah": 4, "cup": 4, "reacher": 4}
+# DrQ and SAC-AE take these from PlaNet's benchmark. Other tasks get 2.
+_REPEATS = {"cartpole_swingup": 8, "cheetah_run": 4, "cup_catch": 4, "reacher_easy": 4}
 _RANDOM_STEPS = 1000
 
 _QUICK = {
@@ -126,6 +126,6 @@ def ddpg(preset: str, task: str) -> dict[str, Any]:
 
 
 def _soft_from_pixels(task: str) -> dict[str, Any]:
-    repeat = _REPEATS.get(task.partition("_")[0], 2)
+    repeat = _REPEATS.get(task, 2)
     seed_frames = _RANDOM_STEPS * repeat
     return {"env.action_repeat": repeat, "seed_frames": seed_frames, "updates_per_step": 1.0}

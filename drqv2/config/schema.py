@@ -63,7 +63,9 @@ class ReplayConfig(Settings):
 
 @dataclass(frozen=True)
 class RE3Config(Settings):
-    beta: float = setting(0.05, "The bonus's weight at first.", minimum=0)
+    beta: float = setting(
+        0.05, "The bonus's weight at first, beside the reward of a whole step.", minimum=0
+    )
     decay: float = setting(
         1e-5, "The share that the weight loses each step.", minimum=0, maximum=0.5
     )

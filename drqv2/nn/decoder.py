@@ -21,8 +21,10 @@ def decode(latent: jax.Array, spec: Spec, channels: int) -> dict[str, jax.Array]
         x = x.reshape(len(x), *shape)
         for layer in range(3):
             x = stored_relu(_Deconv(name=f"{name}_deconv{layer}")(x, channels, stride=1))
-        x = _Deconv(name=f"{name}_deconv3")(x, colours * spec.frame_stack, stride=2)
-        images[name] = x[:, :height, :width].astype(jnp.float32)
+        x = _Deconv(name=f"{name}_deconv3")(
+            x.astype(jnp.float32), colours * spec.frame_stack, stride=2
+        )
+        images[name] = x[:, :height, :width]
     return images
 
 

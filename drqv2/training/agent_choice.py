@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from drqv2.agents import AGENTS, find_agent
+from drqv2.config.schema import Config
 from drqv2.errors import UserError
 
 
@@ -27,6 +28,12 @@ def refuse_other_agents_settings(agent: str, names: Iterable[str]) -> None:
                 f"{name} is a setting of {', '.join(owners)}, and not of {agent}. "
                 f"Leave it out, or change --agent.\n{agent} has: {listed}."
             )
+
+
+def refuse_idle_re3_settings(config: Config, names: Iterable[str]) -> None:
+    for name in names:
+        if name.startswith("re3.") and config.exploration != "re3":
+            raise UserError(f"{name} has no effect without RE3. Add --exploration=re3.")
 
 
 def _settings_of(agent: str) -> list[str]:

@@ -45,6 +45,8 @@ class Loop:
             self.spec = self.envs.spec
             self.agent = make_agent(config, self.spec)
             self._check_window()
+            if config.video_size and config.eval_episodes and not self.spec.images:
+                self.envs.render(config.video_size)  # Only the videos will need the renderer.
         except BaseException:
             self.close()
             raise

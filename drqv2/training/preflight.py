@@ -13,7 +13,7 @@ from drqv2.errors import UserError
 from drqv2.training import device, provenance
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.loop import Loop
-from drqv2.training.resolve import recorded_config, refuse_changes
+from drqv2.training.resolve import idle_settings, recorded_config, refuse_changes
 from drqv2.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -49,8 +49,10 @@ def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> N
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
+    if idle := idle_settings(config):
+        _log.warning(f"The agent sees one state and no image, so it ignores {', '.join(idle)}.")
     if config.preset == "paper" and provenance.describe_device() == "cpu":
-        _log.info("The paper's settings take days on a CPU. --preset=quick takes minutes.")
+        _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
 
 
 def announce_machine(config: Config, renderer: str) -> None:

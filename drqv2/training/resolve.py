@@ -10,10 +10,23 @@ from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
-from drqv2.training.agent_choice import check_observation, refuse_other_agents_settings
+from drqv2.training.agent_choice import (
+    check_observation,
+    refuse_idle_re3_settings,
+    refuse_other_agents_settings,
+)
 from drqv2.training.run_folder import RunFolder
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
+_FOR_IMAGES = (
+    "image_size",
+    "frame_stack",
+    "shift",
+    "channels",
+    "trunk_size",
+    "motion_gain",
+    "embedding_size",
+)
 
 
 def make_config(
@@ -34,16 +47,20 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
         config = _with_preset(
             config.updated({name: given[name] for name in _CHOICES if name in given})
         )
-    resolved = checked(config.updated(given))
-    if resolved.exploration != "re3" and not _holds_run(given.get("run_dir")):
-        _refuse_idle_re3_settings(config, resolved)
-    return resolved
+    config = checked(config.updated(given))
+    # A run's config.json has every setting, whether it has an effect or not.
+    chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
+    refuse_idle_re3_settings(config, chosen)
+    return config
 
 
-def _refuse_idle_re3_settings(preset: Config, config: Config) -> None:
-    for before, after in zip(preset.re3.walk("re3."), config.re3.walk("re3."), strict=True):
-        if before.value != after.value:
-            raise UserError(f"{after.name} has no effect without RE3. Add --exploration=re3.")
+def idle_settings(config: Config) -> list[str]:
+    """Those for images that were changed, in a run from states."""
+    if config.observation != "state":
+        return []
+    usual = make_config({s.name: s.value for s in config.walk() if s.name in _CHOICES})
+    changed = (a.name for a, b in zip(config.walk(), usual.walk(), strict=True) if a != b)
+    return [name for name in changed if name.rpartition(".")[2] in _FOR_IMAGES]
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
@@ -70,13 +87,14 @@ def _with_preset(config: Config) -> Config:
 
 def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
     given = (file.settings if file else {}) | dotted_settings(settings)
-    for name in _CHOICES if file and file.provenance else ():
-        if file and name in file.settings and given[name] != file.settings[name]:
-            raise UserError(
-                f"{file.path} has every setting for {name} {file.settings[name]}, and would "
-                f"override those for {given[name]}.\n"
-                "Put only the settings that you change in a file of your own."
-            )
+    if file and file.provenance:
+        for name, value in ({"observation": Config.observation} | file.settings).items():
+            if name in _CHOICES and given.get(name, value) != value:
+                raise UserError(
+                    f"{file.path} has every setting for {name} {value}, and would "
+                    f"override those for {given[name]}.\n"
+                    "Put only the settings that you change in a file of your own."
+                )
     run_dir = given.get("run_dir")
     if isinstance(run_dir, os.PathLike):
         run_dir = given["run_dir"] = os.fspath(run_dir)
