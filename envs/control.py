@@ -43,10 +43,13 @@ class DmControl(Environment):
         self._failed_start = (self._diverged, composer.EpisodeInitializationError)
         self._camera = _find_camera(self.physics, camera or tasks.usual_camera(task))
         self._renderer_name = renderer
+        if task == "quadruped_escape":  # Its reset would make a GL context by asking for one.
+            self.physics._make_rendering_contexts = lambda: None
 
     @functools.cached_property
     def _renderer(self) -> Renderer:
         """Started on first use, which a run from states may never come to."""
+        vars(self.physics).pop("_make_rendering_contexts", None)
         return _make_renderer(self._renderer_name, self.physics, self._camera)
 
     @property

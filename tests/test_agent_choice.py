@@ -111,13 +111,25 @@ def test_a_state_is_the_tasks_own_observation_in_its_own_order():
 
 @pytest.mark.slow
 def test_every_task_gives_its_state_with_no_renderer(monkeypatch):
+    names = tasks.all_tasks()
     monkeypatch.setattr(control, "_make_renderer", None)
-    for task in tasks.all_tasks():
+    monkeypatch.setattr("dm_control._render.Renderer", None)
+    for task in names:
         env = make_environment(task, EnvConfig(), "gl", "state")
         env.reset_with_seed(0)
         state = env.step(np.zeros(env.spec.action_size)).observation["state"]
         assert state.shape == env.spec.observation["state"].shape and np.isfinite(state).all(), task
         env.close()
+
+
+@pytest.mark.gl
+def test_a_renderer_that_starts_late_draws_each_episodes_terrain():
+    early, late = (make_environment("quadruped_escape", EnvConfig(), "gl", "state") for _ in "12")
+    early.render(48)
+    for seed in (1, 2):
+        for env in (early, late):
+            env.reset_with_seed(seed)
+        np.testing.assert_array_equal(early.render(48), late.render(48))
 
 
 def test_states_need_no_gl(tmp_path):

@@ -8,22 +8,32 @@ from pathlib import Path
 import pytest
 
 import drqv2
+from drqv2.agents import AGENTS
 from tests.runs import TINY, flags, frames_of, wait_for_checkpoint
 
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_settings_page_has_each_setting_with_its_values():
-    rows = re.findall(
-        r"^\| `(.+?)` \|(.*?)\|(.*?)\|", (ROOT / "docs/settings.md").read_text(), re.M
-    )
-    cells = {name: (paper.strip(), quick.strip() or paper.strip()) for name, paper, quick in rows}
-    cells["agent.name"] = cells.pop("agent")
+def documented(page):
+    """Each setting's values in `paper` and in `quick`."""
+    text = (ROOT / f"docs/{page}.md").read_text()
+    text = text if page == "settings" else text.split("## Settings")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `(.+?)` \|(.*?)\|(.*?)\|", text, re.M)
+    return {name: (paper.strip(), quick.strip() or paper.strip()) for name, paper, quick in rows}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_pages_have_each_setting_with_its_values(agent):
+    cells = documented("settings") | documented("re3") | documented(agent)
+    cells["agent.name"] = (agent, agent)
+    del cells["agent"]
     for column, preset in enumerate(("paper", "quick")):
-        settings = list(drqv2.make_config({"preset": preset}).walk())
+        config = drqv2.make_config({"agent": agent, "preset": preset})
+        settings = list(config.walk())
+        unused = ("env.image_size", "re3.channels") if config.observation == "state" else ()
         assert cells.keys() == {setting.name for setting in settings}
         for name, _, value, _ in settings:
-            if name != "renderer":
+            if name not in ("renderer", *unused):
                 assert cells[name][column].replace(",", "") == str(value).lower(), name
 
 

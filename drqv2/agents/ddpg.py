@@ -27,7 +27,9 @@ class DDPGConfig(DeterministicConfig):
     learning_rate: float = 1e-3
     target_rate: float = 0.001
     hidden_size: int = 400
-    second_hidden_size: int = setting(300, "Width of the second one.", minimum=1, maximum=16_384)
+    second_hidden_size: int = setting(
+        300, "Width of the second hidden layer alone.", minimum=1, maximum=16_384
+    )
     actor_learning_rate: float = setting(1e-4, "Adam's, for the actor.", above=0, maximum=1)
     critic_weight_decay: float = setting(1e-2, "L2 decay of the critic.", minimum=0)
     noise: str = setting(

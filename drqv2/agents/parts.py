@@ -27,7 +27,9 @@ class ActorCriticConfig(AgentConfig):
     learning_rate: float = setting(
         1e-4, "Adam's, for every network that has no rate of its own.", above=0, maximum=1
     )
-    target_rate: float = setting(0.005, "A target network's share of a move.", above=0, maximum=1)
+    target_rate: float = setting(
+        0.005, "How far a target moves to its network.", above=0, maximum=1
+    )
     hidden_size: int = setting(1024, "Width of the hidden layers.", minimum=1, maximum=16_384)
     # These are in none of the papers. They steady small, fast runs.
     reward_per_frame: bool = setting(False, "Learn from rewards divided by the action repeat.")

@@ -25,9 +25,13 @@ from drqv2.specs import BatchSpec, Spec
 @dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
     batch_size: int = 1024
-    temperature: float = setting(0.1, "The entropy's weight at first.", above=0)
-    temperature_learning_rate: float = setting(1e-4, "0 fixes the weight.", minimum=0, maximum=1)
-    temperature_momentum: float = setting(0.9, "Adam's b1 for it.", minimum=0, maximum=0.999)
+    temperature: float = setting(0.1, "The entropy's weight, alpha, at first.", above=0)
+    temperature_learning_rate: float = setting(
+        1e-4, "Adam's, for the temperature. 0 fixes it.", minimum=0, maximum=1
+    )
+    temperature_momentum: float = setting(
+        0.9, "Adam's b1, for the temperature.", minimum=0, maximum=0.999
+    )
     min_log_std: float = setting(-5.0, "The policy's lowest log deviation.", minimum=-40, maximum=1)
     actor_every: int = setting(1, "Updates for each step of the actor.", minimum=1)
     target_every: int = setting(2, "Updates for each move of the target.", minimum=1)

@@ -32,7 +32,7 @@ class SACAEConfig(EncoderConfig, SACConfig):
     min_log_std: float = -10.0
     actor_every: int = 2
     encoder_target_rate: float = setting(
-        0.05, "The target encoder's and trunk's share of a move.", above=0, maximum=1
+        0.05, "How far the target encoder and trunk move.", above=0, maximum=1
     )
     latent_penalty: float = setting(1e-6, "Weight of half the latent's squared norm.", minimum=0)
     decoder_weight_decay: float = setting(1e-7, "L2 decay of the decoder.", minimum=0)
