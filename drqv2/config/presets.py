@@ -74,6 +74,14 @@ _QUICK_STATES = _QUICK | {
     "agent.target_rate": 0.02,
 }
 _QUICK_SAC = {"agent.temperature_learning_rate": 1e-3, "agent.target_every": 1}
+_QUICK_SOFT_PIXELS = {
+    **_QUICK_PIXELS,
+    **_QUICK_SAC,
+    "agent.batch_size": 32,
+    "agent.hidden_size": 256,
+    "agent.target_rate": 0.05,
+    "agent.temperature": 0.03,
+}
 _QUICK_DETERMINISTIC = {"agent.saturation_penalty": 0.01}
 _PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 
@@ -88,17 +96,14 @@ def drqv2(preset: str, task: str) -> dict[str, Any]:
 
 def drq(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return (
-            _QUICK_PIXELS
-            | _QUICK_SAC
-            | {"frames": 120_000, "agent.shift": 1, "agent.batch_size": 32}
-        )
+        return _QUICK_SOFT_PIXELS | {"frames": 220_000, "agent.motion_gain": 12.0, "agent.shift": 1}
     return _soft_from_pixels(task) | {"frames": 500_000, "replay.capacity": 100_000}
 
 
 def sac_ae(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK_PIXELS | _QUICK_SAC | {"frames": 120_000, "agent.batch_size": 32}
+        own = {"frames": 180_000, "agent.motion_gain": 15.0, "agent.actor_every": 1}
+        return _QUICK_SOFT_PIXELS | own
     return _soft_from_pixels(task) | {"frames": 1_000_000, "first_updates": _RANDOM_STEPS}
 
 
