@@ -1,6 +1,7 @@
 """The errors that commands report in a line or two, with no traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -38,7 +39,8 @@ class Preempted(Exception):
 def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> UserError:
     """An error that suggests the nearest names. `otherwise` stands in for a long list of all."""
     known = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), known, n=3)
+    spelled_out = re.sub(r"(?<![a-z])lr\b", "learning_rate", name.lower())
+    nearest = difflib.get_close_matches(spelled_out, known, n=3)
     if nearest:
         return UserError(f"Unknown {kind} {name!r}. Did you mean {' or '.join(nearest)}?")
     remedy = otherwise or f"Choose from: {', '.join(known)}."

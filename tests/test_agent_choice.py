@@ -93,11 +93,22 @@ def test_a_runs_config_serves_for_an_ablation_without_re3(tmp_path):
     assert make_config({"exploration": "none"}, tmp_path / "config.json").exploration == "none"
 
 
-def test_settings_for_images_are_named_in_a_run_from_states():
+def test_changed_settings_that_the_run_ignores_are_named():
     settings = {"preset": "quick", "env.frame_stack": 5, "agent.shift": 3, "seed": 4}
-    assert idle_settings(make_config(settings)) == []
+    assert idle_settings(make_config(settings)) == {}
     from_states = make_config(settings | {"observation": "state"})
-    assert idle_settings(from_states) == ["env.frame_stack", "agent.shift"]
+    assert idle_settings(from_states) == dict.fromkeys(
+        ["env.frame_stack", "agent.shift"], "--observation=pixels"
+    )
+    ddpg = {"agent": "ddpg", "agent.noise_reversion": 0.9}
+    assert idle_settings(make_config(ddpg)) == {}
+    gaussian = make_config(ddpg | {"agent.noise": "gaussian"})
+    assert idle_settings(gaussian) == {"agent.noise_reversion": "--agent.noise=ou"}
+
+
+def test_help_names_the_agents_and_what_the_chosen_one_can_see(drqv2):
+    text = " ".join(drqv2("train", "--agent=ddpg", "--help")[1].split())
+    assert "One of drqv2, drq, sac_ae, sac, td3, ddpg." in text and "pixels, state" not in text
 
 
 def test_a_state_is_the_tasks_own_observation_in_its_own_order():

@@ -92,7 +92,7 @@ def test_mistakes(refused, cartpole, tmp_path):
     assert "holds no run" in refused("video", f"--run_dir={tmp_path}/no", "--output=a.gif")
     assert "a frame that was kept: " in refused("evaluate", run, "--checkpoint=77")
     assert "episodes=0" in refused("evaluate", run, "--episodes=0")
-    assert "does not fit" in refused("evaluate", run, "--task=cheetah_run")
+    assert "action 1) does not fit cheetah_run" in refused("evaluate", run, "--task=cheetah_run")
     assert "End it in .mp4 or .gif" in refused("video", run, "--output=a.avi")
     assert "config.json" in refused("video", run, f"--output={cartpole}/config.json/a.gif")
     assert "seconds must be" in refused("profile", "--seconds=nan")

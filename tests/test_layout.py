@@ -50,6 +50,7 @@ for module in pkgutil.walk_packages(drqv2.__path__, "drqv2."):
 assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before
 assert not jax._src.xla_bridge.backends_are_initialized()
-assert not {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow"} & set(sys.modules)
+heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"}
+assert not heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

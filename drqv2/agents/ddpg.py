@@ -37,7 +37,11 @@ class DDPGConfig(DeterministicConfig):
     )
     noise_scale: float = setting(0.2, "The scale of each step's new noise: sigma.", minimum=0)
     noise_reversion: float = setting(
-        0.15, "The share of ou noise that fades in a step: theta.", above=0, maximum=1
+        0.15,
+        "The share of ou noise that fades in a step: theta.",
+        above=0,
+        maximum=1,
+        needs=("agent.noise", "ou"),
     )
 
 

@@ -13,7 +13,7 @@ from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import setting
+from drqv2.config.settings import IMAGES, setting
 from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.encoder import Features, check_image_sizes, encode
 from drqv2.specs import Spec
@@ -27,7 +27,9 @@ class DrQConfig(EncoderConfig, SACConfig):
     target_rate: float = 0.01
     min_log_std: float = -10.0
     actor_every: int = 2
-    shift: int = setting(4, "The largest random shift, in pixels.", minimum=0, maximum=64)
+    shift: int = setting(
+        4, "The largest random shift, in pixels.", minimum=0, maximum=64, needs=IMAGES
+    )
     views: int = setting(2, "Shifts of each image: the paper's K and M.", minimum=1, maximum=8)
 
 

@@ -11,7 +11,7 @@ import optax
 from drqv2.agents.protocol import Metrics, Occasional, Params
 from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import Settings, setting
+from drqv2.config.settings import IMAGES, Settings, setting
 from drqv2.specs import Spec
 
 State = TypeVar("State")
@@ -38,12 +38,15 @@ class ActorCriticConfig(AgentConfig):
 
 @dataclass(frozen=True)
 class EncoderConfig(Settings):
-    channels: int = setting(32, "Channels of each convolution.", minimum=1, maximum=1024)
-    trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096)
+    channels: int = setting(
+        32, "Channels of each convolution.", minimum=1, maximum=1024, needs=IMAGES
+    )
+    trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096, needs=IMAGES)
     motion_gain: float = setting(  # In none of the papers.
         0.0,
         "Encode the changes between frames, times this, for the older frames. 0 for off.",
         minimum=0,
+        needs=IMAGES,
     )
 
 

@@ -44,7 +44,7 @@ def read_config(path: Path) -> ConfigFile:
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"Cannot read {path}: {error}.\n"
-            'It should be JSON like {"task": "cheetah_run", "agent": {"batch_size": 128}}.'
+            'It should be JSON like {"seed": 2, "agent": {"name": "drq", "batch_size": 128}}.'
         ) from error
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from drqv2.config.settings import Settings, setting
+from drqv2.config.settings import IMAGES, Settings, setting
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,10 @@ class AgentConfig(Settings):
 @dataclass(frozen=True)
 class EnvConfig(Settings):
     action_repeat: int = setting(1, "Frames per step.", minimum=1, maximum=1000)
-    frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32)
-    image_size: int = setting(84, "Side of the agent's images, in pixels.", minimum=8, maximum=512)
+    frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32, needs=IMAGES)
+    image_size: int = setting(
+        84, "Side of the agent's images, in pixels.", minimum=8, maximum=512, needs=IMAGES
+    )
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
     timeout: int = setting(
         300,
@@ -70,8 +72,12 @@ class RE3Config(Settings):
         1e-5, "The share that the weight loses each step.", minimum=0, maximum=0.5
     )
     k: int = setting(3, "The bonus is the distance to the kth nearest neighbour.", minimum=1)
-    channels: int = setting(32, "Channels of the random convolutions.", minimum=1, maximum=1024)
-    embedding_size: int = setting(50, "Width of an image's embedding.", minimum=2, maximum=4096)
+    channels: int = setting(
+        32, "Channels of the random convolutions.", minimum=1, maximum=1024, needs=IMAGES
+    )
+    embedding_size: int = setting(
+        50, "Width of an image's embedding.", minimum=2, maximum=4096, needs=IMAGES
+    )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ T = TypeVar("T")
 G = TypeVar("G", bound="Settings")
 
 _LARGEST_INTEGER = 2**31 - 1  # Counters are int32 on the device.
+IMAGES = ("observation", "pixels")  # For `Rule.needs`.
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Real, "a whole number"),
@@ -28,6 +29,7 @@ class Rule(NamedTuple):
     maximum: float | None = None
     choices: tuple[str, ...] = ()
     defines_run: bool = True  # If false, it may change when a run is resumed.
+    needs: tuple[str, str] | None = None  # Another setting's value, without which it is ignored.
 
 
 def setting(default: T, help: str, **rule: Any) -> T:

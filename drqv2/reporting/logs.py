@@ -5,16 +5,11 @@ import importlib
 import io
 import logging
 import os
-import struct
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
-
 from drqv2.atomic import atomic_write
+from drqv2.reporting import events
 from drqv2.reporting.video import Image
 
 _log = logging.getLogger(__name__)
@@ -47,12 +42,12 @@ class Logs:
                 _log.warning(f"{table}.csv has no {', '.join(lacking)}: see TensorBoard for that.")
         columns = self._columns[table]
         self._append(_TABLES[table], _csv_line(columns), _csv_line(map(row.get, columns)))
-        values = [
-            Summary.Value(tag=f"{table}/{name}", simple_value=value)
+        scalars = {
+            f"{table}/{name}": value
             for name, value in row.items()
             if value is not None and name not in ("frame", "env")
-        ]
-        self._write_event(row["frame"], values)
+        }
+        self._append(_EVENTS, events.header(), events.scalars(row["frame"], scalars))
 
     def write_image(self, name: str, frame: int, image: Image) -> None:
         """As a file under images/, and for TensorBoard."""
@@ -62,19 +57,14 @@ class Logs:
         self._images.mkdir(exist_ok=True)
         with atomic_write(self._images / f"{name}-{frame:010d}.png") as file:
             file.write(png)
-        summary = Summary.Image(height=height, width=width, encoded_image_string=png)
-        self._write_event(frame, [Summary.Value(tag=f"images/{name}", image=summary)])
+        record = events.image(frame, f"images/{name}", png, height, width)
+        self._append(_EVENTS, events.header(), record)
 
     def commit(self) -> dict[str, int]:
         for path in self._paths.values():
             with path.open("ab") as file:
                 os.fsync(file.fileno())
         return {name: path.stat().st_size for name, path in self._paths.items()}
-
-    def _write_event(self, frame: float | None, values: list[Summary.Value]) -> None:
-        event = Event(wall_time=time.time(), step=frame, summary=Summary(value=values))
-        version = Event(wall_time=time.time(), file_version="brain.Event:2")
-        self._append(_EVENTS, header=_record(version), data=_record(event))
 
     def _read_columns(self, table: str) -> list[str]:
         with self._paths[_TABLES[table]].open(encoding="utf-8-sig", errors="replace") as file:
@@ -89,10 +79,3 @@ def _csv_line(cells: Iterable[object]) -> bytes:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(cells)
     return line.getvalue().encode()
-
-
-def _record(event: Event) -> bytes:
-    """tensorboardX's own writer cannot append to a file, so the TFRecord framing is done here."""
-    data = event.SerializeToString()
-    parts = (struct.pack("<Q", len(data)), data)
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

@@ -7,6 +7,11 @@ from drqv2.config.schema import Config
 from drqv2.errors import UserError
 
 
+def choices_with(agent: str) -> dict[str, Iterable[str]]:
+    """The values of the settings that depend on the registry."""
+    return {"agent.name": AGENTS, "observation": find_agent(agent).observes}
+
+
 def check_observation(agent: str, observation: str) -> None:
     observes = find_agent(agent).observes
     if observation not in observes:

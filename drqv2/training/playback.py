@@ -7,6 +7,7 @@ import jax
 
 from drqv2.agents import make_agent
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.errors import UserError
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.device import blame_memory, start_jax
@@ -32,6 +33,7 @@ class Playback:
         count = min(config.num_envs, most_envs)
         self.envs = envs = EnvironmentPool(config, count)
         try:
+            _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
             agent = make_agent(config, envs.spec)
             like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
             self._params = jax.device_put(saved.tree("policy", like))
@@ -48,3 +50,15 @@ class Playback:
 
     def close(self) -> None:
         self.envs.close()
+
+
+def _check_sizes(trained: Mapping[str, Any], played: Mapping[str, Any], task: str) -> None:
+    def sizes(spec: Mapping[str, Any]) -> str:
+        shapes = {name: "x".join(map(str, a["shape"])) for name, a in spec["observation"].items()}
+        return ", ".join(f"{k} {v}" for k, v in (shapes | {"action": spec["action_size"]}).items())
+
+    if sizes(trained) != sizes(played):
+        raise UserError(
+            f"The policy ({sizes(trained)}) does not fit {task} ({sizes(played)}). "
+            "Choose a task of the same sizes."
+        )

@@ -49,8 +49,8 @@ def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> N
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
-    if idle := idle_settings(config):
-        _log.warning(f"The agent sees one state and no image, so it ignores {', '.join(idle)}.")
+    for name, needed in idle_settings(config).items():
+        _log.warning(f"{name} has no effect without {needed}.")
     if config.preset == "paper" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from drqv2.agents import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
+from drqv2.config.flags import flag_name
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
@@ -18,15 +19,6 @@ from drqv2.training.agent_choice import (
 from drqv2.training.run_folder import RunFolder
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
-_FOR_IMAGES = (
-    "image_size",
-    "frame_stack",
-    "shift",
-    "channels",
-    "trunk_size",
-    "motion_gain",
-    "embedding_size",
-)
 
 
 def make_config(
@@ -54,13 +46,15 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     return config
 
 
-def idle_settings(config: Config) -> list[str]:
-    """Those for images that were changed, in a run from states."""
-    if config.observation != "state":
-        return []
-    usual = make_config({s.name: s.value for s in config.walk() if s.name in _CHOICES})
-    changed = (a.name for a, b in zip(config.walk(), usual.walk(), strict=True) if a != b)
-    return [name for name in changed if name.rpartition(".")[2] in _FOR_IMAGES]
+def idle_settings(config: Config) -> dict[str, str]:
+    """Those that were changed and that the run ignores, each with the flag that it needs."""
+    values = {setting.name: setting.value for setting in config.walk()}
+    usual = make_config({name: values[name] for name in _CHOICES})
+    return {
+        name: "--{}={}".format(*rule.needs)
+        for name, _, value, rule in usual.walk()
+        if values[name] != value and rule.needs and values[rule.needs[0]] != rule.needs[1]
+    }
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
@@ -91,7 +85,7 @@ def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, A
         for name, value in ({"observation": Config.observation} | file.settings).items():
             if name in _CHOICES and given.get(name, value) != value:
                 raise UserError(
-                    f"{file.path} has every setting for {name} {value}, and would "
+                    f"{file.path} has every setting for {flag_name(name)} {value}, and would "
                     f"override those for {given[name]}.\n"
                     "Put only the settings that you change in a file of your own."
                 )
