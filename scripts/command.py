@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -75,4 +76,5 @@ def parse_known(values: flags.FlagValues, arguments: list[str], known_only: bool
         known = [f"--{name}" for name in values]
         raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
     except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --help.") from None
+        message = re.sub(r"\('Non-boolean.*", "it must be true or false", str(error))
+        raise UserError(f"{message.rstrip('.')}. See --help.") from None

@@ -10,7 +10,7 @@ from drqv2.config.flags import define_flags, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.scripts.command import parse, parse_known
-from drqv2.training.agent_choice import refuse_other_agents_settings
+from drqv2.training.agent_choice import choices_with, refuse_other_agents_settings
 from drqv2.training.playback import Playback
 from drqv2.training.resolve import default_config, resolve_config
 
@@ -29,7 +29,7 @@ def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | No
     refuse_other_agents_settings(defaults.agent.name, dotted)
 
     flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
-    define_flags(defaults, values)
+    define_flags(defaults, values, choices_with(defaults.agent.name))
     parse(values, arguments, usage)
     return resolve_config(given_settings(defaults, values), file)
 
@@ -37,7 +37,7 @@ def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | No
 def define_playback_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("run_dir", None, "The run's folder.", values)
     flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
-    flags.DEFINE_string("task", None, "Another task, with the same action size.", values)
+    flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
     flags.DEFINE_string("renderer", None, "gl or warp, instead of the run's own.", values)
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)

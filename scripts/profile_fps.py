@@ -22,7 +22,7 @@ _ADVICE = {
     "acting": "The policy's forward pass and its transfers set the pace.",
     "storing": "Compressing and writing frames sets the pace.",
     "waiting_for_batch": "Use --replay.location=device, or raise --replay.prefetch_threads.",
-    "updating": "Try --agent.precision=bfloat16 on a GPU, or --preset=quick on a CPU.",
+    "updating": "Smaller networks or batches help, and on a GPU so may --agent.precision=bfloat16.",
 }
 
 

@@ -42,7 +42,8 @@ def neighbour_distances(embeddings: jax.Array, k: int) -> jax.Array:
     """
     squares = jnp.square(embeddings[:, :, None] - embeddings[:, 0]).sum(axis=-1)  # [B, T, B]
     squares = jnp.where(jnp.eye(len(embeddings), dtype=bool)[:, None], jnp.inf, squares)
-    return jnp.sqrt(-jax.lax.top_k(-squares, k)[0][..., -1])
+    nearest = -jax.lax.top_k(-squares, k)[0]
+    return jnp.sqrt(nearest.max(axis=-1))  # With [..., -1], XLA would sort the whole rows.
 
 
 class RE3(Wrapper):
