@@ -26,8 +26,9 @@ Settings = dict[str, Any]
 
 
 def resolved(settings: Settings) -> Settings:
-    """With every default filled in, for the baseline."""
-    return {setting.name: setting.value for setting in drqv2.make_config(settings).walk()}
+    """With every default filled in, for the baseline, which has no RE3."""
+    every = drqv2.make_config(settings).walk()
+    return {each.name: each.value for each in every if not each.name.startswith("re3.")}
 
 
 def update(
