@@ -6,30 +6,27 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.parts import EncoderConfig, transition_of
+from drqv2.agents.parts import ShiftedEncoderConfig, transition_of
 from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.agents.sac import SAC, SACConfig, State
 from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import IMAGES, setting
+from drqv2.config.settings import setting
 from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.encoder import Features, check_image_sizes, encode
 from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class DrQConfig(EncoderConfig, SACConfig):
+class DrQConfig(ShiftedEncoderConfig, SACConfig):
     batch_size: int = 512
     learning_rate: float = 1e-3
     temperature_learning_rate: float = 1e-3
     target_rate: float = 0.01
     min_log_std: float = -10.0
     actor_every: int = 2
-    shift: int = setting(
-        4, "The largest random shift, in pixels.", minimum=0, maximum=64, needs=IMAGES
-    )
     views: int = setting(2, "Shifts of each image: the paper's K and M.", minimum=1, maximum=8)
 
 

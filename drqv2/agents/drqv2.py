@@ -9,7 +9,7 @@ import optax
 
 from drqv2.agents.parts import (
     DeterministicConfig,
-    EncoderConfig,
+    ShiftedEncoderConfig,
     critic_metrics,
     minimize,
     transition_of,
@@ -18,7 +18,7 @@ from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.batch import Batch, Transition
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import IMAGES, setting
+from drqv2.config.settings import setting
 from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features, check_image_sizes, encode
@@ -28,12 +28,9 @@ from drqv2.specs import BatchSpec, Spec
 
 
 @dataclass(frozen=True)
-class DrQV2Config(EncoderConfig, DeterministicConfig):
+class DrQV2Config(ShiftedEncoderConfig, DeterministicConfig):
     n_step: int = 3
     target_rate: float = 0.01
-    shift: int = setting(
-        4, "The largest random shift, in pixels.", minimum=0, maximum=64, needs=IMAGES
-    )
     noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)
     noise_end: float = setting(0.1, "The action noise's scale at last.", minimum=0)
     noise_steps: int = setting(100_000, "Steps over which the noise falls.", minimum=1)

@@ -51,6 +51,13 @@ class EncoderConfig(Settings):
 
 
 @dataclass(frozen=True)
+class ShiftedEncoderConfig(EncoderConfig):
+    shift: int = setting(
+        4, "The largest random shift, in pixels.", minimum=0, maximum=64, needs=IMAGES
+    )
+
+
+@dataclass(frozen=True)
 class DeterministicConfig(ActorCriticConfig):
     saturation_penalty: float = setting(  # In none of the papers.
         0.0, "Weight of the mean squared pre-tanh action in the actor's loss.", minimum=0

@@ -105,5 +105,4 @@ def encode(
 
 def encode_states(observation: Mapping[str, jax.Array], precision: str) -> Features:
     """For an observation with no image. It has no weights."""
-    vectors = jnp.concatenate([x for _, x in sorted(observation.items())], -1).astype(precision)
-    return Features(vectors[:, :0], vectors)
+    return encode(observation, channels=0, frame_stack=1, motion_gain=0, precision=precision)
