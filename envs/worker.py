@@ -108,7 +108,7 @@ class Worker:
 
 def _nameless_file() -> int:
     """The kernel frees it with the last process that has it, however that one ends."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # macOS lacks it, and so does conda's Python.
         return os.memfd_create("drqv2-observation")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
