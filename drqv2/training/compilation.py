@@ -29,7 +29,7 @@ def compiler_options(deterministic: bool = False) -> dict[str, Any]:
 def _is_supported(name: str, value: Any) -> bool:
     try:
         jax.jit(jax.lax.optimization_barrier).lower(0.0).compile({name: value})
-    except jax.errors.JaxRuntimeError:
+    except RuntimeError:  # Not always JAX's own kind: 0.4.34 fails inside protobuf.
         return False
     return True
 
