@@ -6,6 +6,10 @@ from setuptools import setup
 # Users keep their own envs/ and scripts/, so these three folders install inside the package.
 MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
 INNER = [f"drqv2.{name}" for name in ("agents", "config", "nn", "reporting", "training")]
+# Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
+# platforms the extra is empty, and a run says why.
+REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
+HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
 
 setup(
     name="drqv2",
@@ -15,7 +19,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
-    packages=["drqv2", *INNER, *MAPPED],
+    packages=["drqv2", *INNER, *MAPPED, "drqv2.replay.reverb"],
     package_dir={"drqv2": "drqv2", **MAPPED},
     package_data={"drqv2": ["py.typed"]},
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
@@ -39,5 +43,6 @@ setup(
         "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
         "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"],
+        "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
     },
 )

@@ -19,6 +19,7 @@ VARIANTS = {
     "quick": [],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
+    "quick_reverb": ["--replay.backend=reverb"],
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
     "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],
     "drqv2_state": ["--observation=state"],

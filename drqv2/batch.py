@@ -53,6 +53,17 @@ class Batch(NamedTuple):
         )
 
 
+def join_batches(batches: list[Batch]) -> Batch:
+    """Along their first axis, on the device."""
+    return batches[0] if len(batches) == 1 else _concatenate(batches)
+
+
+@jax.jit
+def _concatenate(batches: list[Batch]) -> Batch:
+    joined: Batch = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *batches)
+    return joined
+
+
 def abstract_batch(spec: Spec, batch_spec: BatchSpec, leading: tuple[int, ...] = ()) -> Batch:
     """A batch's shapes and types, to compile against before there is any data."""
     size, steps = batch_spec

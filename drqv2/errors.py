@@ -14,7 +14,7 @@ class DamagedFileError(UserError):
 
 
 class WorkerError(UserError):
-    """An environment's process died or hung."""
+    """An environment's process, or the replay's server, died or hung."""
 
 
 class DeviceMemoryError(UserError):

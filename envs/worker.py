@@ -1,13 +1,10 @@
 """An environment in a process of its own, which hands its observations over in shared memory."""
 
 import contextlib
-import ctypes
 import mmap
 import multiprocessing
 import os
-import signal
 import subprocess
-import sys
 import tempfile
 import traceback
 from multiprocessing.connection import Connection
@@ -16,6 +13,7 @@ from typing import Any
 import dm_env
 import numpy as np
 
+from drqv2.children import describe_death, follow_parent, start_child
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.factory import make_environment
@@ -23,7 +21,6 @@ from drqv2.errors import UserError, WorkerError
 from drqv2.specs import Observation, Spec
 
 _ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_PR_SET_PDEATHSIG = 1
 _FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
 
@@ -42,16 +39,9 @@ class Worker:
         self._called: set[str] = set()
         self._memory = _nameless_file()
         self._connection, theirs = multiprocessing.Pipe()
-        # Not multiprocessing's spawn, which would run the user's script again in each worker.
         with theirs:
             descriptors = (theirs.fileno(), self._memory)
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *map(str, (os.getpid(), *descriptors))],
-                env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers.
-            )
+            self._process = start_child(__name__, descriptors, _ONE_THREAD | os.environ)
         self.send(task, config, renderer, observation)
 
     def send(self, *message: Any) -> None:
@@ -100,10 +90,8 @@ class Worker:
     def _death(self) -> WorkerError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        status = self._process.returncode or 0
-        cause = f"of signal {-status}" if status < 0 else f"with status {status}"
-        hint = " Memory may be short: check the job's limit." * (status == -signal.SIGKILL)
-        return WorkerError(f"The worker of environment {self._number} died {cause}.{hint}")
+        death = describe_death(self._process.returncode or 0)
+        return WorkerError(f"The worker of environment {self._number} {death}")
 
 
 def _nameless_file() -> int:
@@ -143,17 +131,7 @@ def _serve(connection: Connection, memory: int) -> None:
             connection.send(RuntimeError(f"In an environment's worker:\n{traceback.format_exc()}"))
 
 
-def _main(parent: int, connection: int, memory: int) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)  # Slurm signals us too, but the run must checkpoint.
-    if (
-        sys.platform == "linux"
-    ):  # Ends even a worker that is stuck. Elsewhere, the closed pipe does.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() == parent:
-        with contextlib.suppress(EOFError, ConnectionError):
-            _serve(Connection(connection), memory)
-
-
 if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))
+    pipe, memory = follow_parent()
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Connection(pipe), memory)

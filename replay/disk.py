@@ -1,9 +1,8 @@
 """Batches decoded from the store by threads, ahead of the learner."""
 
 import jax
-import jax.numpy as jnp
 
-from drqv2.batch import Batch
+from drqv2.batch import Batch, join_batches
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Plan, Sampler
 
@@ -21,14 +20,7 @@ class DiskBatches:
             self._prefetcher.request(plan, number)
 
     def take(self, count: int) -> Batch:
-        batches = [self._prefetcher.take() for _ in range(count)]
-        return _join(batches) if count > 1 else batches[0]
+        return join_batches([self._prefetcher.take() for _ in range(count)])
 
     def close(self) -> None:
         self._prefetcher.close()
-
-
-@jax.jit
-def _join(batches: list[Batch]) -> Batch:
-    joined: Batch = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *batches)
-    return joined

@@ -24,8 +24,12 @@ class Prefetcher(Generic[T]):
         self._waiting.append(arguments)
         self._start_more()
 
-    def take(self) -> T:
-        """The oldest request's result, on the device. Raises what building it raised."""
+    def take(self, timeout: float | None = None) -> T:
+        """The oldest request's result, on the device. Raises what building it raised.
+
+        After a TimeoutError, it is still the next to be taken.
+        """
+        self._started[0].exception(timeout)
         result = self._started.popleft().result()
         self._start_more()
         return result

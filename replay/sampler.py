@@ -1,6 +1,6 @@
 """Chooses windows of steps uniformly, and assembles them into batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -62,9 +62,17 @@ class Sampler:
         batch: Batch = jax.tree.map(lambda array: array[0], batches)
         return batch
 
+    def in_order(self, as_of: int) -> Iterator[Batch]:
+        """Each step whose window is complete, once. Batches lack those whose window is not."""
+        size = self.batch_spec.size
+        for first in range(max(as_of - self._capacity, self._store.steps.start), as_of, size):
+            rows, mask = self._complete(np.arange(first, min(first + size, as_of)), as_of)
+            if len(rows):
+                yield self.add_images(self._without_images(rows, mask), rows)
+
     def plan(self, requests: Sequence[tuple[int, int]]) -> Plan:
         """For each (index, as_of). Many take hardly more NumPy calls than one."""
-        store, as_of = self._store, np.array([as_of for _, as_of in requests])
+        as_of = np.array([as_of for _, as_of in requests])
         draws = [(np.random.default_rng([self._seed, index]), stop) for index, stop in requests]
         steps = np.stack([self._draw(*draw) for draw in draws])
         (rows, mask), complete = self._windows(steps, as_of[:, None])
@@ -73,8 +81,17 @@ class Sampler:
             for i, draw in enumerate(draws)
         ]
         rows, mask = map(np.stack, zip(*chosen, strict=True))
+        return Plan(self._without_images(rows, mask), rows, self._oldest_row(as_of))
+
+    def add_images(self, batches: Batch, rows: NDArray[np.int64]) -> Batch:
+        store = self._store
+        images = {name: store.observations(name, rows) for name in store.manifest.images}
+        return batches._replace(frames=batches.frames | images)
+
+    def _without_images(self, rows: NDArray[np.int64], mask: NDArray[np.bool_]) -> Batch:
+        store = self._store
         steps, unstacked = rows[..., self._frame_stack :], rows[..., self._frame_stack - 1 :]
-        batches = Batch(
+        return Batch(
             frames={
                 name: store.observations(name, unstacked)
                 for name, array in store.manifest.observation.items()
@@ -85,12 +102,6 @@ class Sampler:
             discount=store.rows.get("discount", steps),
             mask=mask,
         )
-        return Plan(batches, rows, self._oldest_row(as_of))
-
-    def add_images(self, batches: Batch, rows: NDArray[np.int64]) -> Batch:
-        store = self._store
-        images = {name: store.observations(name, rows) for name in store.manifest.images}
-        return batches._replace(frames=batches.frames | images)
 
     def _oldest_row(self, as_of: Any) -> NDArray[np.int64]:
         store, oldest = self._store, self.oldest_needed(as_of)

@@ -7,6 +7,7 @@ it. Everything but the images stays in memory, at some 60 bytes a row.
 
 import itertools
 import math
+import os
 import shlex
 import weakref
 from pathlib import Path
@@ -30,6 +31,12 @@ from drqv2.replay.codec import Codec, DecodeError
 from drqv2.replay.manifest import ChunkEntry, Manifest
 from drqv2.replay.ring import Ring
 from drqv2.specs import ArraySpec
+
+
+def store_in(directory: str | os.PathLike[str]) -> Path:
+    """Users may name a store, or the run that holds one."""
+    path = Path(directory).expanduser()
+    return path / "replay" if (path / "replay").is_dir() else path
 
 
 class Store:

@@ -13,6 +13,7 @@ from absl import flags
 
 from drqv2.errors import UserError, unknown_name
 from drqv2.replay.inspection import check_chunks, count_dropped, describe, drop_chunk
+from drqv2.replay.store import store_in
 from drqv2.scripts.command import command, parse
 from drqv2.training.run_folder import RunFolder
 
@@ -59,12 +60,10 @@ def main(arguments: list[str]) -> None:
         raise unknown_name("action", words[0], ("info", "verify"))
     if len(words) < 2:
         raise UserError("Give an action and a folder: `drqv2 dataset info DIR`, or verify.")
-    action, directory = words[0], Path(words[1]).expanduser()
+    action, directory = words[0], store_in(words[1])
     stray = "drop_damaged" if action == "info" else "json"
     if values[stray].value:
         raise UserError(f"--{stray} does not go with {action}. Leave it out.")
-    if (directory / "replay").is_dir():
-        directory /= "replay"
     if action == "info":
         _info(directory, values.json)
         return

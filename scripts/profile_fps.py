@@ -29,6 +29,9 @@ _ADVICE = {
 def _as_text(report: dict[str, Any]) -> str:
     wall, stages = report["wall_seconds"], report["stages"]
     rows = [*stages.items(), ("sum of the stages", sum(stages.values())), ("wall time", wall)]
+    advice = _ADVICE[report["bottleneck"]]
+    if report["replay_location"] == "reverb" and report["bottleneck"] == "waiting_for_batch":
+        advice = "Raise --replay.prefetch_threads if there are idle cores, or do without Reverb."
     return "\n".join(
         [
             f"{report['fps']:.1f} FPS and {report['updates_per_second']:.2f} updates a second, "
@@ -36,7 +39,7 @@ def _as_text(report: dict[str, Any]) -> str:
             f"{report['fps_with_evaluation']:.1f} FPS with evaluations, "
             f"at about {report['seconds_per_evaluation']:.1f} s each\n",
             *(f"  {name:<18}{spent:9.3f} s {spent / wall:7.1%}" for name, spent in rows),
-            f"\nBottleneck: {report['bottleneck']}. {_ADVICE[report['bottleneck']]}",
+            f"\nBottleneck: {report['bottleneck']}. {advice}",
             f"An update alone takes {1000 * report['seconds_per_update_alone']:.1f} ms.",
             f"Not counted above: {report['compilation_seconds']:.1f} s of compilation and "
             f"{report['seeding_seconds']:.1f} s of seeding.",

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SHARED = {"archive", "atomic", "batch", "config", "errors", "packing", "specs"}
+SHARED = {"archive", "atomic", "batch", "children", "config", "errors", "packing", "specs"}
 MAY_IMPORT = {
     "drqv2/config": set(),
     "drqv2/nn": set(),
@@ -30,7 +30,7 @@ def imported_parts(paths):
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_point_one_way(folder):
-    used = set(imported_parts((ROOT / folder).glob("*.py")))
+    used = set(imported_parts((ROOT / folder).rglob("*.py")))
     assert used and used <= MAY_IMPORT[folder] | SHARED | {Path(folder).name}
 
 
@@ -44,8 +44,10 @@ import importlib, os, pkgutil, sys
 import jax  # It sets variables of its own.
 before = dict(os.environ)
 import drqv2
+need_more = {"drqv2.envs.warp_renderer"}
+need_more |= {f"drqv2.replay.reverb.{name}" for name in ("items", "online", "table")}
 for module in pkgutil.walk_packages(drqv2.__path__, "drqv2."):
-    if module.name != "drqv2.envs.warp_renderer":
+    if module.name not in need_more:
         importlib.import_module(module.name)
 assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before

@@ -8,7 +8,8 @@ import pytest
 
 from drqv2.config.schema import EnvConfig, ReplayConfig
 from drqv2.envs.factory import make_environment
-from drqv2.replay.online import Replay, empty_position
+from drqv2.replay.local import LocalReplay
+from drqv2.replay.online import empty_position
 from drqv2.specs import BatchSpec
 
 
@@ -16,7 +17,7 @@ from drqv2.specs import BatchSpec
 def test_transitions_stay_inside_their_episode_and_only_time_limits_bootstrap(n_step, tmp_path):
     env = make_environment("counting", EnvConfig(image_size=8), "gl")
     position, batch_spec = empty_position(env.spec, {}), BatchSpec(3000, n_step)
-    replay = Replay(tmp_path, position, env.spec, batch_spec, ReplayConfig(lag=1), seed=0)
+    replay = LocalReplay(tmp_path, position, env.spec, batch_spec, ReplayConfig(lag=1), seed=0)
     lengths = {}
     with contextlib.closing(replay):
         for seed in range(60):

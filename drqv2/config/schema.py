@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from drqv2.config.settings import IMAGES, Settings, setting
 
+_LOCAL = ("replay.backend", "local")
+
 
 @dataclass(frozen=True)
 class AgentConfig(Settings):
@@ -36,17 +38,29 @@ class EnvConfig(Settings):
 @dataclass(frozen=True)
 class ReplayConfig(Settings):
     capacity: int = setting(1_000_000, "How many of the newest steps are sampled.", minimum=1)
+    backend: str = setting(
+        "local",
+        "What samples the steps: the run's own store, or a Reverb server.",
+        choices=("local", "reverb"),
+    )
+    address: str = setting(
+        "",
+        "A Reverb server to join, as HOST:PORT or HOST:PORT/TABLE. Empty to start one.",
+        defines_run=False,
+    )
     lag: int = setting(
         32,
         "A batch is drawn from the replay as it stood this many updates earlier.",
         minimum=1,
         maximum=10_000,
+        needs=_LOCAL,
     )
     location: str = setting(
         "auto",
         "Where batches are drawn from. auto takes a GPU's memory if there is room.",
         choices=("auto", "disk", "device"),
         defines_run=False,
+        needs=_LOCAL,
     )
     prefetch_threads: int = setting(
         0,

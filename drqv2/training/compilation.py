@@ -23,7 +23,10 @@ CPU_OPTIONS: dict[str, Any] = {
 def compiler_options(deterministic: bool = False) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {"xla_gpu_deterministic_ops": True} if deterministic else {}
-    return {name: value for name, value in CPU_OPTIONS.items() if _is_supported(name, value)}
+    options = dict(CPU_OPTIONS)
+    if jax.__version_info__ < (0, 5):  # Trying a list there prints a fatal error, to no effect.
+        options.pop("xla_disable_hlo_passes", None)
+    return {name: value for name, value in options.items() if _is_supported(name, value)}
 
 
 def _is_supported(name: str, value: Any) -> bool:

@@ -20,7 +20,7 @@ from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Collector, Episode
 from drqv2.training.device import start_jax
 from drqv2.training.learner import Learner
-from drqv2.training.placement import open_replay
+from drqv2.training.placement import check_backend, open_replay
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
 
@@ -45,6 +45,7 @@ class Loop:
             self.spec = self.envs.spec
             self.agent = make_agent(config, self.spec)
             self._check_window()
+            check_backend(config, self.spec)
             if config.video_size and config.eval_episodes and not self.spec.images:
                 self.envs.render(config.video_size)  # Only the videos will need the renderer.
         except BaseException:

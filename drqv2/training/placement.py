@@ -1,4 +1,4 @@
-"""Decides whether a run draws its batches from the disk or from the device."""
+"""Decides whether a run draws its batches from the disk, from the device or from Reverb."""
 
 import dataclasses
 import logging
@@ -12,7 +12,9 @@ import jax
 from drqv2.config.schema import Config
 from drqv2.errors import DeviceMemoryError
 from drqv2.replay.device import device_bytes
+from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import Position, Replay
+from drqv2.replay.reverb import memory, support
 from drqv2.specs import BatchSpec, Spec
 from drqv2.training import device
 from drqv2.training.seeds import Purpose, derive_seed
@@ -20,6 +22,25 @@ from drqv2.training.seeds import Purpose, derive_seed
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 16
 _HEADROOM = 4 * 10**9  # Bytes, for the update and the renderers.
+
+
+def check_backend(config: Config, spec: Spec) -> None:
+    """Before any long work."""
+    if config.replay.backend != "reverb":
+        return
+    support.load()
+    from drqv2.replay.reverb.table import Table
+
+    if config.replay.address:
+        Table(config.replay.address).check_fits(spec)
+        return
+    step_bytes, free = memory.bytes_per_step(spec), memory.available_bytes()
+    if (needed := step_bytes * config.replay.capacity) > free:
+        _log.warning(
+            f"A full Reverb table will take about {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{free / 1e9:,.1f} GB: enough for {free // step_bytes * spec.action_repeat:,} frames. "
+            "Lower --replay.capacity, or use --replay.backend=local."
+        )
 
 
 def open_replay(
@@ -33,13 +54,17 @@ def open_replay(
     on_cpu, threads = jax.default_backend() == "cpu", decoding_threads(config)
     depth = max(config.replay.prefetch_depth, threads + batches_per_take - 1)
     settings = dataclasses.replace(config.replay, prefetch_threads=threads, prefetch_depth=depth)
+    if config.replay.backend == "reverb":
+        from drqv2.replay.reverb.online import ReverbReplay
+
+        return ReverbReplay(directory, position, spec, batch_spec, settings, config.num_envs)
     seed = derive_seed(config.seed, Purpose.BATCHES)
     arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
 
     steps, location = _steps_in_reach(config), config.replay.location
     if not spec.images:  # Vectors are in the host's memory wherever the images would be.
         _log.info("Replay: states, in memory and saved on disk.")
-        return Replay(*arguments, device_steps=steps if location == "device" else 0)
+        return LocalReplay(*arguments, device_steps=steps if location == "device" else 0)
     needed = device_bytes(spec.observation, steps)
     size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
     reason = f"its images would take {size} on the device"
@@ -51,7 +76,7 @@ def open_replay(
         remedy = f"The replay's images take {size}. Use --replay.location=disk."
         try:
             with device.blame_memory(remedy):
-                replay = Replay(*arguments, device_steps=steps)
+                replay = LocalReplay(*arguments, device_steps=steps)
             _log.info(f"Replay: on the device ({size}), and saved on disk.")
             return replay
         except DeviceMemoryError:
@@ -63,7 +88,7 @@ def open_replay(
         _log.warning(f"{message} That may keep the GPU waiting: more cores help.")
     else:
         _log.info(message)
-    return Replay(*arguments)
+    return LocalReplay(*arguments)
 
 
 def decoding_threads(config: Config) -> int:

@@ -14,7 +14,17 @@ import jax
 import drqv2
 
 _log = logging.getLogger(__name__)
-_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "numpy", "mujoco", "mujoco-warp", "dm_control")
+_PACKAGES = (
+    "jax",
+    "jaxlib",
+    "dm-haiku",
+    "optax",
+    "numpy",
+    "mujoco",
+    "mujoco-warp",
+    "dm_control",
+    "dm-reverb",
+)
 
 
 def describe_device() -> str:

@@ -1,6 +1,7 @@
 """From the settings that a user gave to a whole, consistent config."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from drqv2.agents import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, ReplayConfig
 from drqv2.envs import tasks
 from drqv2.errors import UserError
 from drqv2.training.agent_choice import (
@@ -34,6 +35,8 @@ def make_config(
 
 def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
     given = _gather(settings, file)
+    if given.get("replay.address"):
+        given.setdefault("replay.backend", "reverb")
     config = _defaults(given)
     if not _holds_run(given.get("run_dir")):
         config = _with_preset(
@@ -120,6 +123,7 @@ def checked(config: Config) -> Config:
     """Checks each setting and how they combine, and resolves the task's name and the renderer."""
     config = config.updated({setting.name: setting.value for setting in config.walk()})
     check_observation(config.agent.name, config.observation)
+    _check_address(config.replay)
     if config.replay.prefetch_depth > config.replay.lag:
         raise UserError(
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
@@ -135,6 +139,21 @@ def checked(config: Config) -> Config:
     # The usual camera has one spelling, which stays right when a policy is scored on another task.
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
     return config.updated({"task": task, "renderer": renderer, "env.camera": camera})
+
+
+def _check_address(replay: ReplayConfig) -> None:
+    if not replay.address:
+        return
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})(?:/.+)?", replay.address, re.ASCII)
+    if not match or not 0 < int(match[1]) < 2**16:
+        raise UserError(
+            f"replay.address must be HOST:PORT or HOST:PORT/TABLE, not {replay.address!r:.60}."
+        )
+    if replay.backend != "reverb":
+        raise UserError(
+            "replay.address names a Reverb server, but replay.backend is local. "
+            "Leave the address out, or start a run with --replay.backend=reverb."
+        )
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:

@@ -1,0 +1,1 @@
+"""Batches from a Reverb server. Call `support.load` before importing the other modules."""

@@ -1,0 +1,103 @@
+"""A table on a server, and waits that end. Reverb's own go on for ever once a server is lost."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import reverb
+import tree
+
+from drqv2.errors import UserError, WorkerError
+from drqv2.replay.reverb.items import signature
+from drqv2.specs import Spec
+
+T = TypeVar("T")
+
+DEFAULT_NAME = "drqv2"
+_ASKING_SECONDS = 5
+_ASKINGS = 2  # So that a job that was suspended during one is not taken for a lost server.
+_CHECKING_SECONDS = 4
+_MOST_IDLE_CHECKS = 3
+
+
+class Table:
+    """`address` is HOST:PORT[/NAME]. `check_alive` raises if the server's process has ended."""
+
+    def __init__(self, address: str, check_alive: Callable[[], None] = lambda: None) -> None:
+        self.address, _, name = address.partition("/")
+        self.name, self.client = name or DEFAULT_NAME, reverb.Client(self.address)
+        self._check_alive = check_alive
+        self._checked_at, self._calls, self._size = time.monotonic(), 0, 0
+
+    def __str__(self) -> str:
+        return f"table {self.name} of the Reverb server at {self.address}"
+
+    def check_fits(self, spec: Spec) -> reverb.reverb_types.TableInfo:
+        try:
+            tables = self._ask()
+        except WorkerError as error:
+            raise UserError(
+                f"{error}\nCheck the address and http_proxy, or give --replay.address= with no "
+                "value to start a server."
+            ) from error
+        if self.name not in tables:
+            raise UserError(
+                f"There is no {self}: it has {', '.join(sorted(tables)):.200}.\n"
+                f"Name one, as in --replay.address={self.address}/{min(tables):.40}."
+            )
+        found, wanted = tables[self.name].signature, signature(spec)
+        if found is not None and found != wanted:
+            raise UserError(
+                f"The {self} has another signature: {_describe(found):.300}.\n"
+                f"This run needs {_describe(wanted)}. Give it a table with that, or with none."
+            )
+        return tables[self.name]
+
+    def wait_for(self, attempt: Callable[[], T]) -> T:
+        """Repeats `attempt`, which should time out within a second, while there is hope."""
+        idle = 0
+        while idle < _MOST_IDLE_CHECKS:
+            self._check_alive()
+            if time.monotonic() > self._checked_at + _CHECKING_SECONDS:
+                idle = 0 if self._has_worked() else idle + 1
+            with contextlib.suppress(TimeoutError, reverb.DeadlineExceededError):
+                return attempt()
+        raise WorkerError(
+            f"The {self} holds {self._size} items, and neither takes nor gives any. Its rate "
+            "limiter should be MinSize(1), and its max_times_sampled 0."
+        )
+
+    def _has_worked(self) -> bool:
+        info = self._ask().get(self.name)
+        if info is None or info.current_size < self._size // 2:
+            raise WorkerError(
+                f"The {self} has lost its items: it was restarted or reset, or its "
+                "max_times_sampled is not 0."
+            )
+        limiter, before = info.rate_limiter_info, self._calls
+        self._calls = limiter.insert_stats.completed + limiter.sample_stats.completed
+        self._checked_at, self._size = time.monotonic(), info.current_size
+        return bool(self._calls != before)
+
+    def _ask(self) -> dict[str, reverb.reverb_types.TableInfo]:
+        for _ in range(_ASKINGS):
+            try:
+                return dict(self.client.server_info(_ASKING_SECONDS))
+            except reverb.DeadlineExceededError:
+                self._check_alive()
+            except (RuntimeError, ValueError) as error:
+                cause = " ".join(str(error).split())
+                raise WorkerError(
+                    f"{self.address} does not answer as a Reverb server ({cause:.120})."
+                ) from error
+        raise WorkerError(
+            f"The Reverb server at {self.address} gave no answer in {_ASKINGS * _ASKING_SECONDS} s."
+        )
+
+
+def _describe(columns: Any) -> str:
+    return ", ".join(
+        f"{'/'.join(map(str, path))} {column.dtype.name}{column.shape}".strip()
+        for path, column in tree.flatten_with_path(columns)
+    )

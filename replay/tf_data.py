@@ -1,0 +1,94 @@
+"""A store as a tf.data.Dataset of transitions."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from drqv2.batch import Batch, abstract_batch
+from drqv2.config.settings import Rule, Setting
+from drqv2.errors import UserError
+from drqv2.replay.sampler import Sampler
+from drqv2.replay.store import Store, store_in
+from drqv2.specs import BatchSpec, Spec
+
+
+def as_tf_dataset(
+    directory: str | os.PathLike[str],
+    *,
+    batch_size: int = 256,
+    n_step: int = 1,
+    discount: float = 0.99,
+    frame_stack: int = 3,
+    shuffle: bool = True,
+    seed: int = 0,
+) -> Any:
+    """Batches of transitions from a store, or from a run's, as of its last checkpoint.
+
+    They are drawn uniformly and without end, or with `shuffle=False` once each, in order.
+    """
+    for name, value, minimum, maximum in (
+        ("batch_size", batch_size, 1, 65_536),
+        ("n_step", n_step, 1, 100),
+        ("frame_stack", frame_stack, 1, 32),
+        ("seed", seed, 0, None),
+    ):
+        Setting(name, int, value, Rule("", minimum, maximum=maximum)).checked(value)
+    Setting("discount", float, discount, Rule("", minimum=0, maximum=1)).checked(discount)
+    try:
+        import tensorflow as tf
+    except ImportError as error:
+        raise UserError(
+            f"tf.data is not available ({error}). Run `pip install tensorflow`."
+        ) from error
+
+    store = Store(store_in(directory))
+    batch_spec, stop = BatchSpec(int(batch_size), int(n_step)), store.steps.stop
+    sampler = Sampler(store, batch_spec, int(frame_stack), capacity=stop, seed=int(seed))
+    weakref.finalize(sampler, store.close)
+    if next(sampler.in_order(stop), None) is None:
+        raise UserError(
+            f"{store.directory} holds no complete window of {n_step} steps. Let its run reach a "
+            "checkpoint first."
+        )
+
+    def windows() -> Iterator[Batch]:
+        if shuffle:
+            return (sampler.sample(index, stop) for index in itertools.count())
+        return sampler.in_order(stop)
+
+    spec = Spec(store.manifest.observation, store.manifest.action_size, int(frame_stack))
+    signature = tf.nest.map_structure(
+        lambda array: tf.TensorSpec(
+            (batch_size if shuffle else None, *array.shape[1:]), array.dtype
+        ),
+        abstract_batch(spec, batch_spec),
+    )
+    dataset = tf.data.Dataset.from_generator(windows, output_signature=signature)
+    as_it_is = tf.autograph.experimental.do_not_convert  # AutoGraph trips over Haiku's modules.
+    return dataset.map(as_it_is(lambda batch: _transition(tf, batch, discount)))
+
+
+def _transition(tf: Any, batch: Batch, discount: float) -> dict[str, Any]:
+    """`Batch.n_step_transition`, which would start JAX."""
+    steps = tf.reduce_sum(tf.cast(batch.mask, tf.int32), axis=1)
+
+    def stacks_after(starts: Any) -> dict[str, Any]:
+        stacks = {}
+        for name, frames in batch.frames.items():
+            ages = range(frames.shape[1] - batch.mask.shape[1])
+            stacks[name] = tf.concat(
+                [tf.gather(frames, starts + a, batch_dims=1) for a in ages], -1
+            )
+        return stacks
+
+    weights = tf.where(batch.mask, discount * batch.discount, 1.0)
+    rewards = tf.where(batch.mask, batch.reward, 0.0)
+    return {
+        "observation": stacks_after(tf.zeros_like(steps)),
+        "action": batch.action[:, 0],
+        "reward": tf.reduce_sum(tf.math.cumprod(weights, axis=1, exclusive=True) * rewards, axis=1),
+        "discount": tf.reduce_prod(weights, axis=1),
+        "next_observation": stacks_after(steps),
+    }
