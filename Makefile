@@ -3,10 +3,11 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null \
 	&& echo $$p && break; done)
 VENV ?= .venv
+REVERB_VENV ?= .venv-reverb
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install install-benchmark test test-slow lint lock
+.PHONY: quick install install-benchmark test test-slow test-reverb lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -18,10 +19,17 @@ install-benchmark: $(VENV)/.installed
 	$(BIN)/pip install -c requirements.lock -e ".[benchmark]" torch==2.13.0
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not reverb"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
+
+# Reverb's server listens on every interface, so these get a network of their own. The agents' tests
+# run too, since the extra brings the oldest JAX that we support.
+test-reverb: $(REVERB_VENV)/.installed
+	$(REVERB_VENV)/bin/python -m tests.isolated $(REVERB_VENV)/bin/pytest -q -rs -n auto \
+		--maxprocesses=4 -m "reverb or not slow" tests/test_reverb_*.py tests/test_tf_data.py \
+		tests/test_drqv2_agent.py tests/test_soft_agents.py tests/test_state_agents.py tests/test_re3.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -32,6 +40,8 @@ lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
 	$(BIN)/uv pip compile -q setup.py --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
+	$(BIN)/uv pip compile -q setup.py --extra dev --extra reverb --python-version 3.11 \
+		--python-platform x86_64-manylinux_2_28 --no-header --no-annotate -o requirements-reverb.lock
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Install Python 3.11 or 3.12, or set PYTHON=/its/path."; exit 1; }
@@ -44,3 +54,8 @@ $(VENV)/.installed: setup.py requirements.lock | $(BIN)/pip
 $(VENV)/.installed-dev: setup.py requirements.lock | $(BIN)/pip
 	$(BIN)/pip install -c requirements.lock -e ".[dev]"
 	@touch $@ $(VENV)/.installed
+
+$(REVERB_VENV)/.installed: setup.py requirements-reverb.lock
+	python3.11 -m venv $(REVERB_VENV)
+	$(REVERB_VENV)/bin/pip install -c requirements-reverb.lock -e ".[dev,reverb]"
+	@touch $@

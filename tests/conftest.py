@@ -5,14 +5,18 @@ import jax
 import pytest
 
 from drqv2.envs import gl
+from drqv2.replay.reverb import support
 from drqv2.scripts import cli
+from tests import isolated
 from tests.runs import TINY, flags
 
 
 def pytest_configure(config):
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video.py.
     # Many tests compile the same small programs, in this process and in its children.
-    cache = str(config.cache.mkdir("jax-" + os.environ.get("PYTEST_XDIST_WORKER", "main")))
+    cache = str(
+        config.cache.mkdir(f"jax-{jax.__version__}-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
+    )
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", cache)
@@ -25,6 +29,32 @@ def pytest_runtest_setup(item):
         leave_out(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
     if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
         leave_out("left out for want of PyTorch (make install-benchmark)")
+    if item.get_closest_marker("reverb"):
+        if not importlib.util.find_spec("reverb"):
+            leave_out("left out for want of Reverb (make test-reverb)")
+        if isolated.is_allowed() and not isolated.is_inside():
+            leave_out("left out: Reverb listens on every interface (python -m tests.isolated)")
+
+
+@pytest.fixture
+def reverb_server(tmp_path):
+    """Starts a server such as a user would, in this process. Returns it and its address."""
+    support.load()
+    import reverb
+
+    servers = []
+
+    def start(name="drqv2", least=1, signature=None):
+        choices = reverb.selectors.Uniform(), reverb.selectors.Fifo()
+        limiter = reverb.rate_limiters.MinSize(least)
+        table = reverb.Table(name, *choices, 1000, limiter, signature=signature)
+        checkpointer = reverb.checkpointers.DefaultCheckpointer(str(tmp_path / "server"))
+        servers.append(reverb.Server([table], checkpointer=checkpointer))
+        return servers[-1], f"127.0.0.1:{servers[-1].port}"
+
+    yield start
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture

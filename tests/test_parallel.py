@@ -25,6 +25,7 @@ from drqv2.training.loop import Loop
 from drqv2.training.playback import Playback
 from drqv2.training.seeds import Purpose, derive_seed
 from tests import runs
+from tests.processes import children_of, is_running
 from tests.runs import DRQV2, TINY, flags, frames_of, signal_at, table, train, wait_for_checkpoint
 
 FOUR = {"num_envs": 4, "eval_episodes": 6}
@@ -32,15 +33,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="left out: it reads /
 
 
 def workers_of(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
-    return [c for c in children if b"drqv2.envs.worker" in Path(f"/proc/{c}/cmdline").read_bytes()]
-
-
-def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
+    return children_of(pid, "drqv2.envs.worker")
 
 
 @pytest.fixture(scope="module")
