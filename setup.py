@@ -10,6 +10,7 @@ INNER = [f"drqv2.{name}" for name in ("agents", "config", "nn", "reporting", "tr
 # platforms the extra is empty, and a run says why.
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
 HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
+CHECKS = ("build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard")
 
 setup(
     name="drqv2",
@@ -21,7 +22,7 @@ setup(
     python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
     packages=["drqv2", *INNER, *MAPPED, "drqv2.replay.reverb"],
     package_dir={"drqv2": "drqv2", **MAPPED},
-    package_data={"drqv2": ["py.typed"]},
+    package_data={"drqv2": ["py.typed"], "drqv2.reporting": ["published/*"]},
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
     install_requires=[
         "absl-py>=2.1,<3",
@@ -31,10 +32,12 @@ setup(
         "imageio>=2.34,<3",
         "imageio-ffmpeg>=0.5,<1",
         "jax>=0.4.34,<0.13",
+        "matplotlib>=3.8,<4",
         "mujoco>=4.2,<5",
         "mujoco-warp>=4.2,<5",
         "numpy>=1.26,<3",
         "optax>=0.2.5,<0.3",
+        "pillow>=10,<14",
         "tensorboardX>=2.6,<3",
         "tqdm>=4.66,<5",
         "zstandard>=0.23,<1",
@@ -42,7 +45,9 @@ setup(
     extras_require={
         "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
-        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"],
+        "dev": [*CHECKS, "gymnasium", "pygame-ce", "wandb"],
+        "gymnasium": ["gymnasium>=1,<2"],
         "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
+        "wandb": ["wandb>=0.20,<1"],
     },
 )

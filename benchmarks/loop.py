@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import drqv2
 from benchmarks import ours
 from benchmarks.measuring import in_a_process, save, spread
-from drqv2.agents import AGENTS
+from drqv2.agents.registry import AGENTS
 from drqv2.config.schema import AgentConfig
 from drqv2.specs import BatchSpec, Spec
 

@@ -11,8 +11,8 @@ import numpy as np
 
 import drqv2
 from benchmarks.measuring import megabytes, timings
-from drqv2.agents import make_agent
 from drqv2.agents.protocol import Agent
+from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
 from drqv2.specs import ArraySpec, Spec

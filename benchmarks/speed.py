@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from benchmarks.measuring import in_a_process, in_turns, save, spread
-from drqv2.agents import AGENTS
+from drqv2.agents.registry import AGENTS
 
 PAPER = {"task": "cheetah_run", "device": "cpu"}
 # Without these, glibc maps each large array anew, and every page of it faults.

@@ -1,4 +1,4 @@
-"""Continuous control from pixels, in JAX."""
+"""Continuous control from pixels, in JAX. docs/api.md describes each name."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,22 +6,60 @@ from typing import TYPE_CHECKING, Any
 from drqv2.errors import Preempted, UserError
 
 if TYPE_CHECKING:
+    from drqv2.batch import Batch, Transition
+    from drqv2.config.schema import AgentConfig, Config
+    from drqv2.config.settings import setting
+    from drqv2.envs.factory import environment_of
+    from drqv2.replay.buffer import ReplayBuffer
+    from drqv2.replay.prefetcher import Prefetcher
+    from drqv2.replay.reader import StoreReader
     from drqv2.replay.tf_data import as_tf_dataset
+    from drqv2.specs import ArraySpec, BatchSpec, Spec
     from drqv2.training.resolve import make_config
     from drqv2.training.run import train
+    from drqv2.training.saved_policy import load_policy
 
 __version__ = "0.1.0"
-__all__ = ["Preempted", "UserError", "as_tf_dataset", "make_config", "train"]
+__all__ = [
+    "AgentConfig",
+    "ArraySpec",
+    "Batch",
+    "BatchSpec",
+    "Config",
+    "Preempted",
+    "Prefetcher",
+    "ReplayBuffer",
+    "Spec",
+    "StoreReader",
+    "Transition",
+    "UserError",
+    "as_tf_dataset",
+    "environment_of",
+    "load_policy",
+    "make_config",
+    "setting",
+    "train",
+]
 
-# Loaded on first use, so that `import drqv2.replay` does not pay for the agents.
-_LAZY = {
-    "as_tf_dataset": "drqv2.replay.tf_data",
-    "make_config": "drqv2.training.resolve",
-    "train": "drqv2.training.run",
+# Loaded on first use, so that the replay's users do not pay for the agents, nor workers for JAX.
+_MODULES = {
+    "batch": ("Batch", "Transition"),
+    "config.schema": ("AgentConfig", "Config"),
+    "config.settings": ("setting",),
+    "envs.factory": ("environment_of",),
+    "replay.buffer": ("ReplayBuffer",),
+    "replay.prefetcher": ("Prefetcher",),
+    "replay.reader": ("StoreReader",),
+    "replay.tf_data": ("as_tf_dataset",),
+    "specs": ("ArraySpec", "BatchSpec", "Spec"),
+    "training.resolve": ("make_config",),
+    "training.run": ("train",),
+    "training.saved_policy": ("load_policy",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'drqv2' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"drqv2.{module}"), name)
+    raise AttributeError(f"module 'drqv2' has no attribute {name!r}")

@@ -40,6 +40,14 @@ class Batch(NamedTuple):
 
         return {name: jax.vmap(stack)(frames, starts) for name, frames in self.frames.items()}
 
+    def shortened(self, steps: int) -> "Batch":
+        """The same windows, cut after their first `steps` steps."""
+        cut = self.mask.shape[1] - steps
+        if steps < 1 or cut < 0:
+            raise ValueError(f"Windows of {self.mask.shape[1]} steps cannot be cut to {steps}.")
+        shorter: Batch = jax.tree.map(lambda array: array[:, : array.shape[1] - cut], self)
+        return shorter
+
     def n_step_transition(self, discount: float) -> Transition:
         """Collapses each window: r1 + g d1 r2 + ..., bootstrapped by g^n d1 ... dn."""
         weights = jnp.cumprod(jnp.where(self.mask, discount * self.discount, 1.0), axis=1)

@@ -12,30 +12,29 @@ _PR_SET_PDEATHSIG = 1
 
 
 def start_child(
-    module: str, descriptors: Sequence[int], variables: Mapping[str, str], **streams: Any
+    module: str, arguments: Sequence[object], variables: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
     """Runs `module`, which must begin with `follow_parent`."""
     # Not multiprocessing's spawn, which would run the user's script again in each child.
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, (os.getpid(), *descriptors))],
+        [sys.executable, "-P", "-m", module, *map(str, (os.getpid(), *arguments))],
         env={**variables, "PYTHONPATH": os.pathsep.join(sys.path)},
         stdin=subprocess.DEVNULL,
-        pass_fds=descriptors,
         start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
-        **streams,
+        **options,
     )
 
 
-def follow_parent() -> list[int]:
-    """In the child. Returns the descriptors that it was given."""
-    parent, *descriptors = map(int, sys.argv[1:])
+def follow_parent() -> list[str]:
+    """In the child. Returns the arguments that it was given."""
+    parent, *arguments = sys.argv[1:]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)  # Slurm signals us too, but the run must checkpoint.
     if sys.platform == "linux":  # Ends even one that is stuck. Elsewhere, its closed pipe does.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
+    if os.getppid() != int(parent):
         sys.exit()
-    return descriptors
+    return arguments
 
 
 def describe_death(status: int) -> str:

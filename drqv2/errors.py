@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
+PREEMPTED = 75  # The exit status after a signal. EX_TEMPFAIL: try again later.
+
 
 class UserError(Exception):
     """Something that the user can mend. The message names the cause and the remedy."""
@@ -15,6 +17,10 @@ class DamagedFileError(UserError):
 
 class WorkerError(UserError):
     """An environment's process, or the replay's server, died or hung."""
+
+
+class TaskError(UserError):
+    """A user's environment gave something that cannot be stored."""
 
 
 class DeviceMemoryError(UserError):

@@ -1,11 +1,11 @@
 """The shapes that environments, the replay and agents agree on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Observation = dict[str, NDArray[Any]]
 
@@ -29,6 +29,9 @@ class Spec:
     frame_stack: int = 1
     action_repeat: int = 1
     action_bounds: tuple[tuple[float, float], ...] = ()  # What -1 and 1 mean in the environment.
+    action_layout: ArraySpec | None = None  # In the environment. None for a float64 vector.
+    # Of a user's environment: the keys that make up each array, or none if it is rendered.
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, array in self.observation.items():
@@ -38,6 +41,26 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         arrays = {name: array._asdict() for name, array in self.observation.items()}
         return vars(self) | {"observation": arrays}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Spec":
+        arrays, layout = data["observation"].items(), data.get("action_layout")
+        return cls(
+            {name: ArraySpec(tuple(array["shape"]), array["dtype"]) for name, array in arrays},
+            data["action_size"],
+            data["frame_stack"],
+            data["action_repeat"],
+            tuple(map(tuple, data["action_bounds"])),
+            ArraySpec(tuple(layout[0]), layout[1]) if layout else None,
+            {name: tuple(keys) for name, keys in data.get("sources", {}).items()},
+        )
+
+    def scale_action(self, action: ArrayLike) -> NDArray[Any]:
+        """From [-1, 1] to what the environment takes."""
+        low, high = np.transpose(self.action_bounds)
+        scaled = low + (high - low) / 2 * (np.asarray(action, np.float64) + 1)
+        shape, dtype = self.action_layout or (low.shape, "float64")
+        return np.asarray(np.clip(scaled, low, high), dtype).reshape(shape)
 
     @property
     def images(self) -> tuple[str, ...]:

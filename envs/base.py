@@ -29,6 +29,10 @@ class Environment(dm_env.Environment):  # type: ignore[misc]
     def describe_renderer(self) -> str:
         """What draws the pictures, for the run's record."""
 
+    def episode_values(self) -> dict[str, float]:
+        """Figures of the episode so far that are for the logs, and never for the agent."""
+        return {}
+
 
 class Wrapper(Environment):
     """Passes everything through."""
@@ -59,6 +63,9 @@ class Wrapper(Environment):
 
     def describe_renderer(self) -> str:
         return self._inner.describe_renderer()
+
+    def episode_values(self) -> dict[str, float]:
+        return self._inner.episode_values()
 
     def close(self) -> None:
         self._inner.close()

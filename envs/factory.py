@@ -4,11 +4,20 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from drqv2.config.schema import EnvConfig
+from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
-from drqv2.envs.wrappers import ActionRepeat, Pixels, ScaledActions, States, Stopwatch, Task
+from drqv2.envs.own import OwnEnvironment
+from drqv2.envs.wrappers import (
+    ActionRepeat,
+    Observed,
+    Pixels,
+    ScaledActions,
+    States,
+    Stopwatch,
+    Task,
+)
 from drqv2.specs import ArraySpec, Spec
 
 
@@ -19,6 +28,9 @@ def make_environment(
     observation: str = "pixels",
     rendering_stopwatch: Stopwatch = nullcontext,
 ) -> Task:
+    if tasks.is_own_task(task):
+        own = OwnEnvironment(task, config, observation, rendering_stopwatch)
+        return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)
     env = fake() if fake else DmControl(task, renderer, config.camera)
@@ -42,3 +54,8 @@ def make_environment(
         action_bounds=tuple(map(tuple, bounds.tolist())),
     )
     return Task(env, spec)
+
+
+def environment_of(config: Config) -> Task:
+    """The environment that a run with `config` would step."""
+    return make_environment(config.task, config.env, config.renderer, config.observation)

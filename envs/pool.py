@@ -86,6 +86,11 @@ class EnvironmentPool:
         image: NDArray[np.uint8] = self._ask_first("render", size)
         return image
 
+    def episode_values(self, env: int) -> dict[str, float]:
+        self._members[env].send("episode_values")
+        values: dict[str, float] = self._members[env].receive()
+        return values
+
     def close(self) -> None:
         for member in self._members:
             member.close()

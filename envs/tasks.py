@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 from collections.abc import Callable
 
 from drqv2.envs import gl
@@ -49,19 +50,35 @@ def all_tasks() -> list[str]:
     return [*suite_tasks(), *manipulation_tasks(), *FAKE_TASKS]
 
 
+def is_gymnasium_id(name: str) -> bool:
+    return re.search(r"-v\d+$", name) is not None
+
+
+def is_own_task(name: str) -> bool:
+    """A user's module:factory, or a Gymnasium id."""
+    return ":" in name or is_gymnasium_id(name)
+
+
+def is_dm_control(name: str) -> bool:
+    return not (name in FAKE_TASKS or is_own_task(name))
+
+
 def canonical_task(name: str) -> str:
     """Our name for a task, given ours or dm_control's."""
-    if name in FAKE_TASKS:
+    if not is_dm_control(name):
         return name
     ours = name.removeprefix("ball_in_").removesuffix("_vision")
     if ours in suite_tasks() or ours in manipulation_tasks():
         return ours
-    raise unknown_name("task", name, all_tasks(), "`drqv2 doctor --tasks` lists them.")
+    otherwise = (
+        "`drqv2 doctor --tasks` lists ours. Your own is module:factory, or an id like Pendulum-v1."
+    )
+    raise unknown_name("task", name, all_tasks(), otherwise)
 
 
 def usual_camera(task: str) -> str:
     """The one that the paper uses."""
-    if task in FAKE_TASKS:
+    if not is_dm_control(task):
         return ""
     if task in suite_tasks():
         return "2" if task.startswith("quadruped") else "0"
@@ -73,6 +90,8 @@ def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     supported = task in WARP_TASKS or task in FAKE_TASKS
     if renderer == "auto":
         return "warp" if prefer_warp and supported else "gl"
+    if renderer == "warp" and is_own_task(task):
+        raise UserError(f"{task} draws its own images. Leave out --renderer.")
     if renderer == "warp" and not supported:
         raise UserError(
             f"The warp renderer does not support {task}: it draws no sites or tendons.\n"

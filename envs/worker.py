@@ -17,10 +17,12 @@ from drqv2.children import describe_death, follow_parent, start_child
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.factory import make_environment
+from drqv2.envs.tasks import is_own_task
 from drqv2.errors import UserError, WorkerError
 from drqv2.specs import Observation, Spec
 
 _ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_CLOSING_SECONDS = 5
 _FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
 
@@ -36,12 +38,14 @@ class Worker:
         self._number, self._timeout = number, config.timeout
         self._observation: Observation = {}
         self._unread = False
+        self._tidy = is_own_task(task)  # It may have a simulator or a connection to shut.
         self._called: set[str] = set()
         self._memory = _nameless_file()
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             descriptors = (theirs.fileno(), self._memory)
-            self._process = start_child(__name__, descriptors, _ONE_THREAD | os.environ)
+            variables = _ONE_THREAD | os.environ
+            self._process = start_child(__name__, descriptors, variables, pass_fds=descriptors)
         self.send(task, config, renderer, observation)
 
     def send(self, *message: Any) -> None:
@@ -66,6 +70,9 @@ class Worker:
 
     def close(self) -> None:
         if not self._connection.closed:
+            if self._tidy and not self._unread:
+                self.send("close")
+                self._connection.poll(_CLOSING_SECONDS)
             self._process.kill()  # It holds nothing that must be saved, and it may be stuck.
             self._process.wait()
             self._connection.close()
@@ -116,6 +123,8 @@ def _serve(connection: Connection, memory: int) -> None:
         message = connection.recv()
         try:
             if env is None:
+                if message[0] == "close":  # It could not be made.
+                    return
                 env = make_environment(*message)
                 shared, result = _map_observation(memory, env.spec), env.spec
             else:
@@ -132,6 +141,6 @@ def _serve(connection: Connection, memory: int) -> None:
 
 
 if __name__ == "__main__":
-    pipe, memory = follow_parent()
+    pipe, memory = map(int, follow_parent())
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(Connection(pipe), memory)

@@ -11,7 +11,7 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.envs.base import Environment, Wrapper
-from drqv2.specs import Spec
+from drqv2.specs import Observation, Spec
 
 Stopwatch = Callable[[], AbstractContextManager[Any]]
 
@@ -56,46 +56,53 @@ class ActionRepeat(Wrapper):
         return timestep._replace(reward=float(reward), discount=float(discount))
 
 
-class Pixels(Wrapper):
+class Observed(Wrapper):
+    """Replaces each observation with what `observe` makes of it."""
+
+    def __init__(self, inner: Environment, observe: Callable[[Any], Observation]) -> None:
+        super().__init__(inner)
+        self._observe = observe
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._observed(self._inner.reset())
+
+    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
+        return self._observed(self._inner.step(action))
+
+    def _observed(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        return timestep._replace(observation=self._observe(timestep.observation))
+
+
+class Pixels(Observed):
     """Replaces the observation with a picture."""
 
     def __init__(self, inner: Environment, size: int, stopwatch: Stopwatch = nullcontext) -> None:
-        super().__init__(inner)
+        super().__init__(inner, self._picture)
         self._size, self._stopwatch = size, stopwatch
 
     def observation_spec(self) -> dict[str, specs.Array]:
         return {"pixels": specs.Array((self._size, self._size, 3), np.uint8, "pixels")}
 
-    def reset(self) -> dm_env.TimeStep:
-        return self._observe(self._inner.reset())
-
-    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
-        return self._observe(self._inner.step(action))
-
-    def _observe(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+    def _picture(self, _: Any) -> Observation:
         with self._stopwatch():
-            return timestep._replace(observation={"pixels": self.render(self._size)})
+            return {"pixels": self.render(self._size)}
 
 
-class States(Wrapper):
+class States(Observed):
     """Joins the observation's arrays, in the task's own order, into one vector."""
+
+    def __init__(self, inner: Environment) -> None:
+        super().__init__(inner, self._joined)
 
     def observation_spec(self) -> dict[str, specs.Array]:
         size = sum(math.prod(array.shape) for array in self._inner.observation_spec().values())
         return {"state": specs.Array((size,), np.float32, "state")}
 
-    def reset(self) -> dm_env.TimeStep:
-        return self._observe(self._inner.reset())
-
-    def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
-        return self._observe(self._inner.step(action))
-
     def describe_renderer(self) -> str:
         return "none: the agent sees states"
 
-    def _observe(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        state = np.concatenate(list(timestep.observation.values()), axis=None, dtype=np.float32)
-        return timestep._replace(observation={"state": state})
+    def _joined(self, arrays: Any) -> Observation:
+        return {"state": np.concatenate(list(arrays.values()), axis=None, dtype=np.float32)}
 
 
 class Task(Wrapper):

@@ -2,16 +2,13 @@
 
 import itertools
 import os
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from drqv2.batch import Batch, abstract_batch
-from drqv2.config.settings import Rule, Setting
+from drqv2.config.settings import check_number
 from drqv2.errors import UserError
-from drqv2.replay.sampler import Sampler
-from drqv2.replay.store import Store, store_in
-from drqv2.specs import BatchSpec, Spec
+from drqv2.replay.reader import StoreReader
 
 
 def as_tf_dataset(
@@ -28,14 +25,10 @@ def as_tf_dataset(
 
     They are drawn uniformly and without end, or with `shuffle=False` once each, in order.
     """
-    for name, value, minimum, maximum in (
-        ("batch_size", batch_size, 1, 65_536),
-        ("n_step", n_step, 1, 100),
-        ("frame_stack", frame_stack, 1, 32),
-        ("seed", seed, 0, None),
-    ):
-        Setting(name, int, value, Rule("", minimum, maximum=maximum)).checked(value)
-    Setting("discount", float, discount, Rule("", minimum=0, maximum=1)).checked(discount)
+    discount = check_number("discount", discount, 0.0, 1)
+    reader = StoreReader(
+        directory, batch_size=batch_size, n_step=n_step, frame_stack=frame_stack, seed=seed
+    )
     try:
         import tensorflow as tf
     except ImportError as error:
@@ -43,27 +36,14 @@ def as_tf_dataset(
             f"tf.data is not available ({error}). Run `pip install tensorflow`."
         ) from error
 
-    store = Store(store_in(directory))
-    batch_spec, stop = BatchSpec(int(batch_size), int(n_step)), store.steps.stop
-    sampler = Sampler(store, batch_spec, int(frame_stack), capacity=stop, seed=int(seed))
-    weakref.finalize(sampler, store.close)
-    if next(sampler.in_order(stop), None) is None:
-        raise UserError(
-            f"{store.directory} holds no complete window of {n_step} steps. Let its run reach a "
-            "checkpoint first."
-        )
-
     def windows() -> Iterator[Batch]:
-        if shuffle:
-            return (sampler.sample(index, stop) for index in itertools.count())
-        return sampler.in_order(stop)
+        return map(reader.sample, itertools.count()) if shuffle else reader.in_order()
 
-    spec = Spec(store.manifest.observation, store.manifest.action_size, int(frame_stack))
     signature = tf.nest.map_structure(
         lambda array: tf.TensorSpec(
             (batch_size if shuffle else None, *array.shape[1:]), array.dtype
         ),
-        abstract_batch(spec, batch_spec),
+        abstract_batch(reader.spec, reader.batch_spec),
     )
     dataset = tf.data.Dataset.from_generator(windows, output_signature=signature)
     as_it_is = tf.autograph.experimental.do_not_convert  # AutoGraph trips over Haiku's modules.

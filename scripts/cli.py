@@ -4,6 +4,8 @@
   evaluate   Score a saved policy.
   video      Film a saved policy.
   profile    Measure where training's time goes.
+  sweep      Train a grid of runs.
+  plot       Draw learning curves, and write a table of scores.
   dataset    Describe or verify a store.
   doctor     Check what works on this machine.
 
@@ -20,6 +22,8 @@ _MODULES = {
     "evaluate": "evaluate",
     "video": "video",
     "profile": "profile_fps",  # profile.py would shadow a standard module.
+    "sweep": "sweep",
+    "plot": "plot",
     "dataset": "dataset",
     "doctor": "doctor",
 }

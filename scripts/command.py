@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
-from drqv2.errors import Preempted, UserError, unknown_name
+from drqv2.errors import PREEMPTED, Preempted, UserError, unknown_name
 
-PREEMPTED = 75  # EX_TEMPFAIL: try again later.
 _INTERRUPTED = 130
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.config.files import read_config
-from drqv2.config.flags import define_flags, given_settings
+from drqv2.config.flags import define_argument_flags, define_flags, given_arguments, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.scripts.command import parse, parse_known
@@ -30,11 +30,13 @@ def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | No
 
     flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
     define_flags(defaults, values, choices_with(defaults.agent.name))
+    define_argument_flags(values, arguments)
     parse(values, arguments, usage)
     return resolve_config(given_settings(defaults, values), file)
 
 
-def define_playback_flags(values: flags.FlagValues) -> None:
+def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> None:
+    define_argument_flags(values, arguments)
     flags.DEFINE_string("run_dir", None, "The run's folder.", values)
     flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
     flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
@@ -48,4 +50,4 @@ def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
         raise UserError("Which run? Give its folder with --run_dir.")
     changes = {name: values[name].value for name in ("task", "env.camera", "renderer", "seed")}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
-    return Playback(values.run_dir, values.checkpoint, given, most_envs)
+    return Playback(values.run_dir, values.checkpoint, given | given_arguments(values), most_envs)

@@ -12,12 +12,13 @@ from absl import flags
 
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import define_playback_flags, open_playback
+from drqv2.training.evaluation import mean_values
 
 
 @command
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
-    define_playback_flags(values)
+    define_playback_flags(values, arguments)
     flags.DEFINE_integer("episodes", 10, "How many to play (default: 10).", 1, flag_values=values)
     flags.DEFINE_bool("json", False, "Print JSON.", values)
     parse(values, arguments, __doc__)
@@ -27,6 +28,7 @@ def main(arguments: list[str]) -> None:
     returns = [outcome.reward for outcome in outcomes]
     mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
     errors = sum(outcome.physics_error for outcome in outcomes)
+    means = mean_values(outcomes)
     if values.json:
         report = {
             "task": playback.config.task,
@@ -35,6 +37,7 @@ def main(arguments: list[str]) -> None:
             "std_return": deviation,
             "returns": returns,
             "physics_errors": errors,
+            "values": means,
         }
         print(json.dumps(report))
     else:
@@ -43,6 +46,8 @@ def main(arguments: list[str]) -> None:
             f"deviation {deviation:.1f} over {len(returns)} episodes"
             + (f", {errors} of them ended by a physics error" if errors else "")
         )
+        for name, value in means.items():
+            print(f"  {name}: {value:.4g}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.errors import UserError
+from drqv2.observations import as_rgb
 from drqv2.reporting.video import beside, check_format, video_writer
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import define_playback_flags, open_playback
@@ -19,7 +20,7 @@ from drqv2.specs import Observation
 @command
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
-    define_playback_flags(values)
+    define_playback_flags(values, arguments)
     flags.DEFINE_string("output", None, "The .mp4 or .gif to write.", values)
     flags.DEFINE_integer("episodes", 1, "How many to film (default: 1).", 1, flag_values=values)
     flags.DEFINE_integer("size", 256, "In pixels (default: 256).", 16, 2048, flag_values=values)
@@ -39,7 +40,9 @@ def main(arguments: list[str]) -> None:
             def film(observation: Observation | None) -> None:
                 if observation:
                     scene = envs.render(values.size)
-                    add(beside(scene, observation["pixels"]) if values.agent_view else scene)
+                    for name in envs.spec.images if values.agent_view else ():
+                        scene = beside(scene, as_rgb(observation[name]))
+                    add(scene)
 
             returns = [outcome.reward for outcome in playback.play(values.episodes, film)]
     scores = ", ".join(f"{reward:.1f}" for reward in returns)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drqv2.agents import AGENTS
+from drqv2.agents.registry import AGENTS
 from drqv2.batch import Batch, abstract_batch
 from drqv2.specs import ArraySpec, Spec
 from drqv2.training.compilation import compile_ahead

@@ -10,7 +10,7 @@ import pytest
 from dm_env import specs
 
 import drqv2 as package
-from drqv2.agents import make_agent
+from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.envs import tasks
 from drqv2.envs.counting import Counting

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import drqv2
-from drqv2.agents import AGENTS
+from drqv2.agents.registry import AGENTS
 from tests.runs import TINY, flags, frames_of, wait_for_checkpoint
 
 ROOT = Path(__file__).parent.parent

@@ -6,7 +6,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SHARED = {"archive", "atomic", "batch", "children", "config", "errors", "packing", "specs"}
+SHARED = {
+    "archive",
+    "atomic",
+    "batch",
+    "children",
+    "config",
+    "errors",
+    "observations",
+    "user_code",
+    "packing",
+    "specs",
+}
 MAY_IMPORT = {
     "drqv2/config": set(),
     "drqv2/nn": set(),

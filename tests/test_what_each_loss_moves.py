@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from drqv2.agents import AGENTS
 from drqv2.agents.parts import transition_of
+from drqv2.agents.registry import AGENTS
 from tests.agents import KEY, layers, random_batch, small_agent
 
 

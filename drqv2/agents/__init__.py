@@ -1,33 +1,30 @@
 """The algorithms, one to a file."""
 
-from drqv2.agents.ddpg import DDPG
-from drqv2.agents.drq import DrQ
-from drqv2.agents.drqv2 import DrQV2
-from drqv2.agents.protocol import Agent, Algorithm
-from drqv2.agents.re3 import RE3
-from drqv2.agents.sac import SAC
-from drqv2.agents.sac_ae import SACAE
-from drqv2.agents.td3 import TD3
-from drqv2.config.schema import Config
-from drqv2.errors import unknown_name
-from drqv2.specs import Spec
+from drqv2.agents.ddpg import DDPG, DDPGConfig
+from drqv2.agents.drq import DrQ, DrQConfig
+from drqv2.agents.drqv2 import DrQV2, DrQV2Config
+from drqv2.agents.parts import ActorCriticConfig, every, minimize, transition_of
+from drqv2.agents.sac import SAC, SACConfig
+from drqv2.agents.sac_ae import SACAE, SACAEConfig
+from drqv2.agents.td3 import TD3, TD3Config
+from drqv2.agents.wrapper import Wrapper
 
-AGENTS: dict[str, type[Algorithm]] = {
-    "drqv2": DrQV2,
-    "drq": DrQ,
-    "sac_ae": SACAE,
-    "sac": SAC,
-    "td3": TD3,
-    "ddpg": DDPG,
-}
-
-
-def find_agent(name: str) -> type[Algorithm]:
-    if name not in AGENTS:
-        raise unknown_name("agent", name, AGENTS)
-    return AGENTS[name]
-
-
-def make_agent(config: Config, spec: Spec) -> Agent:
-    agent = find_agent(config.agent.name)(config.agent, spec)
-    return RE3(agent, config.re3, spec) if config.exploration == "re3" else agent
+__all__ = [
+    "DDPG",
+    "SAC",
+    "SACAE",
+    "TD3",
+    "ActorCriticConfig",
+    "DDPGConfig",
+    "DrQ",
+    "DrQConfig",
+    "DrQV2",
+    "DrQV2Config",
+    "SACAEConfig",
+    "SACConfig",
+    "TD3Config",
+    "Wrapper",
+    "every",
+    "minimize",
+    "transition_of",
+]

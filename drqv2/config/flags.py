@@ -1,11 +1,12 @@
 """An absl flag for every setting."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from absl import flags
 
-from drqv2.config.settings import Settings
+from drqv2.config.settings import ARGUMENTS, Settings, flatten, json_or_text
 
 
 def flag_name(setting_name: str) -> str:
@@ -22,14 +23,27 @@ def define_flags(
     for setting in defaults.walk():
         listed = ", ".join(choices.get(setting.name, setting.rule.choices))
         text = setting.rule.help + (f" One of {listed}." if listed else "")
-        default = f" (default: {setting.value})" if setting.value != "" else ""
+        default = f" (default: {setting.value})" if setting.value not in ("", {}) else ""
         define: Any = flags.DEFINE_bool if setting.kind is bool else flags.DEFINE_string
         define(flag_name(setting.name), None, text + default, values)
 
 
+def define_argument_flags(values: flags.FlagValues, arguments: Iterable[str]) -> None:
+    """One for each --env.arguments.NAME on the command line."""
+    matches = (re.match(rf"--?({re.escape(ARGUMENTS)}\.\w+)(=|$)", word) for word in arguments)
+    for name in {match[1] for match in matches if match}:
+        flags.DEFINE_string(name, None, "An argument of the task.", values)
+
+
+def given_arguments(values: flags.FlagValues) -> dict[str, Any]:
+    names = (name for name in values if name.startswith(f"{ARGUMENTS}."))
+    return {name: json_or_text(str(values[name].value)) for name in names}
+
+
 def given_settings(defaults: Settings, values: flags.FlagValues) -> dict[str, Any]:
-    return {
+    given = {
         setting.name: setting.parsed(text)
         for setting in defaults.walk()
         if (text := values[flag_name(setting.name)].value) is not None
     }
+    return flatten(given) | given_arguments(values)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from drqv2.config.settings import IMAGES, Settings, setting
+from drqv2.config.settings import IMAGES, Rule, Settings, setting
 
 _LOCAL = ("replay.backend", "local")
 
@@ -11,7 +11,7 @@ _LOCAL = ("replay.backend", "local")
 class AgentConfig(Settings):
     """Each agent extends this with its own settings."""
 
-    name: str = setting("drqv2", "The algorithm.")
+    name: str = setting("drqv2", "The algorithm, or module:Class.")
     precision: str = setting(
         "float32",
         "Of the hidden layers' arithmetic. Weights, outputs and losses stay float32.",
@@ -27,6 +27,16 @@ class EnvConfig(Settings):
         84, "Side of the agent's images, in pixels.", minimum=8, maximum=512, needs=IMAGES
     )
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
+    arguments: dict = field(  # type: ignore[type-arg]
+        default_factory=dict,
+        hash=False,
+        metadata={"rule": Rule("For your own task, as JSON. --env.arguments.NAME=VALUE sets one.")},
+    )
+    replay_on_resume: bool = setting(
+        False,
+        "Resume your own task's episode by playing its actions again. Never for a robot.",
+        defines_run=False,
+    )
     timeout: int = setting(
         300,
         "Seconds to wait for a worker before the run stops. Starting gets at least 300.",
@@ -96,7 +106,10 @@ class RE3Config(Settings):
 
 @dataclass(frozen=True)
 class Config(Settings):
-    task: str = setting("cartpole_swingup", "The task. `drqv2 doctor --tasks` lists them.")
+    task: str = setting(
+        "cartpole_swingup",
+        "One of `drqv2 doctor --tasks`, your own module:factory, or a Gymnasium id.",
+    )
     preset: str = setting(
         "paper",
         "Where the other defaults come from: the paper, or a small setup for a laptop.",
@@ -113,6 +126,11 @@ class Config(Settings):
         "", "The folder to write or continue. Empty for a new one under runs/.", defines_run=False
     )
     label: str = setting("", "Free text to tell runs apart.", defines_run=False)
+    wandb_project: str = setting(
+        "", "Log to this project of Weights & Biases too.", defines_run=False
+    )
+    init_from: str = setting("", "A run's folder, whose latest weights this run starts from.")
+    init_weights: str = setting("all", "Which weights init_from takes.", choices=("all", "encoder"))
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
     updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
@@ -149,6 +167,12 @@ class Config(Settings):
     eval_every: int = setting(10_000, "Frames between evaluations.", minimum=1, defines_run=False)
     eval_episodes: int = setting(
         10, "Episodes in an evaluation. 0 for no evaluation.", minimum=0, defines_run=False
+    )
+    eval_max_frames: int = setting(
+        10_000, "An evaluation's episode is cut after so many frames.", minimum=1, defines_run=False
+    )
+    eval_in_training_env: bool = setting(
+        False, "Make no environment for evaluation. Each one then cuts the episode under way."
     )
     video_size: int = setting(
         256,

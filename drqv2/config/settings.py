@@ -1,6 +1,7 @@
 """Declares settings as dataclass fields, checks them, and names them with dots as flags do."""
 
 import dataclasses
+import json
 import math
 import numbers
 import typing
@@ -14,11 +15,13 @@ G = TypeVar("G", bound="Settings")
 
 _LARGEST_INTEGER = 2**31 - 1  # Counters are int32 on the device.
 IMAGES = ("observation", "pixels")  # For `Rule.needs`.
+ARGUMENTS = "env.arguments"  # The one setting that is a dict. Its keys are set one by one.
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Real, "a whole number"),
     float: (numbers.Real, "a number"),
     str: (str, "text"),
+    dict: (Mapping, "a JSON object"),
 }
 
 
@@ -68,10 +71,17 @@ class Setting(NamedTuple):
                 raise refuse(f"at most {maximum}")
             if self.kind is int and number != int(number):
                 raise refuse(description)
+        if self.kind is dict:
+            try:  # As config.json will give it back, so that a resumed run gets the same.
+                return json.loads(json.dumps(dict(typing.cast(Any, value)), allow_nan=False))
+            except (TypeError, ValueError, RecursionError):
+                raise refuse("made of what JSON can hold") from None
         return self.kind(value)
 
     def parsed(self, text: str) -> Any:
         """Reads a flag's text. Whole numbers may be written 1e6 or 1_000_000."""
+        if self.kind is dict:
+            return self.checked(json_or_text(text))
         if self.kind not in (int, float):
             return self.checked(text)
         try:
@@ -79,6 +89,20 @@ class Setting(NamedTuple):
         except ValueError:
             return self.checked(text)
         return self.checked(int(number) if number.is_integer() and abs(number) < 1e15 else number)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def check_number(name: str, value: T, minimum: float, maximum: float | None = None) -> T:
+    """For an argument of the Python API. It must be whole unless `minimum` is a float."""
+    rule = Rule("", minimum, maximum=maximum)
+    number: T = Setting(name, type(minimum), value, rule).checked(value)
+    return number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,12 +121,19 @@ class Settings:
     def _rule(self, name: str) -> Rule:
         """A field that is declared again with a plain default keeps its base class's rule."""
         fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in type(self).mro())
-        rule: Rule = next(field.metadata["rule"] for field in fields if field and field.metadata)
-        return rule
+        rules = (field.metadata["rule"] for field in fields if field and "rule" in field.metadata)
+        return next(rules, Rule(""))
 
     def updated(self: G, changes: Mapping[str, Any]) -> G:
         """A copy with the given dotted settings checked and replaced."""
         known = {setting.name: setting for setting in self.walk()}
+        changes, prefix = dict(changes), f"{ARGUMENTS}."
+        for name in [name for name in changes if name.startswith(prefix) and ARGUMENTS in known]:
+            whole = changes.get(ARGUMENTS, known[ARGUMENTS].value)
+            changes[ARGUMENTS] = {
+                **known[ARGUMENTS].checked(whole),
+                name.removeprefix(prefix): changes.pop(name),
+            }
         for name in changes:
             if name not in known:
                 raise unknown_name("setting", name, known, "See `drqv2 train --help`.")
@@ -111,7 +142,9 @@ class Settings:
 
 def _replace(group: G, nested: Mapping[str, Any]) -> G:
     changes = {
-        name: _replace(getattr(group, name), value) if isinstance(value, dict) else value
+        name: _replace(getattr(group, name), value)
+        if isinstance(getattr(group, name), Settings)
+        else value
         for name, value in nested.items()
     }
     return dataclasses.replace(group, **changes)
@@ -132,7 +165,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     dotted: dict[str, Any] = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
-        found = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        group = isinstance(value, Mapping) and not key.startswith(f"{ARGUMENTS}.")
+        found = flatten(value, f"{key}.") if group else {key: value}
         if repeated := found.keys() & dotted.keys():
             raise UserError(f"{min(repeated)} is set twice, nested and dotted. Keep one.")
         dotted |= found

@@ -1,1 +1,19 @@
 """Network parts, as Haiku functions, and the random operations that go with them."""
+
+from drqv2.nn.augmentations import random_shift, shift_transition
+from drqv2.nn.distributions import noisy_action
+from drqv2.nn.encoder import Features, encode
+from drqv2.nn.heads import mlp, trunk, twin_q
+from drqv2.nn.transform import network
+
+__all__ = [
+    "Features",
+    "encode",
+    "mlp",
+    "network",
+    "noisy_action",
+    "random_shift",
+    "shift_transition",
+    "trunk",
+    "twin_q",
+]

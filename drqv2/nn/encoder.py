@@ -26,7 +26,7 @@ def check_image_sizes(spec: Spec, shift: int) -> None:
         if min(height, width) < _SMALLEST_IMAGE:
             raise UserError(
                 f"Images of {height}x{width} are too small for the encoder. "
-                f"Set env.image_size to {_SMALLEST_IMAGE} or more."
+                f"Set env.image_size, or your own images' sides, to {_SMALLEST_IMAGE} or more."
             )
         if 2 * shift >= min(height, width):
             raise UserError(

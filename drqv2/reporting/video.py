@@ -24,7 +24,11 @@ def check_format(path: Path) -> None:
 
 def beside(scene: Image, view: Image) -> Image:
     """Puts the agent's view to the right of the scene, enlarged without smoothing."""
-    rows, columns = (np.arange(len(scene)) * side // len(scene) for side in view.shape[:2])
+    height, width = len(scene), max(len(scene) * view.shape[1] // len(view), 1)
+    rows, columns = (
+        np.arange(height) * len(view) // height,
+        np.arange(width) * view.shape[1] // width,
+    )
     return np.concatenate([scene, view[rows][:, columns]], axis=1)
 
 

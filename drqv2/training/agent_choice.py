@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from drqv2.agents import AGENTS, find_agent
+from drqv2.agents.registry import AGENTS, find_agent
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 

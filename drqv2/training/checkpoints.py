@@ -29,7 +29,7 @@ class Saved(NamedTuple):
 
     def tree(self, name: str, like: Any) -> Any:
         """The tree saved under `name`, which must have the shapes and types of `like`."""
-        leaves = _named_leaves({name: like})
+        leaves = named_leaves({name: like})
         for key, leaf in leaves.items():
             array = self.arrays.get(key)
             if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
@@ -55,7 +55,7 @@ class Checkpoints:
         self, kind: str, frame: int, header: Mapping[str, Any], trees: Mapping[str, Any]
     ) -> None:
         self._directory.mkdir(exist_ok=True)
-        arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(trees).items()}
+        arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(trees).items()}
         header = {"frame": frame, **header, "arrays": list(arrays)}
         write_archive(self._path(kind, frame), header, arrays)
 
@@ -154,7 +154,7 @@ def _whole_number(text: str) -> int | None:
         return None
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: Any) -> dict[str, Any]:
     """Names like "agent/actor/trunk/w", in the tree's own order."""
 
     def part(key: Any) -> str:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.tasks import is_own_task
 from drqv2.replay.online import Replay
 from drqv2.reporting.timer import StageTimer
 from drqv2.specs import Observation
@@ -27,14 +29,22 @@ class Episode:
     number: int
     actions: list[NDArray[np.float32]] = dataclasses.field(default_factory=list)
     reward: float = 0.0
+    steps: int = 0
+    values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
 
 
 class Collector:
     def __init__(
-        self, envs: EnvironmentPool, replay: Replay, policy: Policy, seed: int, timer: StageTimer
+        self,
+        envs: EnvironmentPool,
+        replay: Replay,
+        policy: Policy,
+        config: Config,
+        timer: StageTimer,
     ) -> None:
         self._envs, self._replay, self._policy = envs, replay, policy
-        self._seed, self._timer = seed, timer
+        self._seed, self._timer, self._own = config.seed, timer, is_own_task(config.task)
+        self.replays = config.env.replay_on_resume or not self._own  # It may be a robot.
         self._stage = "physics" if len(envs) == 1 else "waiting_for_envs"
         self.episodes = [Episode(env, -1) for env in range(len(envs))]
         self.physics_errors = 0
@@ -48,6 +58,13 @@ class Collector:
             for env, timestep in self._reset(episode.env for episode in ended).items():
                 self._keep(env, None, timestep)
         return ended
+
+    def cut_episodes(self, envs: Iterable[int]) -> list[Episode]:
+        """Truncates them, but starts one that has had no step again. Returns the others."""
+        envs = list(envs)
+        for env in envs:
+            self.episodes[env].number -= self.episodes[env].steps == 0
+        return [episode for episode in self.next_episodes(envs) if episode.steps]
 
     def begin_step(self, actions: NDArray[np.float32]) -> None:
         self._actions = actions
@@ -65,15 +82,21 @@ class Collector:
                     _log.warning(f"A physics error ended episode {episode.number}: {result}")
                 else:
                     self._keep(env, self._actions[env], result)
-                    episode.actions.append(self._actions[env])
+                    if self.replays:
+                        episode.actions.append(self._actions[env])
+                    episode.steps += 1
                     episode.reward += result.reward
                 if isinstance(result, PhysicsError) or result.last():
                     ended.append(env)
+            for env in ended if self._own else ():
+                self.episodes[env].values = self._envs.episode_values(env)
         return self.next_episodes(ended) if ended else []
 
     def restore(self, episodes: list[Episode], observations: Observation) -> list[int]:
         """Plays the episodes' actions again. Returns the environments where they led elsewhere."""
         self.episodes, rewards = episodes, [0.0] * len(episodes)
+        if not self.replays:
+            return list(range(len(episodes)))
         strayed = set[int]()
         for env, timestep in self._reset(range(len(episodes))).items():
             self._policy.observe(env, timestep)
@@ -91,6 +114,7 @@ class Collector:
             env
             for env, episode in enumerate(episodes)
             if env in strayed
+            or len(episode.actions) != episode.steps
             or rewards[env] != episode.reward
             or not all(np.array_equal(seen[name][env], observations[name][env]) for name in seen)
         ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import platform
 import subprocess
@@ -52,6 +53,15 @@ def has_nvidia_gpu() -> bool:
     return _free_on_the_card() is not None
 
 
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        listed = ",".join((_ask_nvidia_smi("--query-gpu=uuid") or "").split())
+    names = (name.strip() for name in listed.split(","))
+    return list(itertools.takewhile(lambda name: name not in ("", "-1"), names))
+
+
 def free_bytes() -> int:
     """What this process could still allocate on the device. 0 on a CPU."""
     stats = jax.local_devices()[0].memory_stats() or {}
@@ -83,15 +93,17 @@ def _free_on_the_card() -> int | None:
     card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if card in ("", "-1"):
         return None
-    query = [
-        "nvidia-smi",
-        f"--id={card}",
-        "--query-gpu=memory.free",
-        "--format=csv,noheader,nounits",
-    ]
     try:
-        return int(subprocess.check_output(query, stderr=subprocess.DEVNULL, timeout=30)) * 2**20
-    except (OSError, ValueError, subprocess.SubprocessError):
+        return int(_ask_nvidia_smi(f"--id={card}", "--query-gpu=memory.free") or "") * 2**20
+    except ValueError:
+        return None
+
+
+def _ask_nvidia_smi(*query: str) -> str | None:
+    command = ["nvidia-smi", *query, "--format=csv,noheader,nounits"]
+    try:
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=30, text=True)
+    except (OSError, subprocess.SubprocessError):
         return None
 
 

@@ -1,7 +1,7 @@
 """Plays a policy's mean actions, to score it or to film it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from drqv2.agents.protocol import Params
 from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.errors import Preempted, WorkerError
+from drqv2.errors import Preempted, TaskError, WorkerError
 from drqv2.reporting.video import video_writer
 from drqv2.specs import Observation
 from drqv2.training.pictures import Glimpses
@@ -27,26 +27,39 @@ class Outcome(NamedTuple):
     reward: float
     frames: int
     physics_error: bool
+    values: Mapping[str, float] = {}
+
+
+def mean_values(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """An episode that never gave one counts as 0."""
+    names = {name: None for outcome in outcomes for name in outcome.values}
+    return {name: sum(o.values.get(name, 0) for o in outcomes) / len(outcomes) for name in names}
 
 
 def play_episodes(
     envs: EnvironmentPool,
     policy: Policy,
     params: Params,
-    seed: int,
+    config: Config,
     numbers: Sequence[int],
     watch: Watch = lambda _: None,
 ) -> list[Outcome]:
     """As many at a time as there are environments. A number always gives the same start."""
-    seeds = [derive_seed(seed, Purpose.EVALUATION_EPISODES, number) for number in numbers]
+    seeds = [derive_seed(config.seed, Purpose.EVALUATION_EPISODES, number) for number in numbers]
     outcomes = []
     for first in range(0, len(seeds), len(envs)):
-        outcomes += _play_together(envs, policy, params, seeds[first : first + len(envs)], watch)
+        together = seeds[first : first + len(envs)]
+        outcomes += _play_together(envs, policy, params, together, config.eval_max_frames, watch)
     return outcomes
 
 
 def _play_together(
-    envs: EnvironmentPool, policy: Policy, params: Params, seeds: list[int], watch: Watch
+    envs: EnvironmentPool,
+    policy: Policy,
+    params: Params,
+    seeds: list[int],
+    limit: int,
+    watch: Watch,
 ) -> list[Outcome]:
     outcomes, step = [Outcome(0.0, 0, False)] * len(seeds), 0
     timesteps = envs.reset(dict(enumerate(seeds)))
@@ -55,8 +68,8 @@ def _play_together(
             policy.observe(env, timestep)
         watch(timesteps[0].observation if 0 in timesteps else None)
         going = [env for env, timestep in timesteps.items() if not timestep.last()]
-        if not going:
-            return outcomes
+        if not going or step * envs.spec.action_repeat >= limit:
+            return [o._replace(values=envs.episode_values(env)) for env, o in enumerate(outcomes)]
         actions = policy.act(params, step)
         envs.begin_step({env: actions[env] for env in going})
         timesteps, step = {}, step + 1
@@ -69,12 +82,12 @@ def _play_together(
 
 
 class Evaluator:
-    """A run's evaluations, in environments of their own."""
+    """A run's evaluations, in environments of their own unless it has `shared` ones."""
 
-    def __init__(self, config: Config, policy: Policy) -> None:
-        self._config, self._policy = config, policy
+    def __init__(self, config: Config, policy: Policy, shared: EnvironmentPool | None) -> None:
+        self._config, self._policy, self._shared = config, policy, shared
         count = min(config.num_envs, config.eval_episodes)
-        self._envs = EnvironmentPool(config, count)
+        self._envs = shared or EnvironmentPool(config, count)
 
     def evaluate(
         self, params: Params, video: Path, stop: StopRequest, glimpses: Glimpses
@@ -90,18 +103,19 @@ class Evaluator:
                     glimpses.offer(lambda: self._policy.observations)
                     film()
 
-            return play_episodes(envs, self._policy, params, config.seed, numbers, watch)
+            return play_episodes(envs, self._policy, params, config, numbers, watch)
 
-        outcomes = []
+        outcomes, first = [], range(min(len(envs), config.eval_episodes))
         if config.video_size:
             try:
                 with video_writer(video, fps=1 / envs.seconds_per_step) as add:
-                    outcomes = play(range(len(envs)), lambda: add(envs.render(config.video_size)))
-            except (Preempted, WorkerError):
+                    outcomes = play(first, lambda: add(envs.render(config.video_size)))
+            except (Preempted, TaskError, WorkerError):
                 raise
             except Exception as error:  # If it was not the video's, it comes again below.
                 _log.warning(f"Could not write {video}: {error!s:.200}")
         return outcomes + play(range(len(outcomes), config.eval_episodes))
 
     def close(self) -> None:
-        self._envs.close()
+        if not self._shared:
+            self._envs.close()

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.agents import make_agent
+from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.envs.tasks import usual_camera
+from drqv2.envs.tasks import is_own_task, usual_camera
 from drqv2.errors import DivergedError, UserError
 from drqv2.replay.online import Position, Replay, empty_position
 from drqv2.reporting.timer import StageTimer
@@ -81,7 +81,9 @@ class Loop:
     def start(self, replay_directory: Path) -> None:
         config = self.config
         source = {"task": config.task, "action_repeat": config.env.action_repeat}
-        if self.spec.images:
+        if config.env.arguments:
+            source["arguments"] = config.env.arguments
+        if self.spec.images and not is_own_task(config.task):
             camera = config.env.camera or usual_camera(config.task)
             source |= {"camera": camera, "renderer": config.renderer}
         self._open(replay_directory, empty_position(self.spec, source))
@@ -118,7 +120,9 @@ class Loop:
             "updates": self.learner.updates,
             "physics_errors": self.collector.physics_errors,
             "metrics": {"sums": sums, "count": count},
-            "episodes": [{"number": e.number, "reward": e.reward} for e in episodes],
+            "episodes": [
+                {"number": e.number, "reward": e.reward, "steps": e.steps} for e in episodes
+            ],
             "replay": self.replay.commit(),
         }
         size = self.spec.action_size
@@ -140,10 +144,10 @@ class Loop:
         self.policy.carry = saved.tree("carry", self.policy.carry)
         self._open(replay_directory, header["replay"])
         self.collector.physics_errors = header["physics_errors"]
-        episodes = [
-            Episode(env, actions=list(saved.arrays[f"actions/{env}"]), **progress)
-            for env, progress in enumerate(header["episodes"])
-        ]
+        episodes = []
+        for env, progress in enumerate(header["episodes"]):
+            actions = list(saved.arrays[f"actions/{env}"])
+            episodes.append(Episode(env, actions=actions, **{"steps": len(actions), **progress}))
         observations = saved.tree("observations", self.policy.observations)
         return self.collector.restore(episodes, observations)
 
@@ -164,7 +168,7 @@ class Loop:
     def _open(self, directory: Path, position: Position) -> None:
         config, batch_spec = self.config, self.agent.batch_spec
         self._replay = open_replay(directory, position, self.spec, batch_spec, config, self.group)
-        self.collector = Collector(self.envs, self._replay, self.policy, config.seed, self.timer)
+        self.collector = Collector(self.envs, self._replay, self.policy, config, self.timer)
 
     def _choose_actions(self) -> NDArray[np.float32]:
         if self.step < self.seed_steps:

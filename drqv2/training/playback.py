@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
-from drqv2.agents import make_agent
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import UserError
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.device import blame_memory, start_jax
 from drqv2.training.evaluation import Outcome, Watch, play_episodes
-from drqv2.training.policy import Policy
 from drqv2.training.resolve import checked, recorded_config
 from drqv2.training.run_folder import RunFolder
+from drqv2.training.saved_policy import restore_policy
 
 _OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
 
@@ -34,19 +31,18 @@ class Playback:
         self.envs = envs = EnvironmentPool(config, count)
         try:
             _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
-            agent = make_agent(config, envs.spec)
-            like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
-            self._params = jax.device_put(saved.tree("policy", like))
-            provenance.report_changes(folder.recorded_provenance(), envs.renderer_description)
-            self._policy = Policy(agent, envs.spec, self._params, config, explore=False)
+            recorded = folder.recorded_provenance()
+            provenance.report_changes(recorded, envs.renderer_description, config)
+            self._policy, self._params = restore_policy(config, envs.spec, saved)
         except BaseException:
             self.close()
             raise
 
     @blame_memory(_OUT_OF_MEMORY)
     def play(self, episodes: int, watch: Watch = lambda _: None) -> list[Outcome]:
-        seed, numbers = self.config.seed, range(episodes)
-        return play_episodes(self.envs, self._policy, self._params, seed, numbers, watch)
+        return play_episodes(
+            self.envs, self._policy, self._params, self.config, range(episodes), watch
+        )
 
     def close(self) -> None:
         self.envs.close()

@@ -3,6 +3,8 @@
 import logging
 import math
 import shutil
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 
@@ -40,12 +42,23 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
     return saved
 
 
+def is_finished(state: Mapping[str, Any], config: Config) -> bool:
+    """By the header of its newest state."""
+    spare = 0 if state["finished"] else config.num_envs * config.env.action_repeat
+    return bool(state["frame"] - spare >= config.frames)
+
+
+def has_finished(config: Config) -> bool:
+    states = Checkpoints(RunFolder(config.run_dir).checkpoints).headers("state")
+    return bool(states) and is_finished(states[max(states)], config)
+
+
 def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
     config, renderer = loop.config, loop.envs.renderer_description
     if saved:
-        provenance.report_changes(folder.recorded_provenance(), renderer)
+        provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        write_config(folder.config, config, provenance.gather(renderer))
+        write_config(folder.config, config, provenance.gather(renderer, config))
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)

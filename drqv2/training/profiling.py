@@ -105,7 +105,7 @@ def _seconds_per_evaluation(loop: Loop) -> float:
         return 0.0
     policy, numbers = loop.make_policy(explore=False), range(config.eval_episodes)
     start, params = time.perf_counter(), loop.learner.policy_params
-    play_episodes(loop.envs, policy, params, config.seed, numbers[: config.num_envs])
+    play_episodes(loop.envs, policy, params, config, numbers[: config.num_envs])
     return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)
 
 

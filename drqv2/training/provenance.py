@@ -12,6 +12,8 @@ from typing import Any
 import jax
 
 import drqv2
+from drqv2.config.schema import Config
+from drqv2.user_code import source_hashes
 
 _log = logging.getLogger(__name__)
 _PACKAGES = (
@@ -24,6 +26,7 @@ _PACKAGES = (
     "mujoco-warp",
     "dm_control",
     "dm-reverb",
+    "gymnasium",
 )
 
 
@@ -40,17 +43,19 @@ def package_versions() -> dict[str, str]:
     return versions
 
 
-def gather(renderer: str) -> dict[str, Any]:
+def gather(renderer: str, config: Config) -> dict[str, Any]:
     return {
         "renderer": renderer,
         "device": describe_device(),
         "git_commit": _git_commit(),
         "versions": package_versions(),
+        "sources": source_hashes([config.agent.name, config.task]),
     }
 
 
-def report_changes(recorded: Mapping[str, Any], renderer: str) -> None:
+def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -> None:
     """Warns of whatever makes the observations differ from those that the run has seen."""
+    report_changed_sources(recorded, [config.agent.name, config.task])
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
     now = {"renderer": renderer, **package_versions()}
     for name in ("renderer", "mujoco", "dm_control", *(["mujoco-warp"] * ("warp" in renderer))):
@@ -59,6 +64,12 @@ def report_changes(recorded: Mapping[str, Any], renderer: str) -> None:
                 f"The run began with {name} '{before.get(name)}', and this is '{now.get(name)}'. "
                 "Its observations may differ, and so its returns."
             )
+
+
+def report_changed_sources(recorded: Mapping[str, Any], names: list[str]) -> None:
+    for module, digest in source_hashes(names).items():
+        if recorded.get("sources", {}).get(module, digest) != digest:
+            _log.warning(f"The source of {module} has changed since the run began.")
 
 
 def _git_commit() -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from drqv2.agents import find_agent
+from drqv2.agents.registry import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
 from drqv2.config.schema import Config, ReplayConfig
@@ -74,9 +74,12 @@ def _defaults(given: Mapping[str, Any]) -> Config:
 
 def _with_preset(config: Config) -> Config:
     task = tasks.canonical_task(config.task)
-    preset = find_agent(config.agent.name).preset(config.preset, task)
-    if task in tasks.FAKE_TASKS:  # A preset's action repeat is for dm_control's time steps.
-        preset.pop("env.action_repeat", None)
+    preset = dict(find_agent(config.agent.name).preset(config.preset, task))
+    if not tasks.is_dm_control(task):  # A preset's action repeat is for dm_control's time steps.
+        repeat = preset.pop("env.action_repeat", 1)
+        if config.preset == "quick" and tasks.is_own_task(task):  # As many steps, and so as quick.
+            for name in ("frames", "seed_frames", "eval_every", "checkpoint_every"):
+                preset[name] = preset.get(name, getattr(config, name)) // repeat
     if config.observation == "state":  # So that it needs no renderer.
         preset["video_size"] = 0
     return config.updated(preset)
@@ -92,9 +95,8 @@ def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, A
                     f"override those for {given[name]}.\n"
                     "Put only the settings that you change in a file of your own."
                 )
+    given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
     run_dir = given.get("run_dir")
-    if isinstance(run_dir, os.PathLike):
-        run_dir = given["run_dir"] = os.fspath(run_dir)
     if not _holds_run(run_dir):
         return given
     if given.get("renderer") == "auto":
@@ -111,12 +113,18 @@ def _holds_run(run_dir: object) -> bool:
 
 def recorded_config(run_dir: str) -> Config:
     """The config of the run in `run_dir`, which must hold one."""
+    return checked(config_as_recorded(run_dir))
+
+
+def config_as_recorded(run_dir: str) -> Config:
+    """Without looking its task up."""
     if not _holds_run(run_dir):
         raise UserError(
             f"{run_dir} holds no run: it has no config.json. "
             "Give --run_dir a folder that `drqv2 train` wrote."
         )
-    return make_config({"run_dir": run_dir})
+    given = _gather({"run_dir": run_dir}, None)
+    return _defaults(given).updated(given)
 
 
 def checked(config: Config) -> Config:
@@ -135,6 +143,10 @@ def checked(config: Config) -> Config:
             "would end before it learns. Raise --frames or lower --seed_frames."
         )
     task = tasks.canonical_task(config.task)
+    if config.env.arguments and not tasks.is_own_task(task):
+        raise UserError(f"env.arguments are for a task of your own, and {task} takes none.")
+    if config.init_weights != "all" and not config.init_from:
+        raise UserError("init_weights has no effect alone. Name a run with --init_from.")
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
     # The usual camera has one spelling, which stays right when a policy is scored on another task.
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera

@@ -3,23 +3,27 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.errors import DivergedError, Preempted, UserError, WorkerError
+from drqv2.errors import DivergedError, Preempted, TaskError, UserError, WorkerError
+from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
 from drqv2.training import preflight
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.collector import Episode
 from drqv2.training.device import blame_memory
-from drqv2.training.evaluation import Evaluator
+from drqv2.training.evaluation import Evaluator, mean_values
+from drqv2.training.initial_weights import read_initial_weights, with_weights
 from drqv2.training.loop import OUT_OF_MEMORY, Loop
 from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
@@ -36,18 +40,21 @@ def train(config: Config) -> Path:
     """
     show_messages()
     config = checked(config)
+    if config.wandb_project:
+        wandb_logger.check_installed()
     if config.run_dir:
         preflight.check_folder(RunFolder(config.run_dir), config)
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
         loop = stack.enter_context(contextlib.closing(Loop(config)))
-        name = f"{config.task}_{config.agent.name}_seed{config.seed}"
+        weights = _initial_weights(loop)
+        name = re.sub(r"[^\w.-]", "-", f"{config.task}_{config.agent.name}_seed{config.seed}")
         folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
         stack.enter_context(folder.locked())
         preflight.check_folder(folder, config)  # Again, now that no other process can change it.
         try:
             saved = preflight.find_checkpoint(folder)
-            if saved and _is_finished(saved, config):
+            if saved and preflight.is_finished(saved.header, config):
                 _log.info(
                     f"The run in {folder.path} is finished, at frame {saved.frame}. "
                     "A larger --frames extends it."
@@ -55,7 +62,12 @@ def train(config: Config) -> Path:
             else:
                 preflight.record_and_announce(folder, loop, saved)
                 with blame_memory(OUT_OF_MEMORY):
-                    Run(loop, folder, saved, stop, stack).train()
+                    Run(loop, folder, saved, weights, stop, stack).train()
+        except TaskError as error:
+            raise UserError(
+                f"{error} The run was at frame {loop.frame}, and has not stored that.\n"
+                f"Mend the environment, then continue with --run_dir={folder.path}."
+            ) from error
         except WorkerError as error:
             raise UserError(
                 f"{error}\nContinue from the last checkpoint with --run_dir={folder.path}."
@@ -68,10 +80,11 @@ def train(config: Config) -> Path:
     return folder.path
 
 
-def _is_finished(saved: Saved, config: Config) -> bool:
-    if saved.header["finished"]:
-        return saved.frame >= config.frames
-    return saved.frame - config.num_envs * config.env.action_repeat >= config.frames
+def _initial_weights(loop: Loop) -> dict[str, Any]:
+    """A run that has a checkpoint no longer needs the one that it started from."""
+    config = loop.config
+    begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
+    return read_initial_weights(config, loop.agent) if config.init_from and not begun else {}
 
 
 @dataclasses.dataclass
@@ -93,6 +106,7 @@ class Run:
         loop: Loop,
         folder: RunFolder,
         saved: Saved | None,
+        initial_weights: dict[str, Any],
         stop: StopRequest,
         stack: contextlib.ExitStack,
     ) -> None:
@@ -102,10 +116,13 @@ class Run:
         self._finite_at = -1
         self._began = time.monotonic() - self._last.seconds
         loop.compile()
+        if initial_weights:
+            loop.learner.state = with_weights(loop.learner.state, initial_weights)
         preflight.warn_of_small_disk(folder, loop)
         self._evaluator: Evaluator | None = None
         if self._config.eval_episodes:
-            evaluator = Evaluator(self._config, loop.make_policy(explore=False))
+            shared = loop.envs if self._config.eval_in_training_env else None
+            evaluator = Evaluator(self._config, loop.make_policy(explore=False), shared)
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
             self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
@@ -116,12 +133,18 @@ class Run:
             write_config(folder.config, self._config, folder.recorded_provenance())
         else:
             loop.start(folder.replay)
-        self._logs = Logs(folder.path, saved.header["logs"] if saved else {})
+        mirror = wandb_logger.start(self._config, folder.path, stack)
+        self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror)
         self._bar = ProgressBar(loop.frame, self._config.frames)
         stack.callback(self._bar.close)
-        if saved and strayed:
-            _log.warning("An episode under way did not play the same again, so it is truncated.")
-            self._log_episodes(loop.collector.next_episodes(strayed))
+        if saved and (cut := loop.collector.cut_episodes(strayed)):
+            if loop.collector.replays:
+                _log.warning(
+                    "An episode under way did not play the same again, so it is truncated."
+                )
+                self._log_episodes(cut)
+            else:
+                _log.info("The episodes under way are truncated. See --env.replay_on_resume.")
         self._prune()
         self._lap_frame = loop.frame
         loop.timer.lap()
@@ -187,9 +210,9 @@ class Run:
                 "frame": self._loop.frame,
                 "env": episode.env,
                 "episode_reward": episode.reward,
-                "episode_length": len(episode.actions) * self._config.env.action_repeat,
+                "episode_length": episode.steps * self._config.env.action_repeat,
             }
-            self._logs.write("train", row)
+            self._logs.write("train", row, episode.values)
             self._bar.show("train return", episode.reward)
 
     def _log_metrics(self) -> None:
@@ -222,6 +245,8 @@ class Run:
         outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop, glimpses)
         for name, image in self._draw(loop.learner.state, glimpses).items():
             self._logs.write_image(name, loop.frame, image)
+        if self._config.eval_in_training_env:
+            loop.collector.cut_episodes(range(len(loop.envs)))
         rewards = [outcome.reward for outcome in outcomes]
         score = statistics.fmean(rewards)
         row = {
@@ -234,7 +259,8 @@ class Run:
             "episode_reward_std": statistics.pstdev(rewards),
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
         }
-        self._logs.write("eval", row)
+        self._logs.write("eval", row, mean_values(outcomes))
+        self._logs.note_video(loop.frame, video)
         self._bar.show("eval return", score)
         last.evaluated, last.score = loop.frame, score
         if last.best_score is not None and score < last.best_score:

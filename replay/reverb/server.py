@@ -19,8 +19,9 @@ class Server:
         ours, theirs = multiprocessing.Pipe()
         with theirs:
             variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-            streams = {"stdout": self._log, "stderr": self._log}
-            self._process = start_child(__name__, [theirs.fileno()], variables, **streams)
+            descriptors = [theirs.fileno()]
+            files = {"stdout": self._log, "stderr": self._log, "pass_fds": descriptors}
+            self._process = start_child(__name__, descriptors, variables, **files)
         try:
             with ours:
                 ours.send((table, capacity, signature))
@@ -70,4 +71,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(follow_parent()[0]))
+    _serve(Connection(int(follow_parent()[0])))

@@ -1,0 +1,99 @@
+"""From an observation as an environment gives it, to the flat dict that an agent sees."""
+
+import importlib
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.specs import ArraySpec, Observation, Spec
+
+_MOST_COLOURS = 4
+
+
+class MisfitError(Exception):
+    """Its message completes a sentence about an observation."""
+
+
+def named_leaves(nested: Any, path: str = "") -> dict[str, Any]:
+    """Of dicts and tuples, by names that may serve for layers and in files. A lone one's is ""."""
+    if isinstance(nested, tuple) and not all(np.isscalar(each) for each in nested):
+        nested = dict(zip(getattr(nested, "_fields", range(len(nested))), nested, strict=True))
+    if not isinstance(nested, Mapping):
+        return {re.sub(r"^(?=\d)|\W", "_", path, flags=re.ASCII): nested}
+    leaves: dict[str, Any] = {}
+    for key, value in nested.items():
+        found = named_leaves(value, f"{path}_{key}" if path else str(key))
+        if repeated := found.keys() & leaves.keys():
+            raise MisfitError(f"has two keys that both become {min(repeated)}")
+        leaves |= found
+    return leaves
+
+
+def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
+    return np.dtype(dtype) == np.uint8 and len(shape) in (2, 3)
+
+
+def channels_last(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    if image.ndim == 2:
+        return image[..., None]
+    first = image.shape[2] > _MOST_COLOURS and image.shape[0] < min(image.shape[1:])
+    return image.transpose(1, 2, 0) if first else image
+
+
+def as_rgb(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Of RGBA, the colours. Of a stack, the newest frame."""
+    image = channels_last(image)
+    if image.shape[2] == _MOST_COLOURS:
+        return image[..., :3]
+    return image[..., -3:] if image.shape[2] % 3 == 0 else image[..., -1:].repeat(3, axis=-1)
+
+
+def resized(image: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
+    pillow = importlib.import_module("PIL.Image")
+    return np.array(pillow.fromarray(image).resize((width, height), pillow.Resampling.BOX))
+
+
+def convert(raw: Any, spec: Spec) -> Observation:
+    """Copies, since environments reuse their buffers."""
+    leaves = named_leaves(raw)
+    observation: Observation = {}
+    for name, wanted in spec.observation.items():
+        sources, alone = spec.sources.get(name), len(spec.observation) == 1
+        rendered = sources == ()
+        if alone and list(leaves) == [""]:
+            sources = ("",)
+        elif sources is None and alone and not wanted.is_image and name not in leaves:
+            sources = tuple(leaves)  # One of our tasks, whose state is all of its arrays.
+        sources = sources or (name,)
+        if lacking := [source for source in sources if source not in leaves]:
+            raise MisfitError(f"lacks {lacking[0] or name}")
+        arrays = [np.asarray(leaves[source]) for source in sources]
+        if wanted.is_image:
+            observation[name] = _image(name, arrays[0], wanted, rendered)
+        else:
+            observation[name] = _vector(name, arrays, wanted)
+    return observation
+
+
+def _image(name: str, array: NDArray[Any], wanted: ArraySpec, rendered: bool) -> NDArray[np.uint8]:
+    if is_image(array.shape, array.dtype):
+        image = resized(as_rgb(array), *wanted.shape[:2]) if rendered else channels_last(array)
+        if image.shape == wanted.shape:
+            return np.array(image, order="C")
+    raise MisfitError(f"has {name} as {array.dtype}{array.shape}, not uint8{wanted.shape}")
+
+
+def _vector(name: str, arrays: list[NDArray[Any]], wanted: ArraySpec) -> NDArray[np.float32]:
+    if any(array.dtype.kind not in "biuf" for array in arrays):
+        raise MisfitError(f"has something other than numbers in {name}")
+    with np.errstate(over="ignore"):
+        vector = np.concatenate(arrays, axis=None, dtype=np.float32)
+    if len(vector) != math.prod(wanted.shape):
+        raise MisfitError(f"has {len(vector)} numbers in {name}, not {wanted.shape[0]}")
+    if not np.isfinite(vector).all():
+        raise MisfitError(f"has NaN or infinity in {name}")
+    return vector

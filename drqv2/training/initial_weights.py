@@ -1,0 +1,88 @@
+"""Starts a run from another's weights."""
+
+import logging
+from typing import Any
+
+import jax
+from numpy.typing import NDArray
+
+from drqv2.agents.protocol import Agent
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+from drqv2.training.checkpoints import Checkpoints, named_leaves
+from drqv2.training.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+_ENCODERS = ("encoder", "target_encoder")
+
+
+def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]]:
+    """By their names in the agent's state. Optimisers and counters start afresh."""
+    source = RunFolder(config.init_from)
+    if not source.holds_run():
+        raise UserError(f"{source.path} holds no run. Give --init_from a run's folder.")
+    theirs = source.recorded_settings()
+    found = _encoder_of(source) if config.init_weights == "encoder" else _state_of(source, theirs)
+    root = _root(config.exploration)
+    weights = {}
+    for name, like in named_leaves(
+        {"agent": jax.eval_shape(agent.init, jax.random.PRNGKey(0))}
+    ).items():
+        if not name.startswith(root) or "optimizer" in name or like.dtype.kind != "f":
+            continue
+        key = name.removeprefix(root)
+        if config.init_weights == "encoder" and not (key := _within_encoder(key)):
+            continue
+        if key not in found or found[key].shape != like.shape:
+            has = f"has {key} as {found[key].shape}" if key in found else f"has no {key}"
+            remedy = ", or --init_weights=encoder" * (config.init_weights == "all")
+            raise UserError(
+                f"{source.path} {has}, and this run needs {like.shape}.\n"
+                f"Use that run's agent, observation and sizes{remedy}."
+            )
+        weights[name] = found[key]
+    if not weights:
+        raise UserError("This agent has no encoder with weights. Use --init_weights=all.")
+    for name, value in (("agent.name", config.agent.name), *_motion_gain(config)):
+        if theirs.get(name, value) != value:
+            _log.warning(f"The weights come from {name}={theirs[name]}, whose inputs may differ.")
+    return weights
+
+
+def with_weights(state: Any, weights: dict[str, NDArray[Any]]) -> Any:
+    leaves = named_leaves({"agent": state})
+    # Copied, since the update overwrites its state in place.
+    chosen = [jax.numpy.array(weights.get(name, leaf)) for name, leaf in leaves.items()]
+    return jax.tree.unflatten(jax.tree.structure(state), chosen)
+
+
+def _motion_gain(config: Config) -> list[tuple[str, Any]]:
+    return [(s.name, s.value) for s in config.walk() if s.name == "agent.motion_gain"]
+
+
+def _root(exploration: str) -> str:
+    """RE3 holds the agent's state beside its own."""
+    return "agent/agent/" if exploration == "re3" else "agent/"
+
+
+def _within_encoder(name: str) -> str:
+    parts = name.split("/")
+    return next(("/".join(parts[i + 1 :]) for i, p in enumerate(parts) if p in _ENCODERS), "")
+
+
+def _encoder_of(source: RunFolder) -> dict[str, NDArray[Any]]:
+    saved = Checkpoints(source.checkpoints).load_policy("latest")
+    _log.info(f"The encoder starts from frame {saved.frame} of {source.path}.")
+    return {_within_encoder(name): array for name, array in saved.arrays.items()}
+
+
+def _state_of(source: RunFolder, settings: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    saved = Checkpoints(source.checkpoints).load_newest("state")
+    if saved is None:
+        raise UserError(
+            f"{source.checkpoints} has no state file, and a policy lacks the critic. "
+            "Restore one, or use --init_weights=encoder."
+        )
+    _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
+    root = _root(settings.get("exploration", "none"))
+    return {name.removeprefix(root): a for name, a in saved.arrays.items() if name.startswith(root)}

@@ -1,0 +1,63 @@
+"""A saved policy by itself, for a program that has its own environment."""
+
+import os
+from typing import Any
+
+import dm_env
+import jax
+from numpy.typing import NDArray
+
+from drqv2.agents.registry import make_agent
+from drqv2.archive import blame
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+from drqv2.observations import MisfitError, convert
+from drqv2.specs import Spec
+from drqv2.training import provenance
+from drqv2.training.checkpoints import Checkpoints, Saved
+from drqv2.training.device import start_jax
+from drqv2.training.policy import Policy
+from drqv2.training.resolve import config_as_recorded
+from drqv2.training.run_folder import RunFolder
+
+
+def restore_policy(config: Config, spec: Spec, saved: Saved) -> tuple[Policy, Any]:
+    """One that takes the mean action, and its parameters on the device."""
+    agent = make_agent(config, spec)
+    like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
+    params = jax.device_put(saved.tree("policy", like))
+    return Policy(agent, spec, params, config, explore=False), params
+
+
+class SavedPolicy:
+    """Call it with each observation, and hold its action for `action_repeat` frames."""
+
+    def __init__(self, config: Config, saved: Saved) -> None:
+        with blame(saved.path):
+            self.spec = Spec.from_json(saved.header["spec"])
+        self.frame, self.action_repeat = saved.frame, self.spec.action_repeat
+        self._policy, self._params = restore_policy(config, self.spec, saved)
+        self._step = 0
+
+    def reset(self) -> None:
+        """The next observation starts an episode."""
+        self._step = 0
+
+    def __call__(self, observation: Any) -> NDArray[Any]:
+        try:
+            seen = convert(observation, self.spec)
+        except MisfitError as error:
+            raise UserError(f"The observation {error}. Give it as training saw it.") from None
+        self._policy.observe(0, dm_env.transition(0, seen) if self._step else dm_env.restart(seen))
+        (action,) = self._policy.act(self._params, self._step)
+        self._step += 1
+        return self.spec.scale_action(action)
+
+
+def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest") -> SavedPolicy:
+    """`checkpoint` is "latest", "best" or a frame. No environment is imported or made."""
+    config, folder = config_as_recorded(os.fspath(run_dir)), RunFolder(os.fspath(run_dir))
+    saved = Checkpoints(folder.checkpoints).load_policy(str(checkpoint))
+    provenance.report_changed_sources(folder.recorded_provenance(), [config.agent.name])
+    start_jax()
+    return SavedPolicy(config.updated({"num_envs": 1}), saved)

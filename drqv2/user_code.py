@@ -1,0 +1,84 @@
+"""Finds what `module:name` stands for, in the working folder or among the installed packages."""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from drqv2.errors import UserError, unknown_name
+
+_REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def find(reference: str) -> Any:
+    if not _REFERENCE.fullmatch(reference):
+        raise UserError(
+            f"{reference!r:.80} is not module:name. For `make` in robots/arm.py, "
+            "write robots.arm:make."
+        )
+    module_name, name = reference.split(":")
+    module = import_module(module_name)
+    if not hasattr(module, name):
+        known = [each for each in vars(module) if not each.startswith("_")]
+        place = getattr(module, "__file__", None) or "a folder with no code of its own"
+        raise unknown_name(f"name in {module_name}:", name, known, f"That module is {place}.")
+    return getattr(module, name)
+
+
+def import_module(name: str) -> ModuleType:
+    if (package := name.partition(".")[0]) in sys.stdlib_module_names - {"__main__"}:
+        raise UserError(f"{package} is one of Python's own modules. Give yours another name.")
+    _search_the_working_folder()
+    try:
+        with keeping_the_traceback():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # One that the user's module imports.
+            raise
+        raise UserError(
+            f"Cannot import {name}: there is no {name.replace('.', '/')}.py in {os.getcwd()}, "
+            "and it is not installed.\nRun from the folder that has it, or add that to PYTHONPATH."
+        ) from error
+
+
+@contextlib.contextmanager
+def keeping_the_traceback() -> Iterator[None]:
+    """Around the user's code. An OSError would be put in a line, and blamed on the run's disk."""
+    try:
+        yield
+    except OSError as error:
+        raise RuntimeError(f"Your code raised the {type(error).__name__} above.") from error
+
+
+def source_hashes(names: Iterable[str]) -> dict[str, str]:
+    """The SHA-256 of each module that one of `names` refers to."""
+    modules = [name.partition(":")[0] for name in names if ":" in name]
+    files = {module: _file_of(module) for module in modules}
+    return {
+        module: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        for module, file in files.items()
+        if file and os.path.isfile(file)
+    }
+
+
+def _file_of(module: str) -> str | None:
+    """A task's module may have been imported by workers alone."""
+    if module in sys.modules:
+        return getattr(sys.modules[module], "__file__", None)
+    with contextlib.suppress(ImportError, ValueError):
+        _search_the_working_folder()
+        return getattr(importlib.util.find_spec(module), "origin", None)
+    return None
+
+
+def _search_the_working_folder() -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    importlib.invalidate_caches()

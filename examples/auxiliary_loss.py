@@ -1,0 +1,76 @@
+"""DrQ-v2, whose encoder also learns to tell the actions between two observations.
+
+drqv2 train --agent=auxiliary_loss:InverseDrQV2 --preset=quick --agent.horizon=5
+python auxiliary_loss.py [FRAMES]
+"""
+
+import sys
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import optax
+
+import drqv2
+from drqv2 import nn
+from drqv2.agents import DrQV2, DrQV2Config, Wrapper, minimize
+
+
+@dataclass(frozen=True)
+class InverseConfig(DrQV2Config):
+    horizon: int = drqv2.setting(4, "Steps whose actions are told.", minimum=1)
+    inverse_learning_rate: float = drqv2.setting(1e-4, "Adam's, for this loss.", above=0)
+
+
+class InverseDrQV2(Wrapper):
+    config_class, observes, preset = InverseConfig, ("pixels",), staticmethod(DrQV2.preset)
+
+    def __init__(self, config, spec):
+        self.config, self.spec, self.agent = config, spec, DrQV2(config, spec)
+        super().__init__(self.agent)
+        self.batch_spec = drqv2.BatchSpec(config.batch_size, max(config.horizon, config.n_step))
+        self.optimizer = optax.adam(config.inverse_learning_rate)
+
+        def head(features):  # Of the first observations, then the last ones.
+            x = jnp.hstack(jnp.split(nn.trunk(features, config.trunk_size), 2))
+            actions = nn.mlp(x, config.hidden_size, config.horizon * spec.action_size, False)
+            return actions.reshape(len(x), config.horizon, -1)
+
+        self.head = nn.network(head)
+
+    def init(self, key):
+        agent = self.agent.init(key)
+        features = self.agent.encoder.apply(agent.encoder, self.spec.blank_observations(2))
+        head = self.head.init(jax.random.fold_in(key, 2**31), features)
+        optimizer = self.optimizer.init((agent.encoder, head))
+        return {"drqv2": agent, "head": head, "optimizer": optimizer}
+
+    def policy_params(self, state):
+        return self.agent.policy_params(state["drqv2"])
+
+    def update(self, state, batch, key, step):
+        agent_key, shift_key = jax.random.split(key)
+        n_steps, window = batch.shortened(self.config.n_step), batch.shortened(self.config.horizon)
+        agent, metrics = self.agent.update(state["drqv2"], n_steps, agent_key, step)
+
+        ends = window.observation_after(0), window.observation_after(window.mask.sum(axis=1))
+        ends = jax.tree.map(lambda *both: jnp.concatenate(both), *ends)
+        ends = nn.random_shift(shift_key, ends, self.config.shift)
+
+        def loss(params):
+            encoder, head = params
+            told = self.head.apply(head, self.agent.encoder.apply(encoder, ends))
+            error = jnp.square(told - window.action).mean(axis=-1).mean(where=window.mask)
+            return error, {"inverse_loss": error}
+
+        params = agent.encoder, state["head"]
+        (encoder, head), optimizer, own = minimize(loss, params, self.optimizer, state["optimizer"])
+        state = {"drqv2": agent._replace(encoder=encoder), "head": head, "optimizer": optimizer}
+        return state, metrics | own
+
+
+if __name__ == "__main__":
+    settings = {"agent": "auxiliary_loss:InverseDrQV2", "preset": "quick"}
+    drqv2.train(
+        drqv2.make_config(settings | ({"frames": int(sys.argv[1])} if sys.argv[1:] else {}))
+    )

@@ -1,0 +1,149 @@
+"""The replay and its prefetcher, for a training loop of the user's own."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import dm_env
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from drqv2.batch import Batch
+from drqv2.config.schema import ReplayConfig
+from drqv2.config.settings import check_number
+from drqv2.errors import UserError
+from drqv2.observations import MisfitError, convert
+from drqv2.replay.local import LocalReplay
+from drqv2.replay.manifest import Manifest
+from drqv2.replay.online import empty_position
+from drqv2.replay.reader import checked_batch_spec
+from drqv2.specs import Spec
+
+_SOURCE = "ReplayBuffer"
+
+
+class ReplayBuffer:
+    """Keeps steps compressed in `directory`, and goes on from what was saved there.
+
+    Threads decode the next batches, and put them on the device, while the caller works.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        spec: Spec,
+        *,
+        batch_size: int = 256,
+        n_step: int = 1,
+        capacity: int = 1_000_000,
+        streams: int = 1,
+        threads: int = 2,
+        seed: int = 0,
+    ) -> None:
+        path, self._spec = Path(directory).expanduser(), spec
+        self._streams, threads = (
+            check_number("streams", streams, 1),
+            check_number("threads", threads, 1, 64),
+        )
+        ahead = threads + 2
+        config = ReplayConfig(
+            check_number("capacity", capacity, 1),
+            lag=ahead,
+            prefetch_threads=threads,
+            prefetch_depth=ahead,
+        )
+        batch_spec, seed = checked_batch_spec(batch_size, n_step), check_number("seed", seed, 0)
+        position = dict(empty_position(spec, {"writer": _SOURCE}))
+        if path.is_dir() and any(path.iterdir()):
+            saved = _saved_store(path, spec)
+            # So that it does not draw the same numbers again.
+            position |= {
+                "store": saved.to_json(),
+                "batches": sum(c.steps for c in saved.chunks) << 20,
+            }
+        path.mkdir(parents=True, exist_ok=True)
+        self._replay = LocalReplay(path, position, spec, batch_spec, config, seed, self._streams)
+        self._under_way: set[int] = set()
+
+    def add_reset(self, observation: Any, stream: int = 0) -> None:
+        """Starts an episode. If the stream's last one did not end, it counts as truncated."""
+        stream = check_number("stream", stream, 0, self._streams - 1)
+        self._replay.add(stream, None, dm_env.restart(self._converted(observation)))
+        self._under_way.add(stream)
+
+    def add_step(
+        self,
+        action: ArrayLike,
+        reward: float,
+        observation: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        stream: int = 0,
+    ) -> None:
+        """Adds an action and what came of it."""
+        if stream not in self._under_way:
+            raise UserError(f"Stream {stream} has no episode under way. Call add_reset first.")
+        vector = np.asarray(action, np.float32).ravel()
+        if (
+            len(vector) != self._spec.action_size
+            or not np.isfinite([*vector, np.float32(reward)]).all()
+        ):
+            raise UserError(
+                f"A step needs {self._spec.action_size} finite numbers as its action, and a finite "
+                f"reward, not {action!s:.60} and {reward}."
+            )
+        last = terminated or truncated
+        kind = dm_env.StepType.LAST if last else dm_env.StepType.MID
+        timestep = dm_env.TimeStep(
+            kind, reward, float(not terminated), self._converted(observation)
+        )
+        self._replay.add(stream, vector, timestep)
+        if last:
+            self._under_way.remove(stream)
+
+    def sample(self) -> Batch:
+        """The next batch, on the device."""
+        batch: Batch = _only_one(self._replay.take(1))
+        return batch
+
+    def save(self) -> None:
+        """Commits every step so far, and frees the disk of those that have been evicted."""
+        self._replay.commit()
+        self._replay.retain([])
+
+    def close(self) -> None:
+        """Saves, and ends the threads."""
+        try:
+            self.save()
+        finally:
+            self._replay.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _converted(self, observation: Any) -> Any:
+        try:
+            return convert(observation, self._spec)
+        except MisfitError as error:
+            raise UserError(f"The observation {error}. It must fit the buffer's spec.") from None
+
+
+def _saved_store(path: Path, spec: Spec) -> Manifest:
+    saved = Manifest.read(path)
+    if saved.source.get("writer") != _SOURCE:
+        raise UserError(f"{path} was not written by a ReplayBuffer. Read it with a StoreReader.")
+    if (saved.observation, saved.action_size) != (spec.observation, spec.action_size):
+        raise UserError(
+            f"{path} holds {saved.observation} and {saved.action_size} actions, not "
+            f"{spec.observation} and {spec.action_size}. Choose another folder."
+        )
+    return saved
+
+
+@jax.jit
+def _only_one(batches: Batch) -> Any:
+    return jax.tree.map(lambda array: array[0], batches)

@@ -1,0 +1,121 @@
+"""Usage: drqv2 sweep --run_dir=DIR --grid=NAME=A,B [--grid=...] [FLAGS] [TRAIN'S FLAGS]
+
+Trains a run for each combination, in folders under DIR. Running it again continues what is
+unfinished. Every flag that is not listed here goes to each run.
+"""
+
+import csv
+import itertools
+import logging
+import math
+import re
+import shlex
+import sys
+import urllib.parse
+from pathlib import Path
+
+from absl import flags
+
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+from drqv2.scripts.command import command, parse, parse_known
+from drqv2.scripts.config_flags import parse_config
+from drqv2.training import preflight
+from drqv2.training.device import visible_gpus
+from drqv2.training.run_folder import RunFolder
+from drqv2.training.sweep import Member, train_all
+
+_log = logging.getLogger("drqv2.sweep")
+_MOST_RUNS, _LONGEST_NAME = 1000, 255
+
+
+def _read_grid(axes: list[str], shared: list[str]) -> dict[str, list[str]]:
+    """Sorted, so that the flags' order does not change the folders' names."""
+    grid: dict[str, list[str]] = {}
+    for axis in axes:
+        name, _, text = axis.removeprefix("--").partition("=")
+        values = next(csv.reader([text], skipinitialspace=True), [])
+        if not re.fullmatch(r"[\w.]+", name) or not values or not all(values):
+            raise UserError(f"--grid={axis:.80} should be a flag's name and values: seed=1,2,3.")
+        taken = any(re.match(rf"--?(no)?{re.escape(name)}(=|$)", flag) for flag in shared)
+        if taken or name in (*grid, "run_dir"):
+            raise UserError(f"{name} is given twice. Keep one --grid or one flag for it.")
+        grid[name] = values
+    if not grid:
+        raise UserError("What should vary? Give at least one --grid, as in --grid=seed=1,2,3.")
+    if (count := math.prod(map(len, grid.values()))) > _MOST_RUNS:
+        raise UserError(f"The grid has {count:,} runs, and the limit is {_MOST_RUNS:,}. Split it.")
+    return dict(sorted(grid.items()))
+
+
+def _members(root: Path, grid: dict[str, list[str]], shared: list[str]) -> list[Member]:
+    members = []
+    for values in itertools.product(*grid.values()):
+        pairs = list(zip(grid, values, strict=True))
+        name = ",".join(f"{key}={urllib.parse.quote(value, safe='+')}" for key, value in pairs)
+        if len(name) > _LONGEST_NAME:
+            raise UserError(f"The folder {name:.60}... has too long a name. Use shorter values.")
+        own = [f"--{key}={value}" for key, value in pairs]
+        members.append(Member(root / name, [*shared, *own, f"--run_dir={root / name}"]))
+    return members
+
+
+def _check(members: list[Member]) -> list[Config]:
+    """Every run's settings, before any of them starts."""
+    configs, seen = [], dict[str, str]()
+    for folder, arguments in members:
+        try:
+            config = parse_config(flags.FlagValues(), arguments, __doc__)
+            preflight.check_folder(RunFolder(folder), config)
+        except UserError as error:
+            raise UserError(f"For {folder.name}: {error}") from error
+        if (settings := repr(config.updated({"run_dir": ""}))) in seen:
+            raise UserError(f"{seen[settings]} and {folder.name} are the same run. Leave one out.")
+        seen[settings] = folder.name
+        configs.append(config)
+    return configs
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_string("run_dir", None, "The folder for the runs' folders.", values)
+    flags.DEFINE_multi_string("grid", [], "A flag of train and its values: seed=1,2,3.", values)
+    flags.DEFINE_integer(
+        "parallel", None, "Runs at a time (default: one for each GPU, or 1).", 1, 1000, values
+    )
+    flags.DEFINE_bool("print", False, "Only print each run's command, one to a line.", values)
+    if {"-h", "--help", "--helpfull"} & set(arguments):
+        parse(values, arguments, __doc__)
+    shared = parse_known(values, arguments, known_only=True)
+    if any(re.search(r"[\r\n]", argument) for argument in arguments):
+        raise UserError("A flag has a line break in it. Each command must fit on one line.")
+    if not values.run_dir:
+        raise UserError("Where should the runs go? Give a folder with --run_dir.")
+    root = RunFolder(values.run_dir)
+    if root.holds_run():
+        raise UserError(f"{root.path} is a run. Give the sweep a folder of its own.")
+    members = _members(root.path, _read_grid(values.grid, shared), shared)
+    configs = _check(members)
+    if values.print:
+        print("\n".join(shlex.join(["drqv2", "train", *member.arguments]) for member in members))
+        return
+
+    gpus = [] if all(config.device == "cpu" for config in configs) else visible_gpus()
+    with root.locked():
+        due = [m for m, c in zip(members, configs, strict=True) if not preflight.has_finished(c)]
+        _log.info(f"{len(members)} runs, of which {len(members) - len(due)} are finished.")
+        failures = train_all(due, values.parallel or max(len(gpus), 1), gpus)
+    if failures:
+        raise UserError(
+            f"{len(failures)} of {len(members)} runs failed: "
+            f"{'; '.join(folder.name for folder in failures):.600}.\n"
+            "Each has its train.log. Mend the cause, and the same command continues them."
+        )
+    _log.info(
+        f"All are finished. Next: drqv2 plot {shlex.quote(str(root.path))} --output=curves.pdf"
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))
