@@ -1,0 +1,100 @@
+"""The lines of the figure: groups' means, the seeds that outlast them, and the published curves."""
+
+import csv
+from collections.abc import Iterator
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+
+from drqv2.errors import UserError
+from drqv2.reporting.bootstrap import mean_and_band
+from drqv2.reporting.columns import Floats, read_column
+from drqv2.reporting.groups import Group
+from drqv2.reporting.metric import Metric
+from drqv2.reporting.runs import Run
+
+PUBLISHED = {"DrQ-v2": "drqv2.csv", "DrQ": "drq.csv"}
+_MOST_POINTS = 400
+
+Line = tuple[Floats, Floats]
+
+
+class Curve(NamedTuple):
+    task: str
+    name: str
+    seeds: int
+    x: Floats  # Frames or seconds. Every seed covers all of it.
+    mean: Floats
+    low: Floats
+    high: Floats
+    loose: list[Line]  # What single seeds have outside `x`.
+
+
+def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | None, list[str]]:
+    """Also returns what the reader of the figure should know."""
+    notes: list[str] = []
+    lines = [line for run in group.runs if (line := _line(run, metric, by_time, notes))]
+    if not lines:
+        return None, notes
+    start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
+    grid = np.unique(np.concatenate([x[(start <= x) & (x <= end)] for x, _ in lines]))
+    if len(grid) > _MOST_POINTS:
+        grid = np.linspace(start, end, _MOST_POINTS)
+    loose = []
+    for x, y in lines:
+        outside = [(x[0], start), (end, x[-1])] if len(grid) else [(x[0], x[-1])]
+        loose += [_between(x, y, a, b) for a, b in outside if a < b or not len(grid)]
+    band = mean_and_band(np.array([np.interp(grid, x, y) for x, y in lines]))
+    return Curve(group.task, group.name, len(lines), grid, *band, loose), notes
+
+
+def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
+    """Those that cover the task, cut at `end`."""
+    axis, unit = ("hours", 3600) if by_time else ("frame", 1)
+    for name, file in PUBLISHED.items():
+        text = (resources.files("drqv2.reporting") / "published" / file).read_text("utf-8")
+        rows = [row for row in csv.DictReader(text.splitlines()) if row["task"] == task]
+        if rows and axis in rows[0]:
+            keys = (axis, "mean", "low", "high")
+            x, *columns = np.array([[float(row[key]) for key in keys] for row in rows]).T
+            x = x * unit
+            if end > x[0]:
+                (x, mean), (_, low), (_, high) = (_between(x, y, x[0], end) for y in columns)
+                yield Curve(task, name, int(rows[0]["seeds"]), x, mean, low, high, [])
+
+
+def _between(x: Floats, y: Floats, start: float, end: float) -> Line:
+    kept = np.unique(np.clip(x, start, end))
+    return kept, np.interp(kept, x, y)
+
+
+def _line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line | None:
+    column = metric.by_folder[run.folder]
+    finite = np.isfinite(column.values)
+    if not finite.all():
+        notes.append(f"the curve of {run.name} skips {(~finite).sum()} NaN or infinite values")
+    if not finite.any():
+        return None
+    x, y = column.frames[finite], column.values[finite]
+    if by_time:
+        x = np.interp(x, *_clock(run, metric.log, notes))
+    # Averages the values that share an x, and in a long log, neighbours too.
+    distinct, bins = np.unique(x, return_inverse=True)
+    bins = bins * min(len(distinct), _MOST_POINTS) // len(distinct)
+    counts = np.bincount(bins)
+    means = np.bincount(bins, y) / counts
+    return (distinct if len(distinct) == len(counts) else np.bincount(bins, x) / counts), means
+
+
+def _clock(run: Run, log: str, notes: list[str]) -> Line:
+    """Frames and the seconds at which the run reached them. Our train.csv has no times."""
+    for name in (log, "metrics", "eval"):
+        frames, seconds, *_ = read_column(run.log(name), "total_time")
+        if len(seconds) and np.isfinite(seconds).all():
+            laps = np.diff(seconds)
+            if (laps < 0).any():
+                notes.append(f"the clock of {run.name} starts again, so its parts are added up")
+                seconds = np.cumsum([seconds[0], *np.where(laps < 0, seconds[1:], laps)])
+            return frames, seconds
+    raise UserError(f"{run.log(log)} has no usable total_time. Use --x=frames.")

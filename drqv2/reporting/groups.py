@@ -1,0 +1,144 @@
+"""Decides which runs are seeds of one experiment, and names each such group."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from drqv2.config import presets
+from drqv2.reporting.runs import Run
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+_LONGEST_NAME = 3  # In settings.
+# These choose other settings' defaults, so they are the best names for a difference.
+_CAUSES = ("agent.name", "preset", "observation", "exploration", "renderer")
+
+
+class Group(NamedTuple):
+    """Runs of one task that may be averaged. Its name links it to other tasks' groups."""
+
+    task: str
+    name: str
+    runs: list[Run]
+    notes: list[str]
+
+
+def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return dict(parts)
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """In the order of their names, with a setting's values in the order of their size."""
+    families = split_by(runs, lambda run: run.group)
+    return [group for name in sorted(families) for group in _split(families[name])]
+
+
+def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
+    """The settings in which one name's groups differ, but for what the presets explain."""
+    runs = [group.runs[0] for group in groups]
+    return [
+        name
+        for name in _differing(runs)
+        # A user's task brings its own module.
+        if len({run.settings[name] for run in runs if name in run.settings}) > 1
+        and not _from_presets(name, runs)
+    ]
+
+
+def _split(runs: list[Run]) -> list[Group]:
+    tasks = split_by(runs, lambda run: run.task)
+    differing = {task: _differing(tasks[task]) for task in tasks}
+    # Every task is named by the same settings, or a group would lose its name where it ran alone.
+    names = sorted(set().union(*differing.values()), key=_causes_first)
+    if len(names) > _LONGEST_NAME:
+        names = _enough(names, runs)
+    own = {name: _preset_values(name, tasks) for name in names}
+    parts = split_by(runs, lambda run: (run.task, _values(run, names)))
+    groups = []
+    for task, values in sorted(parts, key=lambda part: [_by_size(value) for value in part[1]]):
+        words = [
+            f"{name}={'preset' if (task, value) in own[name] else _shown(name, value)}"
+            for name, value in zip(names, values, strict=True)
+        ]
+        notes = _notes(parts[task, values])
+        if differing[task]:
+            notes.append(
+                f"Runs of {runs[0].group} differ in {', '.join(differing[task])}, "
+                "so they are split and not averaged together."
+            )
+        groups.append(Group(task, ", ".join([runs[0].group, *words]), parts[task, values], notes))
+    return groups
+
+
+def _notes(runs: list[Run]) -> list[str]:
+    notes = []
+    for seed, count in Counter(run.seed for run in runs).items():
+        if seed is not None and count > 1:
+            folders = ", ".join(str(run.folder) for run in runs if run.seed == seed)
+            notes.append(
+                f"Seed {seed} counts {count} times, though its runs are not independent: {folders}."
+            )
+    if len(drivers := sorted({run.driver for run in runs} - {""})) > 1:
+        notes.append(f"The seeds began with different renderer drivers: {'; '.join(drivers)}.")
+    return notes
+
+
+def _values(run: Run, names: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(run.settings.get(name) for name in names)
+
+
+def _differing(runs: Sequence[Run]) -> list[str]:
+    names = sorted({name for run in runs for name in run.settings}, key=_causes_first)
+    return [name for name in names if len({run.settings.get(name) for run in runs}) > 1]
+
+
+def _enough(names: list[str], runs: list[Run]) -> list[str]:
+    """Leaves out each setting that tells no more runs apart than those before it."""
+
+    def parts(names: list[str]) -> int:
+        return len({(run.task, _values(run, names)) for run in runs})
+
+    return [name for i, name in enumerate(names) if parts(names[: i + 1]) > parts(names[:i])]
+
+
+def _preset_values(name: str, tasks: Mapping[str, list[Run]]) -> set[tuple[str, Any]]:
+    """Each task's own value, where one override was compared with the presets on all tasks."""
+    values = [{run.settings.get(name): run for run in runs} for runs in tasks.values()]
+    common = set.intersection(*map(set, values))
+    own = [run for each in values for value, run in each.items() if value not in common]
+    if [run.task for run in own] == list(tasks) and _from_presets(name, own):
+        return {(run.task, run.settings.get(name)) for run in own}
+    return set()
+
+
+def _from_presets(name: str, runs: Sequence[Run]) -> bool:
+    """Whether the runs have their presets' values, or one same value where those set none."""
+    unset = set()
+    for run in runs:
+        preset = getattr(presets, run.settings.get("agent.name", ""), None)
+        values = preset(run.settings.get("preset"), run.task) if callable(preset) else {}
+        if name not in values:
+            unset.add(run.settings.get(name))
+        elif values[name] != run.settings.get(name):
+            return False
+    return len(unset) <= 1
+
+
+def _causes_first(name: str) -> tuple[int, str]:
+    return _CAUSES.index(name) if name in _CAUSES else len(_CAUSES), name
+
+
+def _by_size(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value))
+
+
+def _shown(name: str, value: Any) -> str:
+    if name.startswith("source of "):
+        return str(value or "none").rpartition(":")[2][:8]
+    if value is None or value == "":
+        return "default"
+    return str(value).lower() if isinstance(value, bool) else str(value)

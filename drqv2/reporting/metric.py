@@ -1,0 +1,50 @@
+"""Finds the log that holds a metric, and reads it from every run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from drqv2.errors import UserError, unknown_name
+from drqv2.reporting.columns import Column, read_column
+from drqv2.reporting.runs import LOGS, Run
+
+RETURN = "episode_reward"
+
+
+class Metric(NamedTuple):
+    log: str
+    column: str
+    by_folder: dict[Path, Column]
+
+    @property
+    def is_evaluation_return(self) -> bool:
+        return (self.log, self.column) == ("eval", RETURN)
+
+    @property
+    def title(self) -> str:
+        column = "return" if self.column == RETURN else self.column
+        return {"eval": "Evaluation ", "train": "Training ", "metrics": ""}[self.log] + column
+
+
+def read_metric(runs: Sequence[Run], name: str) -> Metric:
+    """`name` is LOG/COLUMN, or a column of the first of `LOGS` in which any run has it."""
+    first, _, rest = name.lower().partition("/")
+    logs, column = ((first,), rest) if first in LOGS and rest else (LOGS, name.lower())
+    if column == RETURN:
+        logs = logs[:1]  # Training's returns must never stand in for missing evaluations.
+    known: set[str] = set()
+    for log in logs:
+        columns = {run.folder: read_column(run.log(log), column) for run in runs}
+        if any(len(each.values) for each in columns.values()):
+            return Metric(log, column, columns)
+        known.update(*(each.names for each in columns.values()))
+    where = f"{' or '.join(f'{log}.csv' for log in logs)} in {runs[0].folder}"
+    where += " or any other run" * (len(runs) > 1)
+    if known and column not in known:
+        raise UserError(
+            f"There is no column {column!r} in {where}.\n{unknown_name('metric', column, known)}"
+        )
+    raise UserError(
+        f"There is no value of {column} in {where}.\n"
+        "Wait for one, or choose another --metric, such as train/episode_reward."
+    )

@@ -1,0 +1,154 @@
+"""Finds run folders, ours and the official code's, and says what each one ran."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from drqv2.config.files import ConfigFile, read_config
+from drqv2.config.presets import DRQV2_TASKS
+from drqv2.config.schema import Config
+from drqv2.errors import UserError
+
+_log = logging.getLogger(__name__)
+LOGS = ("eval", "train", "metrics")
+OFFICIAL = "official"
+_MOST_FOLDERS = 100_000
+_BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer"}
+
+
+class Run(NamedTuple):
+    folder: Path
+    task: str
+    group: str  # Its label, or else its agent.
+    seed: int | None
+    settings: dict[str, Any]  # Those that runs must share to be averaged.
+    frames: int | None = None  # Its budget.
+    tick: int = 1  # The frames in one step of all its environments.
+    driver: str = ""  # What drew its images.
+
+    @property
+    def name(self) -> str:
+        return f"the run in {self.folder.name}" if self.seed is None else f"seed {self.seed}"
+
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.csv"
+
+
+def find_runs(directories: Sequence[Path]) -> list[Run]:
+    """The runs in and under the directories, each once."""
+    runs: dict[Path, Run] = {}
+    for directory in directories:
+        if not directory.is_dir():
+            raise UserError(f"{directory} is not a folder. Give the folders that hold the runs.")
+        found = list(_search(directory))
+        if not found:
+            raise UserError(
+                f"There is no run in or under {directory}. "
+                "Give a folder that `drqv2 train` wrote, or one with an eval.csv."
+            )
+        runs = {run.folder.resolve(): run for run in found} | runs
+    return sorted(runs.values(), key=lambda run: (run.seed or 0, run.folder))
+
+
+def _search(directory: Path) -> Iterator[Run]:
+    def refuse(error: OSError) -> None:
+        raise error  # Or the seeds in an unreadable folder would go missing unseen.
+
+    seen: set[str] = set()
+    for folder, inner, files in os.walk(directory, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        if len(seen) > _MOST_FOLDERS:
+            raise UserError(f"{directory} has over {_MOST_FOLDERS:,} folders. Give one inside it.")
+        run = _run_in(Path(folder), files)
+        inner[:] = sorted(n for n in inner if not n.startswith(".") and not (run and n in _BULKY))
+        if run:
+            yield run
+        elif {"train.log", "train.csv"} & set(files):  # As when a sweep's run failed to start.
+            _log.warning(f"{folder!r} has no config.json and no eval.csv, and is left out.")
+
+
+def _run_in(folder: Path, files: list[str]) -> Run | None:
+    has_logs = any(f"{log}.csv" in files for log in LOGS)
+    if (folder / "config.json").is_file():
+        try:
+            config = read_config(folder / "config.json")
+        except UserError:
+            if has_logs:
+                raise
+            return None  # Some other program's.
+        if config.provenance or (has_logs and "task" in config.settings):
+            return _our_run(folder, config)
+    return _official_run(folder) if "eval.csv" in files else None
+
+
+def _our_run(folder: Path, config: ConfigFile) -> Run:
+    """Uses only the shared schema, since an agent's own would import JAX, or a user's code."""
+    schema = {setting.name: setting for setting in Config().walk()}
+    values = {name: setting.value for name, setting in schema.items()} | config.settings
+    try:
+        values |= {name: setting.checked(values[name]) for name, setting in schema.items()}
+    except UserError as error:
+        raise UserError(f"Cannot read {config.path}: {error}") from None
+    settings = {name: value for name, value in values.items() if name not in ("task", "seed")}
+    for name, _, _, rule in schema.values():
+        if not rule.defines_run or (rule.needs and values[rule.needs[0]] != rule.needs[1]):
+            del settings[name]
+    driver = ""
+    if values["observation"] == "pixels":
+        driver = str(config.provenance.get("renderer", ""))
+        settings["renderer"] = values["renderer"] + " in software" * ("software" in driver.lower())
+    sources = config.provenance.get("sources") or {}
+    if not isinstance(sources, dict):
+        raise UserError(f"Cannot read {config.path}: provenance.sources must be an object.")
+    settings |= {f"source of {module}": digest for module, digest in sources.items()}
+    group = values["label"] or values["agent.name"]
+    tick = values["num_envs"] * values["env.action_repeat"]
+    settings = dict(_spread(settings))
+    return Run(
+        folder, values["task"], group, values["seed"], settings, values["frames"], tick, driver
+    )
+
+
+def _spread(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Gives each of a task's arguments a name of its own, and makes every value hashable."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _spread(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, str(value) if isinstance(value, list) else value
+
+
+def _official_run(folder: Path) -> Run:
+    """Hydra names a folder by its overrides, as in `3_seed=2,task=cheetah_run`."""
+    path = Path(os.path.abspath(folder))
+    names = [path.name, path.parent.name, path.parent.parent.name]
+    overrides = _overrides(path.name)
+    task = next(filter(None, map(_task_in, names)), None)
+    if task is None:
+        raise UserError(
+            f"Cannot tell the task of {folder / 'eval.csv'}: there is no config.json, and the "
+            "folder's name does not give one task.\n"
+            "Rename the folder like task=cheetah_run,seed=1."
+        )
+    seed = re.search(r"(?<![a-z])seed[=_-]?(\d+)", path.name.lower())
+    settings = {k: v for k, v in overrides.items() if k not in ("task", "task_name", "seed")}
+    return Run(path, task, OFFICIAL, int(seed[1]) if seed else None, settings)
+
+
+def _overrides(name: str) -> dict[str, str]:
+    return dict(re.findall(r"([A-Za-z][\w.]*)(?:@\w+)?=([^,]*)", name))
+
+
+def _task_in(name: str) -> str | None:
+    if named := re.search(r"(?<![a-z])task(?:_name|@\w+)?=(\w+?)(?=_seed|\W|$)", name):
+        return named[1].removeprefix("ball_in_").removesuffix("_vision")
+    longest_first = "|".join(sorted(DRQV2_TASKS, key=len, reverse=True))
+    words = re.sub(r"[\W_]+", "_", name.lower())
+    found = set(re.findall(rf"(?<![a-z])(?:{longest_first})(?![a-z]|_pure_state)", words))
+    return found.pop() if len(found) == 1 else None

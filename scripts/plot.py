@@ -1,0 +1,126 @@
+"""Usage: drqv2 plot DIR... [--output=FIGURE] [--table=TABLE]
+
+Draws learning curves and prints a table of scores, for the runs in and under the folders.
+Seeds are grouped by the --label that they were trained with, or else by their agent.
+"""
+
+import logging
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from absl import flags
+
+from drqv2.atomic import atomic_write
+from drqv2.config.settings import Rule, Setting
+from drqv2.errors import UserError
+from drqv2.reporting import figure, tables
+from drqv2.reporting.curves import group_curve, published_curves
+from drqv2.reporting.groups import Group, group_runs
+from drqv2.reporting.metric import RETURN, Metric, read_metric
+from drqv2.reporting.runs import LOGS, find_runs
+from drqv2.reporting.scores import EPISODES, score_rows
+from drqv2.scripts.command import command, parse
+
+_log = logging.getLogger("drqv2")
+_FRAME = Setting("--frame", int, 0, Rule("Score at this frame, and not at the last.", minimum=0))
+
+
+def _define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_string("output", None, "The figure: .pdf, .png or .svg.", values)
+    flags.DEFINE_string("table", None, "The table: .csv, .md or .tex.", values)
+    metric = "A column of eval.csv, train.csv or metrics.csv. train/COLUMN chooses the log."
+    flags.DEFINE_string("metric", RETURN, metric, values)
+    flags.DEFINE_enum("x", "frames", ["frames", "time"], "The x axis: frames or time.", values)
+    flags.DEFINE_string("frame", None, _FRAME.rule.help, values)
+    flags.DEFINE_bool("published", True, "Draw the published DrQ-v2 and DrQ curves.", values)
+    return values
+
+
+def _destination(flag: str, name: str | None, suffixes: Collection[str]) -> Path | None:
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"--{flag} must end in one of {', '.join(suffixes)}, and is {name!r}.")
+    if path.name.lower() in (f"{log}.csv" for log in LOGS):
+        raise UserError(f"--{flag} would be a run's log, {path.name}. Choose another name.")
+    if path.is_dir() or not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}. Give --{flag} a file in a folder that exists.")
+    return path
+
+
+def _caption(metric: Metric, frame: int | None) -> str:
+    when = "each run's end" if frame is None else f"frame {frame:,}"
+    episodes = f"over the last {EPISODES} episodes " * (metric.log == "train")
+    return (
+        f"{metric.title} {episodes}at {when}: the mean and the interquartile mean (IQM) over "
+        "seeds, with 95% stratified bootstrap intervals."
+    )
+
+
+def _draw(
+    groups: Sequence[Group], metric: Metric, by_time: bool, published: bool, suffix: str
+) -> bytes:
+    curves = []
+    for group in groups:
+        curve, notes = group_curve(group, metric, by_time)
+        curves += [curve] if curve else []
+        for note in notes:
+            _log.warning(tables.printable(f"{group.task} ({group.name}): {note}."))
+    if not curves:
+        raise UserError(f"No run has a finite {metric.column} to draw. Choose another --metric.")
+    published &= metric.is_evaluation_return
+    unlike = {
+        group.task
+        for group in groups
+        if group.runs[0].settings.get("preset") == "quick"
+        or group.runs[0].settings.get("observation") == "state"
+    }
+    if published and any(any(published_curves(task, by_time, float("inf"))) for task in unlike):
+        _log.warning(
+            "The published curves used 84x84 OpenGL images and the papers' settings, unlike runs "
+            "from states or with --preset=quick. --nopublished leaves them out."
+        )
+    return figure.render(curves, metric.title, by_time, published, suffix)
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = _define_flags()
+    directories = parse(values, arguments, __doc__, positional=len(arguments))
+    if not directories:
+        raise UserError("Give the folders of the runs: `drqv2 plot runs --output=curves.pdf`.")
+    output = _destination("output", values.output, figure.FORMATS)
+    table = _destination("table", values.table, tables.FORMATS)
+    frame = None if values.frame is None else _FRAME.parsed(values.frame)
+
+    runs = find_runs([Path(directory).expanduser() for directory in directories])
+    if table and table.resolve() in {run.log(log).resolve() for run in runs for log in LOGS}:
+        raise UserError(f"A run's log is a link to {table}. Give --table another name.")
+    groups = group_runs(runs)
+    if output:
+        figure.check_size(len({g.task for g in groups}), len({g.name for g in groups}))
+    metric = read_metric(runs, values.metric)
+    rows, caption = score_rows(groups, metric, frame), _caption(metric, frame)
+    if not any(row.scores for row in rows):
+        cause = tables.printable(f"{rows[0].task} ({rows[0].group}): {rows[0].notes[-1]}")
+        raise UserError(f"No run has a score. Choose another --frame or --metric.\n{cause}")
+
+    files = {}
+    if output:
+        by_time = values.x == "time"
+        files[output] = _draw(groups, metric, by_time, values.published, output.suffix.lower())
+    if table:
+        files[table] = tables.FORMATS[table.suffix.lower()](rows, caption).encode()
+    for path, content in files.items():
+        with atomic_write(path) as file:
+            file.write(content)
+    for warning in tables.warnings(rows):
+        _log.warning(warning)
+    print(tables.as_text(rows, caption), end="")
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))
