@@ -136,7 +136,7 @@ def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drq
         return err, client.server_info()["mine"].current_size
 
     err, size = train(400)
-    assert 198 <= size <= 200 and "Warning" not in err
+    assert 198 <= size <= 200 and "The table holds" not in err
     err, larger = train(600)
     assert f"holds {size} items already" in err and "Filling" not in err and 298 <= larger < 350
     client.reset("mine")
@@ -247,7 +247,7 @@ def test_a_local_run_cannot_take_an_address(refused, tiny_run):
 def test_the_memory_is_the_least_that_the_machine_and_the_job_allow(
     line, file, limit, expected, tmp_path
 ):
-    meminfo = "MemTotal: 99 kB\nMemAvailable: 8 kB\n"
+    meminfo = "MemTotal: 99 kB\nMemAvailable: 8 kB"
     files = {"proc/meminfo": meminfo, "proc/self/cgroup": line, f"sys/fs/cgroup/{file}": limit}
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

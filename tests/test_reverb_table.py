@@ -106,14 +106,15 @@ def test_a_refilled_table_goes_on_in_the_middle_of_episodes(dropped, tmp_path):
 
 
 def test_the_table_and_the_disk_keep_the_newest_steps(tmp_path):
-    counters, position = Counters(3), None
+    counters, position, expected = Counters(3), None, {}
     for _ in range(2):
         with opened(tmp_path, counters.spec, 1, position, capacity=90) as replay:
             for _ in range(1 if position else 10):
                 counters.play(replay, 20)
+                expected |= stored(replay, tmp_path, 3, 1)
                 position = replay.commit()
                 replay.retain([position])
-            windows, expected = sampled(replay), stored(replay, tmp_path, 3, 1)
+            windows = sampled(replay)
         assert len(windows) == 90 and windows.items() <= expected.items()
         # Each stream's items go to the server a chunk at a time.
         assert min(windows) > max(expected) - 90 - 40 * STREAMS and max(windows) == max(expected)
