@@ -5,7 +5,7 @@ from setuptools import setup
 
 # Users keep their own envs/ and scripts/, so these three folders install inside the package.
 MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
-INNER = [f"drqv2.{name}" for name in ("agents", "config", "nn", "reporting", "training")]
+PARTS = ("agents", "analysis", "config", "nn", "replay.reverb", "reporting", "training")
 # Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
 # platforms the extra is empty, and a run says why.
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
@@ -20,9 +20,9 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
-    packages=["drqv2", *INNER, *MAPPED, "drqv2.replay.reverb"],
+    packages=["drqv2", *MAPPED, *(f"drqv2.{name}" for name in PARTS)],
     package_dir={"drqv2": "drqv2", **MAPPED},
-    package_data={"drqv2": ["py.typed"], "drqv2.reporting": ["published/*"]},
+    package_data={"drqv2": ["py.typed"], "drqv2.analysis": ["published/*"]},
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
     install_requires=[
         "absl-py>=2.1,<3",

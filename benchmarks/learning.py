@@ -5,6 +5,7 @@ The task is cartpole_swingup unless it is named. A seed that has a result is ski
 """
 
 import csv
+import json
 import os
 import shutil
 import statistics
@@ -13,7 +14,6 @@ import sys
 import time
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
-from drqv2.config.schema import Config
 
 VARIANTS = {
     "quick": [],
@@ -26,8 +26,12 @@ VARIANTS = {
 }
 
 
+def _rounded(value: str | float) -> float:
+    return float(f"{float(value):.4g}")
+
+
 def run(variant: str, task: str, seed: int) -> None:
-    name = f"{variant}_{task}_seed{seed}"
+    name = f"{variant}_{task.rpartition(':')[2]}_seed{seed}"
     if (RESULTS / f"{name}.json").exists():
         return
     folder = SCRATCH / name
@@ -38,17 +42,14 @@ def run(variant: str, task: str, seed: int) -> None:
     subprocess.run(command, check=True)
     wall, after = time.monotonic() - start, os.times()
     with (folder / "eval.csv").open() as file:
-        curve = {
-            row["frame"]: round(float(row["episode_reward"]), 1) for row in csv.DictReader(file)
-        }
+        curve = {row["frame"]: _rounded(row["episode_reward"]) for row in csv.DictReader(file)}
     with (folder / "train.csv").open() as file:
-        seeding = [row for row in csv.DictReader(file) if int(row["frame"]) <= Config.seed_frames]
+        seed_frames = json.loads((folder / "config.json").read_text())["seed_frames"]
+        seeding = [row for row in csv.DictReader(file) if int(row["frame"]) <= seed_frames]
     figures = {
         "command": " ".join(["drqv2 train", *flags]),
         "final_return": list(curve.values())[-1],
-        "random_return": round(
-            statistics.fmean(float(row["episode_reward"]) for row in seeding), 1
-        ),
+        "random_return": _rounded(statistics.fmean(float(r["episode_reward"]) for r in seeding)),
         "wall_seconds": round(wall),
         "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4])),
         "cores_allowed": len(os.sched_getaffinity(0)),

@@ -1,7 +1,7 @@
 """Summarises authors' curves for `drqv2 plot`: `python -m benchmarks.published_curves OUT CSV...`.
 
 Each CSV has the columns task, seed, frame and episode_reward, and may have hour. OUT is a file in
-drqv2/reporting/published/.
+drqv2/analysis/published/.
 """
 
 import csv
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drqv2.reporting.bootstrap import mean_and_band
+from drqv2.analysis.bootstrap import mean_and_band
 
 
 def summarise(output: Path, sources: list[Path]) -> None:

@@ -1,11 +1,16 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, and keeps a folder to one writer."""
 
 import contextlib
+import fcntl
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from drqv2.errors import UserError
+
+_log = logging.getLogger(__name__)
 _SUFFIX = ".partial"
 
 
@@ -35,3 +40,16 @@ def remove_partial_files(folder: Path) -> None:
     """Clears what a killed writer left."""
     for path in folder.glob(f".*{_SUFFIX}"):
         path.unlink()
+
+
+def lock_folder(folder: Path, refusal: str) -> BinaryIO:
+    """Until the result is closed. The kernel frees the lock when its process ends in any way."""
+    lock = (folder / ".lock").open("ab")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise UserError(refusal) from None
+    except OSError as error:  # Some cluster file systems are mounted without locks.
+        _log.warning(f"Cannot lock {folder} ({error.strerror}): run one job in it.")
+    return lock

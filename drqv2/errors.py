@@ -15,6 +15,10 @@ class DamagedFileError(UserError):
     """A stored file is missing, cut short or altered."""
 
 
+class EmptyReplayError(UserError):
+    """There is no window of steps to draw."""
+
+
 class WorkerError(UserError):
     """An environment's process, or the replay's server, died or hung."""
 

@@ -1,5 +1,6 @@
 """The replay and its prefetcher, for a training loop of the user's own."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -9,14 +10,15 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from drqv2.atomic import lock_folder
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.config.settings import check_number
-from drqv2.errors import UserError
+from drqv2.errors import EmptyReplayError, UserError
 from drqv2.observations import MisfitError, convert
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.manifest import Manifest
-from drqv2.replay.online import empty_position
+from drqv2.replay.online import Position, empty_position
 from drqv2.replay.reader import checked_batch_spec
 from drqv2.specs import Spec
 
@@ -42,10 +44,8 @@ class ReplayBuffer:
         seed: int = 0,
     ) -> None:
         path, self._spec = Path(directory).expanduser(), spec
-        self._streams, threads = (
-            check_number("streams", streams, 1),
-            check_number("threads", threads, 1, 64),
-        )
+        self._streams = streams = check_number("streams", streams, 1)
+        threads = check_number("threads", threads, 1, 64)
         ahead = threads + 2
         config = ReplayConfig(
             check_number("capacity", capacity, 1),
@@ -54,16 +54,15 @@ class ReplayBuffer:
             prefetch_depth=ahead,
         )
         batch_spec, seed = checked_batch_spec(batch_size, n_step), check_number("seed", seed, 0)
-        position = dict(empty_position(spec, {"writer": _SOURCE}))
-        if path.is_dir() and any(path.iterdir()):
-            saved = _saved_store(path, spec)
-            # So that it does not draw the same numbers again.
-            position |= {
-                "store": saved.to_json(),
-                "batches": sum(c.steps for c in saved.chunks) << 20,
-            }
         path.mkdir(parents=True, exist_ok=True)
-        self._replay = LocalReplay(path, position, spec, batch_spec, config, seed, self._streams)
+        _position_in(path, spec)  # So that a folder that is refused gets no lock file.
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(lock_folder(path, f"{path} is in use. Close its other buffer."))
+            position = _position_in(path, spec)
+            self._replay = LocalReplay(path, position, spec, batch_spec, config, seed, streams)
+            stack.callback(self._replay.close)
+            stack.callback(self.save)
+            self._closing = stack.pop_all()
         self._under_way: set[int] = set()
 
     def add_reset(self, observation: Any, stream: int = 0) -> None:
@@ -104,7 +103,10 @@ class ReplayBuffer:
 
     def sample(self) -> Batch:
         """The next batch, on the device."""
-        batch: Batch = _only_one(self._replay.take(1))
+        try:
+            batch: Batch = _only_one(self._replay.take(1))
+        except EmptyReplayError:
+            raise UserError("The buffer holds no complete window yet. Add more steps.") from None
         return batch
 
     def save(self) -> None:
@@ -114,10 +116,7 @@ class ReplayBuffer:
 
     def close(self) -> None:
         """Saves, and ends the threads."""
-        try:
-            self.save()
-        finally:
-            self._replay.close()
+        self._closing.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,7 +131,10 @@ class ReplayBuffer:
             raise UserError(f"The observation {error}. It must fit the buffer's spec.") from None
 
 
-def _saved_store(path: Path, spec: Spec) -> Manifest:
+def _position_in(path: Path, spec: Spec) -> Position:
+    empty = empty_position(spec, {"writer": _SOURCE})
+    if not any(path.glob("[!.]*")):
+        return empty
     saved = Manifest.read(path)
     if saved.source.get("writer") != _SOURCE:
         raise UserError(f"{path} was not written by a ReplayBuffer. Read it with a StoreReader.")
@@ -141,7 +143,8 @@ def _saved_store(path: Path, spec: Spec) -> Manifest:
             f"{path} holds {saved.observation} and {saved.action_size} actions, not "
             f"{spec.observation} and {spec.action_size}. Choose another folder."
         )
-    return saved
+    batches = sum(chunk.steps for chunk in saved.chunks) << 20  # So that its draws are new ones.
+    return {**empty, "store": saved.to_json(), "batches": batches}
 
 
 @jax.jit

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
+from drqv2.errors import EmptyReplayError
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.online import Position, Replay
@@ -66,8 +67,12 @@ class LocalReplay(Replay):
     def take(self, count: int) -> Batch:
         known = self._lag + count
         self._as_of.extend([self._store.steps.stop] * (known - len(self._as_of)))
-        while self._planned < min(count + self._ahead, known):
-            self._request_more()
+        try:
+            while self._planned < min(count + self._ahead, known):
+                self._request_more()
+        except EmptyReplayError:  # Another try should see the steps that have come since.
+            self._as_of = collections.deque(itertools.islice(self._as_of, self._planned))
+            raise
         for _ in range(count):
             self._as_of.popleft()
         self._taken, self._planned = self._taken + count, self._planned - count

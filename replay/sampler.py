@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.batch import Batch
-from drqv2.errors import UserError
+from drqv2.errors import EmptyReplayError
 from drqv2.replay.chunk import FIRST, LAST, MISSING
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec
@@ -166,8 +166,8 @@ class Sampler:
         return _Windows(np.stack(rows, -1), np.stack(mask, -1)), complete
 
 
-def _nothing_to_sample() -> UserError:
-    return UserError(
+def _nothing_to_sample() -> EmptyReplayError:
+    return EmptyReplayError(
         "The replay holds no complete window of steps to learn from: it has too few, or their "
         "chunks were dropped.\n"
         "Restore those, or start a run with more --seed_frames or a larger --replay.capacity."

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from absl import flags
 
+from drqv2.analysis import figure, tables
+from drqv2.analysis.curves import group_curve, published_curves
+from drqv2.analysis.groups import Group, group_runs
+from drqv2.analysis.metric import RETURN, Metric, read_metric
+from drqv2.analysis.runs import LOGS, find_runs
+from drqv2.analysis.scores import EPISODES, score_rows
 from drqv2.atomic import atomic_write
 from drqv2.config.settings import Rule, Setting
 from drqv2.errors import UserError
-from drqv2.reporting import figure, tables
-from drqv2.reporting.curves import group_curve, published_curves
-from drqv2.reporting.groups import Group, group_runs
-from drqv2.reporting.metric import RETURN, Metric, read_metric
-from drqv2.reporting.runs import LOGS, find_runs
-from drqv2.reporting.scores import EPISODES, score_rows
 from drqv2.scripts.command import command, parse
 
 _log = logging.getLogger("drqv2")

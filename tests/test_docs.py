@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,3 +66,46 @@ def test_the_slurm_script_requeues_after_a_signal(tmp_path):
             job.send_signal(signal.SIGUSR1)
         assert job.communicate(timeout=120)[0] == b"scontrol requeue 7\n"
     assert frames_of(tmp_path / "runs/cheetah_1", "state")[-1] >= 100
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text()
+    text = text.split("## From an idea")[1] if page == "README.md" else text
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.S))
+
+
+SMALL = {"frames": 200, "seed_frames": 80, "eval_episodes": 1, "eval_max_frames": 24}
+SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("pages", "made"),
+    [
+        (["README.md"], {"runs/idea/*/eval.csv": 4, "idea.pdf": 1, "idea.tex": 1}),
+        (["docs/own_environment.md"], {"runs/*/eval.csv": 2}),
+        (["docs/own_agent.md"], {"runs/*/eval.csv": 2}),
+        (["docs/sweeps.md", "docs/plot.md"], {"runs/*/*/eval.csv": 4, "*.pdf": 2, "*.png": 1}),
+    ],
+)
+def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    script = "".join(blocks(page, "sh") for page in pages)
+    script = re.sub(r"seed=1,2[\d,]+", "seed=1,2", script).replace("=500000", "=200")
+    small = " ".join(flags(SMALL))
+    shrink = f"""drqv2() {{
+        case $1 in train|sweep) command drqv2 "$@" {small};; *) command drqv2 "$@";; esac
+    }}\n"""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", shrink + script], cwd=tmp_path, env=environment, check=True)
+    assert {pattern: len(list(tmp_path.glob(pattern))) for pattern in made} == made
+
+
+@pytest.mark.slow
+@pytest.mark.gl
+def test_the_api_pages_programs_work_at_a_small_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small = {name: value for name, value in SMALL.items() if "batch" not in name}
+    program = blocks("docs/api.md", "python").replace("g(settings)", f"g(settings | {small})")
+    exec(program, names := {})
+    assert names["timestep"].last() and names["transition"].action.shape == (64, 1)

@@ -1,6 +1,7 @@
 """As users install it: not from the checkout, and beside folders named like ours."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
-from tests.runs import TINY, flags
+from tests.runs import TINY, flags, table
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,10 +21,8 @@ def run(*command, cwd=None):
     return subprocess.check_output([str(word) for word in command], cwd=cwd, text=True)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
-    clone, venv, project = tmp_path / "clone", tmp_path / "venv", tmp_path / "project"
+def installed(source, folder):
+    clone, venv = folder / "clone", folder / "venv"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, clone / name, follow_symlinks=False)
@@ -41,7 +40,28 @@ def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
     assert not {"envs", "replay", "scripts", "tests"} & {path.name for path in site.iterdir()}
     # The dependencies come from the test's own environment, but not its editable drqv2.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return venv
 
+
+@pytest.mark.slow
+def test_the_examples_and_the_plot_work_in_an_installed_copy(tmp_path):
+    venv, project = installed("wheel", tmp_path), shutil.copytree(ROOT / "examples", tmp_path / "a")
+    python = venv / "bin/python"
+    before, after = re.findall(r"\d\.\d+", run(python, "own_loop.py", cwd=project))
+    assert float(after) < float(before) / 100
+    assert " the goal." in run(python, "own_environment.py", 600, cwd=project)
+    run(python, "auxiliary_loss.py", 4400, cwd=project)
+    (folder,) = project.glob("runs/*Inverse*")
+    assert 0 < float(table(folder, "metrics")[-1]["inverse_loss"]) < 2
+    assert len((project / "auxiliary_loss.py").read_text().splitlines()) < 80
+    run(venv / "bin/drqv2", "plot", "runs", "--output=out.svg", cwd=project)
+    assert ", published (" in (project / "out.svg").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
+    venv, project = installed(source, tmp_path), tmp_path / "project"
     for name in ("envs", "scripts", "replay"):
         (project / name).mkdir(parents=True)
         (project / name / "__init__.py").write_text("raise RuntimeError('the user has their own')")

@@ -19,6 +19,7 @@ SHARED = {
     "specs",
 }
 MAY_IMPORT = {
+    "drqv2/analysis": set(),
     "drqv2/config": set(),
     "drqv2/nn": set(),
     "drqv2/reporting": set(),
@@ -26,7 +27,7 @@ MAY_IMPORT = {
     "replay": set(),
     "drqv2/agents": {"nn"},
     "drqv2/training": {"agents", "envs", "replay", "reporting"},
-    "scripts": {"training", "envs", "replay", "reporting"},
+    "scripts": {"analysis", "training", "envs", "replay", "reporting"},
 }
 
 
@@ -64,6 +65,7 @@ assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before
 assert not jax._src.xla_bridge.backends_are_initialized()
 heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"}
+heavy |= {"gymnasium", "wandb"}
 assert not heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

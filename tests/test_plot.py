@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from benchmarks.published_curves import summarise
+from drqv2.analysis import figure
+from drqv2.analysis.bootstrap import mean_and_iqm
+from drqv2.analysis.curves import group_curve, published_curves
+from drqv2.analysis.groups import group_runs
+from drqv2.analysis.metric import read_metric
+from drqv2.analysis.runs import find_runs
 from drqv2.config.presets import DRQV2_TASKS
 from drqv2.config.settings import nest
-from drqv2.reporting import figure
-from drqv2.reporting.bootstrap import mean_and_iqm
-from drqv2.reporting.curves import group_curve, published_curves
-from drqv2.reporting.groups import group_runs
-from drqv2.reporting.metric import read_metric
-from drqv2.reporting.runs import find_runs
 
 RUN_V1 = Path(__file__).parent / "data/run_v1"
 HEADER = "episode,episode_length,episode_reward,frame,step,total_time\n"

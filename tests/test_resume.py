@@ -249,18 +249,21 @@ def test_a_resume_that_fails_gives_up_nothing(drqv2, copied):
     assert before.items() <= contents(copied).items()
 
 
-def test_a_metric_added_in_mid_run_leaves_the_columns_alone(
-    drqv2, halfway, tiny_run, tmp_path, monkeypatch
-):
+def test_a_metric_added_in_mid_run_joins_the_columns(halfway, tiny_run, tmp_path, monkeypatch):
     update = DrQV2.update
 
     def with_another(*arguments):
         state, metrics = update(*arguments)
-        return state, metrics | {"another": metrics["q1"] * 0}
+        return state, metrics | {"another": metrics["q1"] * 0 + 1}
 
     monkeypatch.setattr(DrQV2, "update", with_another)
     folder = shutil.copytree(halfway, tmp_path / "run")
-    status, _, err = drqv2("train", f"--run_dir={folder}")
-    assert status == 0 and "metrics.csv has no another" in err
+    train(folder)
+    # Back to a checkpoint from before the header grew.
+    shutil.rmtree(folder / "checkpoints")
+    for part in ("checkpoints", "replay"):
+        shutil.copytree(halfway / part, folder / part, dirs_exist_ok=True)
+    train(folder)
     ours, unbroken = (runs.timeless(table(run, "metrics")) for run in (folder, tiny_run))
-    assert ours[-2:] == unbroken[-2:]
+    assert [row.pop("another") for row in ours] == [None] * 4 + ["1.0"] * 3
+    assert ours[:4] == unbroken[:4] and ours[-2:] == unbroken[-2:]

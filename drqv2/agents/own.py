@@ -4,7 +4,9 @@ import dataclasses
 import inspect
 from typing import Any
 
-from drqv2.agents.protocol import Algorithm
+import jax
+
+from drqv2.agents.protocol import Algorithm, Metrics
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.user_code import find
@@ -50,3 +52,25 @@ def _check_config_class(kind: Any, reference: str) -> None:
                 f"{kind.__name__}.{setting.name} cannot be a flag. "
                 "Declare it as bool, int, float or str."
             )
+
+
+def checked_metrics(result: Any, state: Any) -> Metrics:
+    """`result` has the shapes of what `update` returns for `state`."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UserError("The agent's update should return (state, metrics), the second a dict.")
+    before, after = (_described(tree) for tree in (state, result[0]))
+    if changed := [path for path in before | after if before.get(path) != after.get(path)]:
+        raise UserError(
+            f"The agent's update turns state{changed[0]} from {before.get(changed[0])} into "
+            f"{after.get(changed[0])}.\nIt should keep the same shapes and types as init gives."
+        )
+    metrics: Metrics = result[1]
+    for name, metric in metrics.items():
+        if isinstance(metric, dict) or {leaf.shape for leaf in jax.tree.leaves(metric)} != {()}:
+            raise UserError(f"The agent's metric {name} is not one number. Return its mean.")
+    return metrics
+
+
+def _described(tree: Any) -> dict[str, str]:
+    leaves = jax.tree_util.tree_leaves_with_path(tree)
+    return {jax.tree_util.keystr(path): f"{leaf.dtype}{leaf.shape}" for path, leaf in leaves}

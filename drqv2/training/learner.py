@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from drqv2.agents.own import checked_metrics
 from drqv2.agents.protocol import Agent, Metrics, Occasional, Params
 from drqv2.batch import Batch, abstract_batch
 from drqv2.specs import Spec
@@ -32,7 +33,8 @@ class Learner:
 
         batch, counters = abstract_batch(spec, agent.batch_spec), np.zeros(2, np.int32)
         agent_update = jax.jit(agent.update, inline=True)  # So that it is traced only once.
-        metrics = agent_update.eval_shape(self.state, batch, self._key, counters[0])[1]
+        result = agent_update.eval_shape(self.state, batch, self._key, counters[0])
+        metrics = checked_metrics(result, self.state)
         self.metric_names: list[str] = list(metrics)
         self._sum_names = list(_summands(jax.tree.map(jnp.zeros_like, metrics)))
         self.reset_metrics()

@@ -2,17 +2,14 @@
 
 import contextlib
 import datetime
-import fcntl
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from drqv2.atomic import remove_partial_files
+from drqv2.atomic import lock_folder, remove_partial_files
 from drqv2.config.files import read_config
 from drqv2.errors import UserError
 
-_log = logging.getLogger(__name__)
 _JOB_LOGS = (".log", ".out", ".err")  # A shell or a scheduler makes these before we start.
 
 
@@ -62,20 +59,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, and frees it when its process ends in any way."""
+        refusal = (
+            f"Another process is training in {self.path}. Stop it, or choose another --run_dir."
+        )
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
+            lock = lock_folder(self.path, refusal)
         with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"Another process is training in {self.path}. "
-                    "Stop it, or choose another --run_dir."
-                ) from None
-            except OSError as error:  # Some cluster file systems are mounted without locks.
-                _log.warning(f"Cannot lock {self.path} ({error.strerror}): run one job in it.")
             remove_partial_files(self.path)
             yield
 

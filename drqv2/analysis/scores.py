@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drqv2.reporting.bootstrap import Estimate, mean_and_iqm
-from drqv2.reporting.columns import read_column
-from drqv2.reporting.groups import Group, differences_between_tasks, split_by
-from drqv2.reporting.metric import Metric
-from drqv2.reporting.runs import Run
+from drqv2.analysis.bootstrap import Estimate, mean_and_iqm
+from drqv2.analysis.columns import read_column
+from drqv2.analysis.groups import Group, differences_between_tasks, split_by
+from drqv2.analysis.metric import Metric
+from drqv2.analysis.runs import Run
 
 EPISODES = 10  # A score from train.csv is the mean of so many, since one is mostly noise.
 _FEW_SEEDS = 5

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from drqv2.analysis.curves import PUBLISHED, Curve, published_curves
+from drqv2.analysis.groups import split_by
+from drqv2.analysis.tables import printable
 from drqv2.errors import UserError
-from drqv2.reporting.curves import PUBLISHED, Curve, published_curves
-from drqv2.reporting.groups import split_by
-from drqv2.reporting.tables import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

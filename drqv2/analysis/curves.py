@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drqv2.analysis.bootstrap import mean_and_band
+from drqv2.analysis.columns import Floats, read_column
+from drqv2.analysis.groups import Group
+from drqv2.analysis.metric import Metric
+from drqv2.analysis.runs import Run
 from drqv2.errors import UserError
-from drqv2.reporting.bootstrap import mean_and_band
-from drqv2.reporting.columns import Floats, read_column
-from drqv2.reporting.groups import Group
-from drqv2.reporting.metric import Metric
-from drqv2.reporting.runs import Run
 
 PUBLISHED = {"DrQ-v2": "drqv2.csv", "DrQ": "drq.csv"}
 _MOST_POINTS = 400
@@ -53,7 +53,7 @@ def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
     """Those that cover the task, cut at `end`."""
     axis, unit = ("hours", 3600) if by_time else ("frame", 1)
     for name, file in PUBLISHED.items():
-        text = (resources.files("drqv2.reporting") / "published" / file).read_text("utf-8")
+        text = (resources.files("drqv2.analysis") / "published" / file).read_text("utf-8")
         rows = [row for row in csv.DictReader(text.splitlines()) if row["task"] == task]
         if rows and axis in rows[0]:
             keys = (axis, "mean", "low", "high")

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from drqv2.analysis.runs import Run
 from drqv2.config import presets
-from drqv2.reporting.runs import Run
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from drqv2.reporting.bootstrap import Estimate
-from drqv2.reporting.scores import Row
+from drqv2.analysis.bootstrap import Estimate
+from drqv2.analysis.scores import Row
 
 _HEADER = ["Task", "Group", "Seeds", "Frame", "Mean", "IQM", "Notes"]
 _CSV_HEADER = (

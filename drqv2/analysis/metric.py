@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from drqv2.analysis.columns import Column, read_column
+from drqv2.analysis.runs import LOGS, Run
 from drqv2.errors import UserError, unknown_name
-from drqv2.reporting.columns import Column, read_column
-from drqv2.reporting.runs import LOGS, Run
 
 RETURN = "episode_reward"
 
