@@ -44,10 +44,10 @@ def reverb_server(tmp_path):
 
     servers = []
 
-    def start(name="drqv2", least=1, signature=None):
-        choices = reverb.selectors.Uniform(), reverb.selectors.Fifo()
+    def start(name="drqv2", least=1, **options):
+        usual = {"sampler": reverb.selectors.Uniform(), "remover": reverb.selectors.Fifo()}
         limiter = reverb.rate_limiters.MinSize(least)
-        table = reverb.Table(name, *choices, 1000, limiter, signature=signature)
+        table = reverb.Table(name, max_size=1000, rate_limiter=limiter, **usual | options)
         checkpointer = reverb.checkpointers.DefaultCheckpointer(str(tmp_path / "server"))
         servers.append(reverb.Server([table], checkpointer=checkpointer))
         return servers[-1], f"127.0.0.1:{servers[-1].port}"

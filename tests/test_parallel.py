@@ -207,3 +207,8 @@ def test_a_script_with_no_main_guard_runs_once_beside_a_folder_named_like_ours(t
     settings = TINY | {"num_envs": 2, "frames": 40}
     script.write_text(f"import drqv2\nprint('once')\ndrqv2.train(drqv2.make_config({settings}))")
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path) == b"once\n"
+
+
+def test_workers_share_observations_on_a_python_without_memfd(four, tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    runs.assert_same_run(train(tmp_path, FOUR), four)

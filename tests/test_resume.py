@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import drqv2 as package
 from drqv2.agents.drqv2 import DrQV2
 from drqv2.envs.counting import Counting
+from drqv2.training.collector import Collector
 from drqv2.training.evaluation import Evaluator
 from tests import runs
 from tests.runs import (
@@ -60,6 +61,16 @@ def test_a_signal_checkpoints_and_the_same_command_continues(
     status, _, err = drqv2(*command)
     assert status == 0 and f"Continuing from frame {frame}" in err and "Warning" not in err
     runs.assert_same_run(tmp_path, tiny_run)
+
+
+def test_a_signal_does_not_wait_for_a_restore(drqv2, halfway, tiny_run, tmp_path, monkeypatch):
+    folder, resets = shutil.copytree(halfway, tmp_path / "run"), []
+    with monkeypatch.context() as patch:
+        patch.setattr(Collector, "restore", lambda *_: resets.append(signal.raise_signal(15)))
+        status, _, err = drqv2("train", f"--run_dir={folder}")
+    assert status == 75 and "SIGTERM stopped the run while it went back" in err and not resets
+    assert drqv2("train", f"--run_dir={folder}")[0] == 0
+    runs.assert_same_run(folder, tiny_run)
 
 
 def test_a_finished_run_says_so_and_more_frames_extend_it(drqv2, tiny_run, tmp_path):

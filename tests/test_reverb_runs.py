@@ -138,7 +138,8 @@ def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drq
     err, size = train(400)
     assert 198 <= size <= 200 and "The table holds" not in err
     err, larger = train(600)
-    assert f"holds {size} items already" in err and "Filling" not in err and 298 <= larger < 350
+    assert f"holds {size} items already" in err and "is not refilled" in err
+    assert "Filling" not in err and 298 <= larger < 350
     client.reset("mine")
     err, size = train(800)
     assert "Filling" in err and 398 <= size <= 400
@@ -159,6 +160,11 @@ def test_servers_that_do_not_fit_are_refused_before_a_folder_is_made(
     assert f"--replay.address={address}/theirs" in joining(address)
     found, wanted = joining(f"{address}/theirs").splitlines()
     assert "x int32(3,)" in found and "frames/pixels uint8(None, 16, 16, 3)" in wanted
+    from reverb import selectors
+
+    for queue in ({"sampler": selectors.Fifo()}, {"sampler": selectors.MaxHeap()}):
+        assert "sampler=Uniform()" in joining(reverb_server(**queue)[1])
+    assert "max_times_sampled=0" in joining(reverb_server(max_times_sampled=1)[1])
     assert not folder.exists()
 
 
@@ -177,6 +183,7 @@ def test_a_table_that_cannot_feed_the_run_stops_it(fault, said, reverb_server, d
     if fault == "reset":
         with training(tmp_path / "run", changes) as run:
             while client.server_info()["drqv2"].current_size < 100:
+                assert run.poll() is None
                 time.sleep(0.1)
             time.sleep(6)  # Until the run has seen that size.
             run.send_signal(signal.SIGSTOP)
@@ -189,6 +196,18 @@ def test_a_table_that_cannot_feed_the_run_stops_it(fault, said, reverb_server, d
             client.insert([np.zeros(2)], {"drqv2": 1})
         status, _, err = drqv2("train", *flags(TINY | changes), f"--run_dir={tmp_path / 'run'}")
     assert status == 1 and said in err.splitlines()[-2]
+
+
+@reverb
+def test_a_job_that_is_suspended_with_its_server_goes_on(tmp_path):
+    with training(tmp_path) as run:
+        processes = [*children_of(run.pid, SERVER), run.pid]
+        for number, seconds in ((signal.SIGSTOP, 13), (signal.SIGCONT, 0)):
+            for pid in processes:
+                os.kill(pid, number)
+            time.sleep(seconds)
+        wait_for_checkpoint(run, tmp_path, frames_of(tmp_path, "state")[-1] + 200)
+        assert run.poll() is None
 
 
 @reverb

@@ -132,3 +132,41 @@ def test_each_frame_is_stored_once(reverb_server, tmp_path):
                 replay.add(0, np.zeros(1), dm_env.transition(0.0, {"pixels": frame}))
     server.localhost_client().checkpoint()
     assert 1 < next(tmp_path.rglob("chunks.tfrecord")).stat().st_size / frames.nbytes < 1.05
+
+
+def test_a_signature_fits_whatever_its_columns_are_called(reverb_server):
+    import tensorflow as tf
+
+    from drqv2.replay.reverb import items
+    from drqv2.replay.reverb.table import Table
+
+    spec = Counters(3).spec
+    named = tf.nest.map_structure(lambda c: tf.TensorSpec.from_spec(c, "x"), items.signature(spec))
+    assert Table(reverb_server(signature=named)[1]).check_fits(spec).signature == named
+
+
+def test_a_slow_client_is_not_taken_for_a_blocked_table(reverb_server, monkeypatch):
+    from drqv2.replay.reverb import table
+
+    monkeypatch.setattr(table, "_CHECKING_SECONDS", 0)
+    attempts = itertools.count()
+
+    def attempt():
+        if next(attempts) < 10:
+            raise TimeoutError
+        return "done"
+
+    assert table.Table(reverb_server()[1]).wait_for(attempt) == "done"
+
+
+@pytest.mark.parametrize("backend", ["local", "reverb"])
+def test_the_benchmark_runs(backend, tmp_path, monkeypatch):
+    from benchmarks import frames, replay_backends
+
+    episode = np.zeros((frames.STEPS + 1, 84, 84, 3), np.uint8)
+    monkeypatch.setattr(frames, "episode", lambda _: episode)
+    for name, value in {"SCRATCH": tmp_path, "ROUNDS": 1, "BATCHES": 2}.items():
+        monkeypatch.setattr(replay_backends, name, value)
+    figures = replay_backends.measure(backend, 2 * frames.STEPS)
+    assert (figures["server_mb"] > 0) == (backend == "reverb")
+    assert figures["updates_per_second_prefetched"]["median"] > 0

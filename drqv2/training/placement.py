@@ -34,7 +34,7 @@ def check_backend(config: Config, spec: Spec) -> None:
     if config.replay.address:
         Table(config.replay.address).check_fits(spec)
         return
-    step_bytes, free = memory.bytes_per_step(spec), memory.available_bytes()
+    step_bytes, free = memory.bytes_per_step(spec), memory.room_for_a_table()
     if (needed := step_bytes * config.replay.capacity) > free:
         _log.warning(
             f"A full Reverb table will take about {needed / 1e9:,.1f} GB of memory, and there are "

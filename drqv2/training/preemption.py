@@ -1,9 +1,13 @@
 """Turns the signals that schedulers and users send into a request to stop."""
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self
+
+from drqv2.errors import Preempted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
@@ -14,6 +18,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.signal_name = ""
         self._previous: dict[int, Any] = {}
+        self._interrupting = ""
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Others cannot set handlers.
@@ -24,7 +29,23 @@ class StopRequest:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
+    @contextlib.contextmanager
+    def interrupting(self, work: str) -> Iterator[None]:
+        """For long work with nothing to save: a signal raises Preempted at once."""
+        self._interrupting = work
+        try:
+            self._interrupt_if_asked()
+            yield
+        finally:
+            self._interrupting = ""
+
+    def _interrupt_if_asked(self) -> None:
+        if self.signal_name and self._interrupting:
+            work, self._interrupting = self._interrupting, ""
+            raise Preempted(f"{self.signal_name} stopped {work}. The same command continues it.")
+
     def _note(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and self.signal_name == "SIGINT":
             raise KeyboardInterrupt
         self.signal_name = signal.Signals(number).name
+        self._interrupt_if_asked()

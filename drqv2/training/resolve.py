@@ -124,7 +124,7 @@ def checked(config: Config) -> Config:
     config = config.updated({setting.name: setting.value for setting in config.walk()})
     check_observation(config.agent.name, config.observation)
     _check_address(config.replay)
-    if config.replay.prefetch_depth > config.replay.lag:
+    if config.replay.backend == "local" and config.replay.prefetch_depth > config.replay.lag:
         raise UserError(
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
             f"({config.replay.lag}), the number of batches known ahead. Lower the depth."

@@ -110,7 +110,8 @@ class Run:
             self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
         if saved:
-            strayed = loop.restore(folder.replay, saved)
+            with stop.interrupting(f"the run while it went back to frame {saved.frame}"):
+                strayed = loop.restore(folder.replay, saved)
             # Only now that the checkpoint has proved usable is anything newer given up.
             self._checkpoints.discard_after(saved.frame)
             write_config(folder.config, self._config, folder.recorded_provenance())

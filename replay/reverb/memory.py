@@ -9,6 +9,7 @@ from drqv2.specs import Spec
 # From benchmarks/replay.py, on walker_walk. Plainer scenes take less.
 _COMPRESSED_SHARE = 0.5
 _BYTES_PER_ITEM = 1500
+_PROCESSES_BYTES = 2 * 10**9  # The run's own, and an empty server's.
 _CGROUP_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
 
 
@@ -16,6 +17,10 @@ def bytes_per_step(spec: Spec) -> int:
     arrays = spec.observation.values()
     sizes = (math.prod(a.shape) * (_COMPRESSED_SHARE if a.is_image else 4) for a in arrays)
     return _BYTES_PER_ITEM + int(sum(sizes))
+
+
+def room_for_a_table() -> int:
+    return max(available_bytes() - _PROCESSES_BYTES, 0)
 
 
 def available_bytes(root: Path = Path("/")) -> int:

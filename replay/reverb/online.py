@@ -25,7 +25,7 @@ from drqv2.replay.reverb.table import DEFAULT_NAME, Table
 from drqv2.specs import BatchSpec, Spec
 
 _log = logging.getLogger(__name__)
-_ROWS_PER_READ = 256
+_ROWS_PER_READ, _READS_PER_REPORT = 256, 400
 
 
 class ReverbReplay(Replay):
@@ -112,6 +112,8 @@ class ReverbReplay(Replay):
         newest = len(self._writers) * (self._most_unconfirmed + self._spec.frame_stack)
         count = min(store.steps.stop - store.steps.start, self._steps_kept)
         if info.current_size >= max(min(count - newest, info.max_size), 1):
+            if count:
+                _log.info("The table is taken to hold this run's steps still, and is not refilled.")
             count = min(count, newest)
         elif count:
             _log.info(f"Filling the table with the checkpoint's {count:,} steps.")
@@ -121,7 +123,9 @@ class ReverbReplay(Replay):
 
     def _send_from(self, start: int) -> None:
         store, tails = self._store, dict[int, int]()
-        for first in range(start, store.rows.stop, _ROWS_PER_READ):
+        for reads, first in enumerate(range(start, store.rows.stop, _ROWS_PER_READ)):
+            if reads and reads % _READS_PER_REPORT == 0:
+                _log.info(f"Filled {(first - start) / (store.rows.stop - start):.0%}.")
             rows = np.arange(first, min(first + _ROWS_PER_READ, store.rows.stop))
             rows = rows[store.rows.get("kind", rows) != MISSING]
             if len(rows) == 0:

@@ -46,13 +46,18 @@ class Table:
                 f"There is no {self}: it has {', '.join(sorted(tables)):.200}.\n"
                 f"Name one, as in --replay.address={self.address}/{min(tables):.40}."
             )
-        found, wanted = tables[self.name].signature, signature(spec)
-        if found is not None and found != wanted:
+        info, wanted = tables[self.name], signature(spec)
+        if info.sampler_options.is_deterministic or info.max_times_sampled > 0:
+            raise UserError(
+                f"The {self} is a queue, a stack or a heap, or drops the items that it gives.\n"
+                "Give it sampler=Uniform() and max_times_sampled=0, or learning would go wrong."
+            )
+        if (found := info.signature) is not None and _describe(found) != _describe(wanted):
             raise UserError(
                 f"The {self} has another signature: {_describe(found):.300}.\n"
                 f"This run needs {_describe(wanted)}. Give it a table with that, or with none."
             )
-        return tables[self.name]
+        return info
 
     def wait_for(self, attempt: Callable[[], T]) -> T:
         """Repeats `attempt`, which should time out within a second, while there is hope."""
@@ -60,25 +65,24 @@ class Table:
         while idle < _MOST_IDLE_CHECKS:
             self._check_alive()
             if time.monotonic() > self._checked_at + _CHECKING_SECONDS:
-                idle = 0 if self._has_worked() else idle + 1
+                idle = idle + 1 if self._is_blocked() else 0
             with contextlib.suppress(TimeoutError, reverb.DeadlineExceededError):
                 return attempt()
         raise WorkerError(
             f"The {self} holds {self._size} items, and neither takes nor gives any. Its rate "
-            "limiter should be MinSize(1), and its max_times_sampled 0."
+            "limiter should be MinSize(1)."
         )
 
-    def _has_worked(self) -> bool:
+    def _is_blocked(self) -> bool:
+        """Whether calls are waiting, and none has ended since the last time."""
         info = self._ask().get(self.name)
         if info is None or info.current_size < self._size // 2:
-            raise WorkerError(
-                f"The {self} has lost its items: it was restarted or reset, or its "
-                "max_times_sampled is not 0."
-            )
+            raise WorkerError(f"The {self} has lost its items: it was restarted or reset.")
         limiter, before = info.rate_limiter_info, self._calls
         self._calls = limiter.insert_stats.completed + limiter.sample_stats.completed
         self._checked_at, self._size = time.monotonic(), info.current_size
-        return bool(self._calls != before)
+        waiting = limiter.insert_stats.pending + limiter.sample_stats.pending
+        return bool(waiting and self._calls == before)
 
     def _ask(self) -> dict[str, reverb.reverb_types.TableInfo]:
         for _ in range(_ASKINGS):
