@@ -28,7 +28,7 @@ class Table:
         self.address, _, name = address.partition("/")
         self.name, self.client = name or DEFAULT_NAME, reverb.Client(self.address)
         self._check_alive = check_alive
-        self._checked_at, self._calls, self._size = time.monotonic(), 0, 0
+        self._checked_at, self._calls, self._waited, self._size = time.monotonic(), 0, 0, 0
 
     def __str__(self) -> str:
         return f"table {self.name} of the Reverb server at {self.address}"
@@ -74,15 +74,17 @@ class Table:
         )
 
     def _is_blocked(self) -> bool:
-        """Whether calls are waiting, and none has ended since the last time."""
+        """Whether the rate limiter has held calls since the last time, and let none through."""
         info = self._ask().get(self.name)
         if info is None or info.current_size < self._size // 2:
             raise WorkerError(f"The {self} has lost its items: it was restarted or reset.")
-        limiter, before = info.rate_limiter_info, self._calls
-        self._calls = limiter.insert_stats.completed + limiter.sample_stats.completed
+        limiter, worker = info.rate_limiter_info, info.table_worker_time
+        calls = limiter.insert_stats.completed + limiter.sample_stats.completed
+        waited = worker.waiting_for_inserts_ms + worker.waiting_for_sampling_ms
+        blocked = bool(calls == self._calls and waited > self._waited)
+        self._calls, self._waited = calls, waited
         self._checked_at, self._size = time.monotonic(), info.current_size
-        waiting = limiter.insert_stats.pending + limiter.sample_stats.pending
-        return bool(waiting and self._calls == before)
+        return blocked
 
     def _ask(self) -> dict[str, reverb.reverb_types.TableInfo]:
         for _ in range(_ASKINGS):
