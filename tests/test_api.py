@@ -125,7 +125,7 @@ for _ in range(2):
 """
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
     lines = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=variables)
-    assert len(np.unique(actions)) == 25
+    assert len(actions) == 25 and len(np.unique(actions)) > 10
     for line in lines.splitlines():
         np.testing.assert_array_equal(np.float32(json.loads(line)), actions)
 

@@ -57,7 +57,7 @@ def test_a_failure_is_reported_and_the_rest_go_on(drqv2, tmp_path):
 def test_runs_take_the_gpus_in_turn(drqv2, tmp_path, monkeypatch):
     (tmp_path / "stand_in.py").write_text("import os; print(os.environ['CUDA_VISIBLE_DEVICES'])")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sweep, "_TRAINER", "stand_in")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 3")
     words = ["--run_dir=s", "--grid=seed=1,2,3", "--task=counting", "--parallel=3"]
