@@ -18,7 +18,7 @@ class MisfitError(Exception):
     """Its message completes a sentence about an observation."""
 
 
-def named_leaves(nested: Any, path: str = "") -> dict[str, Any]:
+def flattened(nested: Any, path: str = "") -> dict[str, Any]:
     """Of dicts and tuples, by names that may serve for layers and in files. A lone one's is ""."""
     if isinstance(nested, tuple) and not all(np.isscalar(each) for each in nested):
         nested = dict(zip(getattr(nested, "_fields", range(len(nested))), nested, strict=True))
@@ -26,7 +26,7 @@ def named_leaves(nested: Any, path: str = "") -> dict[str, Any]:
         return {re.sub(r"^(?=\d)|\W", "_", path, flags=re.ASCII): nested}
     leaves: dict[str, Any] = {}
     for key, value in nested.items():
-        found = named_leaves(value, f"{path}_{key}" if path else str(key))
+        found = flattened(value, f"{path}_{key}" if path else str(key))
         if repeated := found.keys() & leaves.keys():
             raise MisfitError(f"has two keys that both become {min(repeated)}")
         leaves |= found
@@ -57,17 +57,30 @@ def resized(image: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uin
     return np.array(pillow.fromarray(image).resize((width, height), pillow.Resampling.BOX))
 
 
+def side_by_side(images: list[NDArray[np.uint8]], size: int) -> NDArray[np.uint8]:
+    """In a black square."""
+    images = [as_rgb(image) for image in images]
+    ratios = [image.shape[1] / image.shape[0] for image in images]
+    height = max(int(size / max(sum(ratios), 1)), 1)
+    widths = [max(int(height * ratio), 1) for ratio in ratios]
+    row = np.hstack([resized(i, height, w) for i, w in zip(images, widths, strict=True)])
+    margins = [divmod(size - side, 2) for side in row[:, :size].shape[:2]]
+    return np.pad(row[:, :size], [*((m, m + odd) for m, odd in margins), (0, 0)])
+
+
 def convert(raw: Any, spec: Spec) -> Observation:
     """Copies, since environments reuse their buffers."""
-    leaves = named_leaves(raw)
+    leaves = flattened(raw)
     observation: Observation = {}
     for name, wanted in spec.observation.items():
         sources, alone = spec.sources.get(name), len(spec.observation) == 1
         rendered = sources == ()
         if alone and list(leaves) == [""]:
             sources = ("",)
+        elif leaves.keys() == spec.observation.keys():  # It is in the agent's form already.
+            sources = (name,)
         elif sources is None and alone and not wanted.is_image and name not in leaves:
-            sources = tuple(leaves)  # One of our tasks, whose state is all of its arrays.
+            sources = tuple(leaves)  # The spec does not say which arrays make up the state.
         sources = sources or (name,)
         if lacking := [source for source in sources if source not in leaves]:
             raise MisfitError(f"lacks {lacking[0] or name}")

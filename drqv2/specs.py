@@ -30,7 +30,7 @@ class Spec:
     action_repeat: int = 1
     action_bounds: tuple[tuple[float, float], ...] = ()  # What -1 and 1 mean in the environment.
     action_layout: ArraySpec | None = None  # In the environment. None for a float64 vector.
-    # Of a user's environment: the keys that make up each array, or none if it is rendered.
+    # The environment's keys that make up each array, or none if it is a user's render().
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ from drqv2.envs.wrappers import (
     Stopwatch,
     Task,
 )
+from drqv2.observations import flattened
 from drqv2.specs import ArraySpec, Spec
 
 
@@ -28,6 +29,21 @@ def make_environment(
     observation: str = "pixels",
     rendering_stopwatch: Stopwatch = nullcontext,
 ) -> Task:
+    """As an agent meets it, with actions in [-1, 1]."""
+    env = _with_its_own_actions(task, config, renderer, observation, rendering_stopwatch)
+    return Task(ScaledActions(env, env.spec), env.spec)
+
+
+def environment_of(config: Config) -> Task:
+    """That of a run with `config`. It takes actions in its own range, as a saved policy gives."""
+    return _with_its_own_actions(
+        config.task, config.env, config.renderer, config.observation, nullcontext
+    )
+
+
+def _with_its_own_actions(
+    task: str, config: EnvConfig, renderer: str, observation: str, rendering_stopwatch: Stopwatch
+) -> Task:
     if tasks.is_own_task(task):
         own = OwnEnvironment(task, config, observation, rendering_stopwatch)
         return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
@@ -37,7 +53,7 @@ def make_environment(
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
-    env = ScaledActions(env)
+    sources = {"state": tuple(flattened(env.observation_spec()))} if observation == "state" else {}
     # Outside the repeat, so that it draws once a step and not once a frame.
     env = (
         States(env)
@@ -52,10 +68,6 @@ def make_environment(
         frame_stack=config.frame_stack,
         action_repeat=config.action_repeat,
         action_bounds=tuple(map(tuple, bounds.tolist())),
+        sources=sources,
     )
     return Task(env, spec)
-
-
-def environment_of(config: Config) -> Task:
-    """The environment that a run with `config` would step."""
-    return make_environment(config.task, config.env, config.renderer, config.observation)

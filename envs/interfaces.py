@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import named_leaves
+from drqv2.observations import flattened
 from drqv2.user_code import import_module
 
 _USUAL_SECONDS_PER_FRAME = 1 / 30
@@ -48,7 +48,7 @@ def interface_to(env: Any, task: str, camera: str) -> Interface:
 class DmEnv:
     def __init__(self, env: Any, camera: str) -> None:
         self._env, self._camera = env, int(camera) if camera.isdecimal() else camera or 0
-        self.leaves, self.actions = named_leaves(env.observation_spec()), env.action_spec()
+        self.leaves, self.actions = flattened(env.observation_spec()), env.action_spec()
         bounded = hasattr(self.actions, "minimum")
         self.bounds = (self.actions.minimum, self.actions.maximum) if bounded else None
         self.can_render = hasattr(env, "render") or hasattr(env, "physics")
@@ -84,7 +84,7 @@ class DmEnv:
 class Gymnasium:
     def __init__(self, env: Any) -> None:
         self._env, self.actions = env, env.action_space
-        self.leaves = named_leaves(_as_plain_nest(env.observation_space))
+        self.leaves = flattened(_as_plain_nest(env.observation_space))
         self.bounds = (
             (self.actions.low, self.actions.high) if hasattr(self.actions, "low") else None
         )

@@ -1,5 +1,6 @@
 """A user's environment, with all that it gives checked before anything is stored."""
 
+import copy
 import inspect
 import math
 import numbers
@@ -18,7 +19,7 @@ from drqv2.envs.own_spec import logged_name, spec_of
 from drqv2.envs.tasks import is_gymnasium_id
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import MisfitError, as_rgb, convert, is_image, named_leaves, resized
+from drqv2.observations import MisfitError, convert, flattened, is_image, side_by_side
 from drqv2.specs import Observation
 from drqv2.user_code import find, keeping_the_traceback
 
@@ -27,14 +28,14 @@ _MOST_VALUES = 100
 
 
 class OwnEnvironment(Environment):
-    """Takes actions in [-1, 1]. Its observations are the environment's own until `observe`."""
+    """Its observations are the environment's own until `observe`."""
 
     def __init__(
         self, task: str, config: EnvConfig, observation: str, stopwatch: Stopwatch
     ) -> None:
         self._stopwatch = stopwatch
         with keeping_the_traceback():
-            self._env = _make(task, config.arguments)
+            self._env = _make(task, copy.deepcopy(config.arguments))  # A factory may change them.
             try:
                 self._interface = interface_to(self._env, task, config.camera)
                 self.spec = spec_of(self._interface, config, observation)
@@ -61,12 +62,14 @@ class OwnEnvironment(Environment):
         if self._ended:
             return self.reset()
         self._frames += 1
+        layout = self._interface.actions
+        action = np.array(action, layout.dtype).reshape(layout.shape)
         with keeping_the_traceback():
-            result = self._interface.step(self.spec.scale_action(action))
+            result = self._interface.step(action)
         self._newest, self._ended = result.observation, result.last
         reward = self._number("reward", result.reward, -_LARGEST_REWARD, _LARGEST_REWARD)
         discount = self._number("discount", result.discount, 0, 1)
-        logged = {logged_name(k): v for k, v in named_leaves(result.observation).items()}
+        logged = {logged_name(k): v for k, v in flattened(result.observation).items()}
         self._note({**logged, **result.info})
         kind = dm_env.StepType.LAST if result.last else dm_env.StepType.MID
         return dm_env.TimeStep(kind, reward, discount, result.observation)
@@ -85,31 +88,27 @@ class OwnEnvironment(Environment):
         return dict(self._values)
 
     def render(self, size: int) -> NDArray[np.uint8]:
-        """Its own picture, or else its cameras side by side, on black."""
+        """Its own picture, or else its cameras side by side."""
         if not self._started:
             self.reset()
         if self._interface.can_render:
             images = [self._rendered(size)]
         else:
-            arrays = map(np.asarray, named_leaves(self._newest).values())
+            arrays = map(np.asarray, flattened(self._newest).values())
             images = [array for array in arrays if is_image(array.shape, array.dtype)]
         if not images:
             raise UserError(
                 "The environment has nothing to film: give it a render(), or no videos."
             )
-        images = [as_rgb(image) for image in images]
-        ratios = [image.shape[1] / image.shape[0] for image in images]
-        height = max(int(size / max(sum(ratios), 1)), 1)
-        widths = [max(int(height * ratio), 1) for ratio in ratios]
-        row = np.hstack([resized(i, height, w) for i, w in zip(images, widths, strict=True)])
-        margins = [divmod(size - side, 2) for side in row[:, :size].shape[:2]]
-        return np.pad(row[:, :size], [*((m, m + odd) for m, odd in margins), (0, 0)])
+        return side_by_side(images, size)
 
     def observation_spec(self) -> dict[str, specs.Array]:
         return {name: specs.Array(*array, name) for name, array in self.spec.observation.items()}
 
     def action_spec(self) -> specs.BoundedArray:
-        return specs.BoundedArray((self.spec.action_size,), np.float32, -1, 1, "action")
+        shape, dtype = self._interface.actions.shape, self._interface.actions.dtype
+        low, high = np.transpose(self.spec.action_bounds).reshape(2, *shape)
+        return specs.BoundedArray(shape, dtype, low, high, "action")
 
     def seconds_per_step(self) -> float:
         return float(self._interface.seconds_per_frame)
@@ -139,7 +138,7 @@ class OwnEnvironment(Environment):
         for name, value in values.items():
             if not isinstance(name, str) or (number := _as_number(value)) is None:
                 continue
-            (name,) = named_leaves({name: 0})
+            (name,) = flattened({name: 0})
             if name in kept or len(kept) < 3 * _MOST_VALUES:
                 kept[name] = number
                 kept[f"{name}_max"] = max(kept.get(f"{name}_max", -math.inf), number)

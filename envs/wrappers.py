@@ -19,18 +19,15 @@ Stopwatch = Callable[[], AbstractContextManager[Any]]
 class ScaledActions(Wrapper):
     """Takes float32 actions in [-1, 1], and maps them to the inner bounds."""
 
-    def __init__(self, inner: Environment) -> None:
+    def __init__(self, inner: Environment, spec: Spec) -> None:
         super().__init__(inner)
-        spec = inner.action_spec()
-        self._minimum, self._half_range = spec.minimum, (spec.maximum - spec.minimum) / 2
-        self._dtype = spec.dtype
+        self._spec = spec
 
     def action_spec(self) -> specs.BoundedArray:
-        return specs.BoundedArray(self._inner.action_spec().shape, np.float32, -1, 1, "action")
+        return specs.BoundedArray((self._spec.action_size,), np.float32, -1, 1, "action")
 
     def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
-        scaled = self._minimum + self._half_range * (np.asarray(action, np.float64) + 1)
-        return self._inner.step(scaled.astype(self._dtype))
+        return self._inner.step(self._spec.scale_action(action))
 
 
 class ActionRepeat(Wrapper):

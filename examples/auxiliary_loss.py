@@ -26,40 +26,40 @@ class InverseDrQV2(Wrapper):
     config_class, observes, preset = InverseConfig, ("pixels",), staticmethod(DrQV2.preset)
 
     def __init__(self, config, spec):
-        self.config, self.spec, self.agent = config, spec, DrQV2(config, spec)
-        super().__init__(self.agent)
+        super().__init__(DrQV2(config, spec))
+        self.config, self.spec = config, spec
         self.batch_spec = drqv2.BatchSpec(config.batch_size, max(config.horizon, config.n_step))
         self.optimizer = optax.adam(config.inverse_learning_rate)
 
         def head(features):  # Of the first observations, then the last ones.
             x = jnp.hstack(jnp.split(nn.trunk(features, config.trunk_size), 2))
-            actions = nn.mlp(x, config.hidden_size, config.horizon * spec.action_size, False)
+            actions = nn.mlp(x, config.hidden_size, config.horizon * spec.action_size)
             return actions.reshape(len(x), config.horizon, -1)
 
         self.head = nn.network(head)
 
     def init(self, key):
-        agent = self.agent.init(key)
-        features = self.agent.encoder.apply(agent.encoder, self.spec.blank_observations(2))
+        agent = self.inner.init(key)
+        features = self.inner.encoder.apply(agent.encoder, self.spec.blank_observations(2))
         head = self.head.init(jax.random.fold_in(key, 2**31), features)
         optimizer = self.optimizer.init((agent.encoder, head))
         return {"drqv2": agent, "head": head, "optimizer": optimizer}
 
     def policy_params(self, state):
-        return self.agent.policy_params(state["drqv2"])
+        return self.inner.policy_params(state["drqv2"])
 
     def update(self, state, batch, key, step):
         agent_key, shift_key = jax.random.split(key)
-        n_steps, window = batch.shortened(self.config.n_step), batch.shortened(self.config.horizon)
-        agent, metrics = self.agent.update(state["drqv2"], n_steps, agent_key, step)
+        agent, metrics = self.inner.update(state["drqv2"], batch, agent_key, step)
 
+        window = batch.shortened(self.config.horizon)
         ends = window.observation_after(0), window.observation_after(window.mask.sum(axis=1))
         ends = jax.tree.map(lambda *both: jnp.concatenate(both), *ends)
         ends = nn.random_shift(shift_key, ends, self.config.shift)
 
         def loss(params):
             encoder, head = params
-            told = self.head.apply(head, self.agent.encoder.apply(encoder, ends))
+            told = self.head.apply(head, self.inner.encoder.apply(encoder, ends))
             error = jnp.square(told - window.action).mean(axis=-1).mean(where=window.mask)
             return error, {"inverse_loss": error}
 

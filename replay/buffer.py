@@ -23,6 +23,7 @@ from drqv2.replay.reader import checked_batch_spec
 from drqv2.specs import Spec
 
 _SOURCE = "ReplayBuffer"
+_AHEAD = 8  # Batches. It is fixed, so that the number of threads does not change the draws.
 
 
 class ReplayBuffer:
@@ -45,13 +46,11 @@ class ReplayBuffer:
     ) -> None:
         path, self._spec = Path(directory).expanduser(), spec
         self._streams = streams = check_number("streams", streams, 1)
-        threads = check_number("threads", threads, 1, 64)
-        ahead = threads + 2
         config = ReplayConfig(
             check_number("capacity", capacity, 1),
-            lag=ahead,
-            prefetch_threads=threads,
-            prefetch_depth=ahead,
+            lag=_AHEAD,
+            prefetch_threads=check_number("threads", threads, 1, _AHEAD),
+            prefetch_depth=_AHEAD,
         )
         batch_spec, seed = checked_batch_spec(batch_size, n_step), check_number("seed", seed, 0)
         path.mkdir(parents=True, exist_ok=True)
@@ -132,7 +131,7 @@ class ReplayBuffer:
 
 
 def _position_in(path: Path, spec: Spec) -> Position:
-    empty = empty_position(spec, {"writer": _SOURCE})
+    empty = empty_position(spec, {"writer": _SOURCE, "action_repeat": spec.action_repeat})
     if not any(path.glob("[!.]*")):
         return empty
     saved = Manifest.read(path)

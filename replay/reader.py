@@ -30,8 +30,10 @@ class StoreReader:
             check_number("seed", seed, 0),
         )
         self._store = store = Store(store_in(directory))
-        weakref.finalize(self, store.close)
-        self.spec = Spec(store.manifest.observation, store.manifest.action_size, frame_stack)
+        self._close = weakref.finalize(self, store.close)
+        manifest = store.manifest
+        repeat = manifest.source.get("action_repeat", 1)
+        self.spec = Spec(manifest.observation, manifest.action_size, frame_stack, repeat)
         self._sampler = Sampler(store, self.batch_spec, frame_stack, store.steps.stop, seed)
         if next(self.in_order(), None) is None:
             raise UserError(
@@ -49,6 +51,10 @@ class StoreReader:
     def in_order(self) -> Iterator[Batch]:
         """Each step whose window is complete, once."""
         return self._sampler.in_order(self._store.steps.stop)
+
+    def close(self) -> None:
+        """Closes its files, as dropping it does."""
+        self._close()
 
 
 def checked_batch_spec(batch_size: int, n_step: int) -> BatchSpec:

@@ -34,6 +34,7 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("metric", RETURN, metric, values)
     flags.DEFINE_enum("x", "frames", ["frames", "time"], "The x axis: frames or time.", values)
     flags.DEFINE_string("frame", None, _FRAME.rule.help, values)
+    flags.DEFINE_list("ignore", [], "Settings in which seeds may differ: init_from,...", values)
     flags.DEFINE_bool("published", True, "Draw the published DrQ-v2 and DrQ curves.", values)
     return values
 
@@ -99,7 +100,7 @@ def main(arguments: list[str]) -> None:
     runs = find_runs([Path(directory).expanduser() for directory in directories])
     if table and table.resolve() in {run.log(log).resolve() for run in runs for log in LOGS}:
         raise UserError(f"A run's log is a link to {table}. Give --table another name.")
-    groups = group_runs(runs)
+    groups = group_runs(runs, values.ignore)
     if output:
         figure.check_size(len({g.task for g in groups}), len({g.name for g in groups}))
     metric = read_metric(runs, values.metric)

@@ -10,12 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import drqv2
 from drqv2 import agents, nn
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.observations import convert
 from drqv2.training.playback import Playback
 from drqv2.training.seeds import Purpose, derive_seed
 from tests.own_tasks import Robot
@@ -34,6 +36,7 @@ shuffle=True, seed=0)
 drqv2.ArraySpec(shape, dtype)
 drqv2.Spec(observation, action_size, frame_stack=1, action_repeat=1)
 drqv2.Spec.blank_observations(self, count)
+drqv2.Spec.scale_action(self, action)
 drqv2.BatchSpec(size, steps)
 drqv2.Batch(frames, action, reward, discount, mask)
 drqv2.Batch.observation_after(self, steps)
@@ -43,6 +46,7 @@ drqv2.Transition(observation, action, reward, discount, next_observation)
 drqv2.StoreReader(directory, *, batch_size=256, n_step=1, frame_stack=3, seed=0)
 drqv2.StoreReader.sample(self, index)
 drqv2.StoreReader.in_order(self)
+drqv2.StoreReader.close(self)
 drqv2.Prefetcher(build, threads, depth)
 drqv2.Prefetcher.request(self, *arguments)
 drqv2.Prefetcher.take(self)
@@ -57,15 +61,16 @@ drqv2.ReplayBuffer.save(self)
 drqv2.ReplayBuffer.close(self)
 agents.DrQV2.update_critic(self, state, transition, key, noise)
 agents.DrQV2.update_actor(self, state, features, key, noise)
+agents.DrQV2.update_target(self, state)
 agents.Wrapper(inner)
 agents.transition_of(batch, config, spec)
 agents.minimize(loss, params, optimizer, optimizer_state)
 agents.every(period, count, step, state)
 nn.network(forward)
-nn.encode(observation, channels, frame_stack, motion_gain, precision)
+nn.encode(observation, channels, frame_stack, motion_gain=0.0, precision='float32')
 nn.trunk(features, size)
-nn.mlp(x, hidden_size, output_size, layer_norm, name='mlp')
-nn.twin_q(state, action, hidden_size, layer_norm)
+nn.mlp(x, hidden_size, output_size, layer_norm=False, name='mlp')
+nn.twin_q(state, action, hidden_size, layer_norm=False)
 nn.Features(images, vectors)
 nn.random_shift(key, observation, pad)
 nn.shift_transition(key, transition, pad)
@@ -139,8 +144,45 @@ def test_a_policy_takes_an_environments_own_observations_and_gives_its_actions(t
         total += reward
     with contextlib.closing(Playback(str(run), "latest", {}, 1)) as playback:
         assert total == pytest.approx(playback.play(1)[0].reward, rel=1e-6)
+    config = drqv2.make_config({"run_dir": run})
+    with (
+        contextlib.closing(drqv2.environment_of(config)) as ours,
+        drqv2.ReplayBuffer(tmp_path / "buffer", ours.spec) as buffer,
+    ):
+        timestep, again = ours.reset_with_seed(derive_seed(1, Purpose.EVALUATION_EPISODES, 0)), 0
+        policy.reset()
+        buffer.add_reset(timestep.observation)
+        while not timestep.last():
+            timestep = ours.step(ours.action_spec().validate(policy(timestep.observation)))
+            again += timestep.reward
+    assert again == pytest.approx(total, rel=1e-6)
     with pytest.raises(drqv2.UserError, match="lacks cameras_front_view"):
         policy({"joints": np.zeros(4)})
+
+
+def test_states_are_joined_in_the_tasks_order_whatever_order_they_come_in():
+    config = drqv2.make_config({"task": "walker_walk", "agent": "sac"})
+    with contextlib.closing(drqv2.environment_of(config)) as env:
+        spec = drqv2.Spec.from_json(json.loads(json.dumps(env.spec.to_json())))
+    raw = {"height": 1.0, "orientations": np.zeros(14), "velocity": np.full(9, 2.0)}
+    state = convert(raw, spec)
+    assert state["state"].tolist() == [0] * 14 + [1] + [2] * 9
+    assert convert(state, spec)["state"].tolist() == state["state"].tolist()
+
+
+def test_drqv2_keeps_what_an_override_needs_and_its_n_step_on_a_longer_window():
+    spec = drqv2.Spec({"state": drqv2.ArraySpec((1,), "float32")}, 1)
+    agent = agents.DrQV2(agents.DrQV2Config(n_step=2, discount=0.5, hidden_size=2), spec)
+    fields = "encoder actor critic target_critic critic_optimizer actor_optimizer"
+    assert jax.eval_shape(agent.init, jax.random.PRNGKey(0))._fields[:6] == tuple(fields.split())
+    assert {"encoder", "actor", "critic", "optimizer", "config", "spec"} <= vars(agent).keys()
+    assert agents.Wrapper(agent).inner is agent
+    ones = np.ones((1, 5), np.float32)
+    batch = drqv2.Batch(
+        {"state": np.arange(6.0)[None, :, None]}, ones[..., None], ones, ones, ones > 0
+    )
+    t = agents.transition_of(batch, agent.config, spec)
+    assert (t.reward, t.discount, t.next_observation["state"]) == (1.5, 0.25, 2)
 
 
 def test_a_stored_runs_policy_loads_and_mistakes_are_named(tmp_path, monkeypatch):
@@ -191,7 +233,7 @@ def test_a_buffer_keeps_to_its_capacity(tmp_path):
             play(buffer, first, 10)
             buffer.sample()
             buffer.save()
-        batches = [buffer.sample() for _ in range(6)]
+        batches = [buffer.sample() for _ in range(10)]
     assert set(np.unique(batches[-1].reward)) == set(range(181, 201))
     assert len(list(tmp_path.glob("chunk-*"))) < 10
 
@@ -226,3 +268,4 @@ def test_a_reader_repeats_by_index_and_seed(tiny_run):
     draws = [r.sample(i).action for r, i in ((one, 0), (again, 0), (one, 1), (other, 0))]
     assert [(draw == draws[0]).all() for draw in draws] == [True, True, False, False]
     assert one.spec.observation["pixels"].shape[0] == TINY["env.image_size"]
+    assert one.spec.action_repeat == TINY["env.action_repeat"] > 1

@@ -12,6 +12,7 @@ from drqv2.envs.control import DmControl
 from drqv2.envs.counting import Counting
 from drqv2.envs.factory import make_environment
 from drqv2.envs.wrappers import ScaledActions
+from drqv2.specs import Spec
 
 
 def opened(task, renderer, **settings):
@@ -44,13 +45,10 @@ def test_repeat_sums_rewards_and_stops_at_the_episodes_end(seed):
 
 def test_actions_are_scaled_to_uneven_bounds():
     class Uneven(Counting):
-        def action_spec(self):
-            return super().action_spec().replace(minimum=[0, -3], maximum=[10, -1])
-
         def step(self, action):
             return action
 
-    env = ScaledActions(Uneven())
+    env = ScaledActions(Uneven(), Spec({}, 2, action_bounds=((0, 10), (-3, -1))))
     assert env.action_spec().dtype == np.float32
     np.testing.assert_array_equal(env.step([-1, 1]), [0, -1])
     np.testing.assert_array_equal(env.step([0.5, 0]), [7.5, -2])

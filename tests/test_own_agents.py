@@ -69,6 +69,7 @@ def test_the_example_resumes_exactly_and_hands_its_encoder_on(module, tmp_path, 
         ("return super().update(state, batch, key, step)", "return state", "(state, metrics)"),
         ("super().update(state, batch, key, step)", "state, {'a': batch.reward}", "a is not"),
         ("super().update(state, batch, key, step)", "state.actor, {}", "same shapes"),
+        ("super().update(state, batch, key, step)", "state, {'step': step}", "be called 'step'"),
     ],
 )
 def test_mistakes_in_an_agent_are_named(before, after, said, module, drqv2):

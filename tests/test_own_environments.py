@@ -10,7 +10,9 @@ import pytest
 
 import drqv2 as package
 from drqv2.observations import channels_last
+from tests import own_tasks
 from tests.agents import own
+from tests.own_tasks import Robot
 from tests.runs import TINY, assert_same_run, flags, signal_at, table, train
 
 ROBOT = TINY | {"task": "tests.own_tasks:Robot", "env.action_repeat": 1, "frames": 120}
@@ -89,7 +91,7 @@ def test_any_box_is_spanned_and_a_repeat_stops_at_the_end(tmp_path):
     arguments = {"diary": str(tmp_path / "diary"), "length": 3}
     with environment(ROBOT["task"], env={"arguments": arguments, "action_repeat": 2}) as env:
         first = env.reset()
-        _, last = env.step(np.float32([-1, 1])), env.step(np.float32([1, 0]))
+        _, last = (env.step(env.spec.scale_action(action)) for action in ([-1, 1], [1, 0]))
     low, high = f"step {[0.0, 5.0]}", f"step {[float(np.float32(0.1)), 1.0]}"
     assert (tmp_path / "diary").read_text().splitlines() == [
         "make",
@@ -198,6 +200,26 @@ def test_an_error_in_the_users_code_keeps_its_traceback(envs, tmp_path):
     command = [sys.executable, "-m", "drqv2.scripts.train", *flags(settings)]
     err = subprocess.run(command, capture_output=True, text=True).stderr
     assert 'Path("/no/such/calibration").read_text()' in err and "Free space" not in err
+
+
+def test_an_error_in_a_filmed_step_is_not_taken_for_the_videos(tmp_path, monkeypatch):
+    faults, step = [KeyError("joint")], Robot.step
+
+    def fail_once(self, action):
+        if faults:
+            raise faults.pop()
+        return step(self, action)
+
+    monkeypatch.setattr(Robot, "step", fail_once)
+    with pytest.raises(KeyError, match="joint"):
+        train(tmp_path, ROBOT | {"video_size": 32})
+
+
+def test_a_factory_cannot_change_the_configs_arguments(monkeypatch):
+    monkeypatch.setattr(own_tasks, "greedy", lambda sizes: Robot(sizes.pop()), raising=False)
+    config = package.make_config({"task": "tests.own_tasks:greedy", "env.arguments.sizes": [3]})
+    package.environment_of(config).close()
+    assert config.env.arguments == {"sizes": [3]}
 
 
 @pytest.mark.parametrize(

@@ -448,3 +448,25 @@ def test_a_summary_keeps_the_frames_that_every_seed_has(tmp_path):
     source.write_text("task,seed,frame,episode_reward,hour\na,1,0,2,1\na,2,0,4,2\na,2,9,8,3\n")
     summarise(tmp_path / "out.csv", [source])
     assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,2,0,3,2,4,1.50"]
+
+
+def test_a_value_that_was_not_given_counts_as_zero(run, table, tmp_path):
+    given = HEADER.strip() + ",success,success_max,success_sum\n0,9,0,0,0,0\n0,9,1,2000,9,9,1,1,3\n"
+    write(run(), given)
+    for task in ("cheetah_run", "cheetah_run", "cheetah_run", "walker_walk"):
+        run(task=task)
+    ours, other = table("--metric=success_max")
+    assert cells([ours, other], "seeds") == [("4",), ("0",)] and float(ours["mean"]) == 0.25
+    assert "never given success_max" in ours["notes"]
+    assert curves_of(tmp_path, "success")[0].mean.tolist() == [0, 0.25]
+
+
+def test_what_changes_a_score_splits_a_group_unless_it_is_ignored(run, table, refused, tmp_path):
+    run(1, init_from="a")
+    run(3, init_from="b")
+    run(9, init_from="b", eval_max_frames=50)
+    assert len(table()) == 3
+    short, usual = table("--ignore=init_from")
+    assert (float(short["mean"]), float(usual["mean"])) == (9, 2)
+    assert "differ in init_from, which is ignored" in usual["notes"]
+    assert "init_from" in refused("plot", tmp_path / "runs", "--ignore=init_form")

@@ -66,6 +66,7 @@ def test_bad_arguments_and_a_missing_tensorflow_are_named(tmp_path, monkeypatch)
     for name, value in (("batch_size", 0), ("n_step", 1.5), ("discount", 2), ("seed", -1)):
         with pytest.raises(drqv2.UserError, match=f"{name} must be"):
             drqv2.as_tf_dataset(tmp_path, **{name: value})
+    filled(tmp_path, 20)[0].close()
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(drqv2.UserError, match="pip install tensorflow"):
         drqv2.as_tf_dataset(tmp_path)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.user_code import find
 
+_LOGS_OWN = re.compile(r"frame|env|step|updates|physics_errors|fps|total_time|time_.*|.*/count")
 _NEEDED = (
     "config_class",
     "observes",
@@ -66,6 +68,8 @@ def checked_metrics(result: Any, state: Any) -> Metrics:
         )
     metrics: Metrics = result[1]
     for name, metric in metrics.items():
+        if not isinstance(name, str) or _LOGS_OWN.fullmatch(name.lower()):
+            raise UserError(f"The agent's metric cannot be called {name!r}. Choose another name.")
         if isinstance(metric, dict) or {leaf.shape for leaf in jax.tree.leaves(metric)} != {()}:
             raise UserError(f"The agent's metric {name} is not one number. Return its mean.")
     return metrics

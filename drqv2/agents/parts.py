@@ -65,7 +65,7 @@ class DeterministicConfig(ActorCriticConfig):
 
 
 def transition_of(batch: Batch, config: ActorCriticConfig, spec: Spec) -> Transition:
-    transition = batch.n_step_transition(config.discount)
+    transition = batch.shortened(config.n_step).n_step_transition(config.discount)
     frames = spec.action_repeat if config.reward_per_frame else 1
     return transition._replace(reward=transition.reward / frames)
 

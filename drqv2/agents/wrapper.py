@@ -11,10 +11,10 @@ class Wrapper:
     """Acts as `inner` does. How it learns is left to a subclass."""
 
     def __init__(self, inner: Agent) -> None:
-        self._inner, self.batch_spec = inner, inner.batch_spec
+        self.inner, self.batch_spec = inner, inner.batch_spec
 
     def initial_carry(self, count: int) -> Any:
-        return self._inner.initial_carry(count)
+        return self.inner.initial_carry(count)
 
     def act(
         self,
@@ -25,4 +25,4 @@ class Wrapper:
         step: jax.Array,
         explore: bool,
     ) -> tuple[jax.Array, Any]:
-        return self._inner.act(params, carry, key, observations, step, explore)
+        return self.inner.act(params, carry, key, observations, step, explore)

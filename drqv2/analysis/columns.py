@@ -29,8 +29,11 @@ class Column(NamedTuple):
     notes: list[str]
 
 
-def read_column(path: Path, name: str) -> Column:
-    """A missing or empty log has no rows. Of rows with the same frame, the last counts."""
+def read_column(path: Path, name: str, empty: float | None = None) -> Column:
+    """A missing or empty log has no rows. Of rows with the same frame, the last counts.
+
+    `empty` is the value of a cell that is empty or absent. None leaves its row out.
+    """
     rows: dict[tuple[float, str], float | None] = {}
     names: set[str] = set()
     notes: list[str] = []
@@ -40,7 +43,7 @@ def read_column(path: Path, name: str) -> Column:
         marks |= {mark for mark in ".," if mark in cells["frame"] + cells.get(name, "")}
         try:
             frame = _frame(cells["frame"])
-            value = _number(name, cells[name]) if cells.get(name) else None
+            value = _number(name, cells[name]) if cells.get(name) else empty
             if len(marks) > 1:
                 raise ValueError(f"{name} is written with both points and commas")
         except ValueError as error:

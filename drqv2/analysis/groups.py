@@ -1,11 +1,12 @@
 """Decides which runs are seeds of one experiment, and names each such group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from drqv2.analysis.runs import Run
 from drqv2.config import presets
+from drqv2.errors import unknown_name
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -31,10 +32,22 @@ def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(parts)
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group]:
     """In the order of their names, with a setting's values in the order of their size."""
-    families = split_by(runs, lambda run: run.group)
-    return [group for name in sorted(families) for group in _split(families[name])]
+    known = {name for run in runs for name in run.settings}
+    if unknown := set(ignored) - known:
+        raise unknown_name("setting to ignore", min(unknown), known)
+    whole = {run.folder: run for run in runs}
+    blind = (
+        run._replace(settings={k: v for k, v in run.settings.items() if k not in ignored})
+        for run in runs
+    )
+    families = split_by(blind, lambda run: run.group)
+    groups = [group for name in sorted(families) for group in _split(families[name])]
+    for group in groups:
+        if differing := _differing([whole[run.folder] for run in group.runs]):
+            group.notes.append(f"The seeds differ in {', '.join(differing)}, which is ignored.")
+    return groups
 
 
 def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
@@ -68,7 +81,7 @@ def _split(runs: list[Run]) -> list[Group]:
         if differing[task]:
             notes.append(
                 f"Runs of {runs[0].group} differ in {', '.join(differing[task])}, "
-                "so they are split and not averaged together."
+                "so they are split and not averaged together. See --ignore."
             )
         groups.append(Group(task, ", ".join([runs[0].group, *words]), parts[task, values], notes))
     return groups

@@ -36,7 +36,7 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
     for log in logs:
         columns = {run.folder: read_column(run.log(log), column) for run in runs}
         if any(len(each.values) for each in columns.values()):
-            return Metric(log, column, columns)
+            return Metric(log, column, columns | _with_zeros(runs, log, column, columns))
         known.update(*(each.names for each in columns.values()))
     where = f"{' or '.join(f'{log}.csv' for log in logs)} in {runs[0].folder}"
     where += " or any other run" * (len(runs) > 1)
@@ -48,3 +48,22 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
         f"There is no value of {column} in {where}.\n"
         "Wait for one, or choose another --metric, such as train/episode_reward."
     )
+
+
+def _with_zeros(
+    runs: Sequence[Run], log: str, column: str, columns: dict[Path, Column]
+) -> dict[Path, Column]:
+    """An environment's value is 0 until it is first given, or failures would be left out."""
+    stems = {column, column.removesuffix("_max"), column.removesuffix("_sum")}
+    giving = {
+        run.task
+        for run in runs
+        if any({s, f"{s}_max", f"{s}_sum"} <= columns[run.folder].names for s in stems)
+    }
+    filled = {}
+    for run in runs:
+        if log != "metrics" and run.task in giving:
+            filled[run.folder] = read_column(run.log(log), column, empty=0)
+            if column not in filled[run.folder].names:
+                filled[run.folder].notes.append(f"was never given {column}, which counts as 0")
+    return filled

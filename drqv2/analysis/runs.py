@@ -99,6 +99,9 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     for name, _, _, rule in schema.values():
         if not rule.defines_run or (rule.needs and values[rule.needs[0]] != rule.needs[1]):
             del settings[name]
+    settings["eval_max_frames"] = values["eval_max_frames"]
+    if values["eval_in_training_env"]:  # Each evaluation then cuts a training episode.
+        settings["eval_every"] = values["eval_every"]
     driver = ""
     if values["observation"] == "pixels":
         driver = str(config.provenance.get("renderer", ""))

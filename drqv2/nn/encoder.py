@@ -81,8 +81,8 @@ def encode(
     observation: Mapping[str, jax.Array],
     channels: int,
     frame_stack: int,
-    motion_gain: float,
-    precision: str,
+    motion_gain: float = 0.0,
+    precision: str = "float32",
     black: float = -0.5,
     init: hk.initializers.Initializer = orthogonal,
 ) -> Features:

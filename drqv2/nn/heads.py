@@ -54,7 +54,7 @@ def mlp(
     x: jax.Array,
     hidden_size: int,
     output_size: int,
-    layer_norm: bool,
+    layer_norm: bool = False,
     name: str = "mlp",
     linear: Linear = orthogonal_linear,
 ) -> jax.Array:
@@ -68,7 +68,7 @@ def twin_q(
     state: jax.Array,
     action: jax.Array,
     hidden_size: int,
-    layer_norm: bool,
+    layer_norm: bool = False,
     linear: Linear = orthogonal_linear,
 ) -> jax.Array:
     """Two independent estimates of Q: [2, B]."""

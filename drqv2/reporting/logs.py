@@ -45,8 +45,8 @@ class Logs:
         """`row` must have a "frame". `values` are the environment's, and 0 where it gave none."""
         row = {**row, **{f"env_{k}" if k in row else k: v for k, v in (values or {}).items()}}
         columns, absent = self._columns_for(table, row), None if values is None else 0
-        cells = (row.get(name, absent) for name in columns)
-        self._append(_TABLES[table], _csv_line(columns), _csv_line(cells))
+        row = {name: row.get(name, absent) for name in columns}
+        self._append(_TABLES[table], _csv_line(columns), _csv_line(row.values()))
         scalars = {
             f"{table}/{name}": value
             for name, value in row.items()

@@ -105,14 +105,22 @@ class Evaluator:
 
             return play_episodes(envs, self._policy, params, config, numbers, watch)
 
-        outcomes, first = [], range(min(len(envs), config.eval_episodes))
+        outcomes, first, filming = [], range(min(len(envs), config.eval_episodes)), True
+
+        def film() -> None:
+            nonlocal filming
+            filming = True
+            add(envs.render(config.video_size))
+            filming = False
+
         if config.video_size:
             try:
                 with video_writer(video, fps=1 / envs.seconds_per_step) as add:
-                    outcomes = play(first, lambda: add(envs.render(config.video_size)))
-            except (Preempted, TaskError, WorkerError):
-                raise
-            except Exception as error:  # If it was not the video's, it comes again below.
+                    filming = False
+                    outcomes, filming = play(first, film), True
+            except Exception as error:
+                if not filming or isinstance(error, TaskError | WorkerError):
+                    raise
                 _log.warning(f"Could not write {video}: {error!s:.200}")
         return outcomes + play(range(len(outcomes), config.eval_episodes))
 
