@@ -36,7 +36,9 @@ class Spec:
     def __post_init__(self) -> None:
         for name, array in self.observation.items():
             if not array.is_image and (array.dtype, len(array.shape)) != ("float32", 1):
-                raise ValueError(f"{name} is neither a uint8 image nor a float32 vector: {array}.")
+                raise ValueError(
+                    f'{name} is neither a "uint8" image [H, W, C] nor a "float32" vector: {array}.'
+                )
 
     def to_json(self) -> dict[str, Any]:
         arrays = {name: array._asdict() for name, array in self.observation.items()}

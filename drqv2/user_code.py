@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
 
 
 def find(reference: str) -> Any:
-    if not _REFERENCE.fullmatch(reference):
+    if not _REFERENCE.fullmatch(reference) or ".py:" in reference:
         raise UserError(
             f"{reference!r:.80} is not module:name. For `make` in robots/arm.py, "
             "write robots.arm:make."

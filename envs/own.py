@@ -24,7 +24,7 @@ from drqv2.specs import Observation
 from drqv2.user_code import find, keeping_the_traceback
 
 _LARGEST_REWARD = 1e30  # It is stored as float32.
-_MOST_VALUES = 100
+_MOST_VALUES, _DEEPEST_VALUE = 100, 3
 
 
 class OwnEnvironment(Environment):
@@ -133,9 +133,11 @@ class OwnEnvironment(Environment):
             raise self._fault(f"{name} is {value!s:.40}, not a number from {low:g} to {high:g}")
         return number
 
-    def _note(self, values: Mapping[Any, Any]) -> None:
+    def _note(self, values: Mapping[Any, Any], depth: int = 1) -> None:
         kept = self._values
         for name, value in values.items():
+            if isinstance(value, Mapping) and depth < _DEEPEST_VALUE:
+                self._note({f"{name}_{key}": each for key, each in value.items()}, depth + 1)
             if not isinstance(name, str) or (number := _as_number(value)) is None:
                 continue
             (name,) = flattened({name: 0})

@@ -31,8 +31,8 @@ def spec_of(env: Interface, config: EnvConfig, observation: str) -> Spec:
         for name, (height, width, channels) in images.items():
             if max(height, width) > _LARGEST_SIDE or channels > _MOST_CHANNELS:
                 raise UserError(
-                    f"The image {name} is {height}x{width} with {channels} channels. Shrink it in "
-                    f"the environment, to at most {_LARGEST_SIDE} a side and {_MOST_CHANNELS}."
+                    f"The image {name or 'observed'} is {height}x{width} with {channels} channels. "
+                    f"Shrink it to at most {_LARGEST_SIDE} a side and {_MOST_CHANNELS} channels."
                 )
         arrays = {name or "pixels": ArraySpec(shape, "uint8") for name, shape in images.items()}
         arrays |= {name: ArraySpec((size,), "float32") for name, size in vectors.items()}
@@ -73,7 +73,7 @@ def _sort_leaves(env: Interface) -> tuple[dict[str, Any], dict[str, int]]:
             raise UserError(
                 f"{what} is {np.dtype(dtype)}{shape}: neither an image nor a vector.\n"
                 "An image is uint8 in two or three dimensions. Anything else has at most two, and "
-                f"{_LONGEST_VECTOR} numbers."
+                f"{_LONGEST_VECTOR} numbers. Leave stacking to --env.frame_stack."
             )
         else:
             vectors[name] = math.prod(shape)

@@ -15,6 +15,7 @@ from drqv2.analysis import figure, tables
 from drqv2.analysis.curves import group_curve, published_curves
 from drqv2.analysis.groups import Group, group_runs
 from drqv2.analysis.metric import RETURN, Metric, read_metric
+from drqv2.analysis.names import read_renames, renamed
 from drqv2.analysis.runs import LOGS, find_runs
 from drqv2.analysis.scores import EPISODES, score_rows
 from drqv2.atomic import atomic_write
@@ -35,6 +36,7 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_enum("x", "frames", ["frames", "time"], "The x axis: frames or time.", values)
     flags.DEFINE_string("frame", None, _FRAME.rule.help, values)
     flags.DEFINE_list("ignore", [], "Settings in which seeds may differ: init_from,...", values)
+    flags.DEFINE_multi_string("rename", [], "OLD=NEW, for a group, a task or the metric.", values)
     flags.DEFINE_bool("published", True, "Draw the published DrQ-v2 and DrQ curves.", values)
     return values
 
@@ -62,12 +64,17 @@ def _caption(metric: Metric, frame: int | None) -> str:
 
 
 def _draw(
-    groups: Sequence[Group], metric: Metric, by_time: bool, published: bool, suffix: str
+    groups: Sequence[Group],
+    metric: Metric,
+    names: dict[str, str],
+    by_time: bool,
+    published: bool,
+    suffix: str,
 ) -> bytes:
     curves = []
     for group in groups:
         curve, notes = group_curve(group, metric, by_time)
-        curves += [curve] if curve else []
+        curves += [curve._replace(title=names.get(curve.task, ""))] if curve else []
         for note in notes:
             _log.warning(tables.printable(f"{group.task} ({group.name}): {note}."))
     if not curves:
@@ -103,8 +110,12 @@ def main(arguments: list[str]) -> None:
     groups = group_runs(runs, values.ignore)
     if output:
         figure.check_size(len({g.task for g in groups}), len({g.name for g in groups}))
-    metric = read_metric(runs, values.metric)
+    known = {values.metric, *(name for group in groups for name in (group.task, group.name))}
+    names = read_renames(values.rename, known)
+    groups = renamed(groups, names)
+    metric = read_metric(runs, values.metric)._replace(own_title=names.get(values.metric, ""))
     rows, caption = score_rows(groups, metric, frame), _caption(metric, frame)
+    rows = [row._replace(task=names.get(row.task, row.task)) for row in rows]
     if not any(row.scores for row in rows):
         cause = tables.printable(f"{rows[0].task} ({rows[0].group}): {rows[0].notes[-1]}")
         raise UserError(f"No run has a score. Choose another --frame or --metric.\n{cause}")
@@ -112,7 +123,9 @@ def main(arguments: list[str]) -> None:
     files = {}
     if output:
         by_time = values.x == "time"
-        files[output] = _draw(groups, metric, by_time, values.published, output.suffix.lower())
+        files[output] = _draw(
+            groups, metric, names, by_time, values.published, output.suffix.lower()
+        )
     if table:
         files[table] = tables.FORMATS[table.suffix.lower()](rows, caption).encode()
     for path, content in files.items():

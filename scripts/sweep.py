@@ -4,6 +4,7 @@ Trains a run for each combination, in folders under DIR. Running it again contin
 unfinished. Every flag that is not listed here goes to each run.
 """
 
+import collections
 import csv
 import itertools
 import logging
@@ -22,6 +23,7 @@ from drqv2.scripts.command import command, parse, parse_known
 from drqv2.scripts.config_flags import parse_config
 from drqv2.training import preflight
 from drqv2.training.device import visible_gpus
+from drqv2.training.provenance import changed_sources
 from drqv2.training.run_folder import RunFolder
 from drqv2.training.sweep import Member, train_all
 
@@ -76,6 +78,19 @@ def _check(members: list[Member]) -> list[Config]:
     return configs
 
 
+def _warn_of_changed_sources(configs: list[Config]) -> None:
+    counts = collections.Counter[str]()
+    for config in configs:
+        if (folder := RunFolder(config.run_dir)).holds_run():
+            names = [config.agent.name, config.task]
+            counts.update(list(changed_sources(folder.recorded_provenance(), names)))
+    for module, count in counts.items():
+        _log.warning(
+            f"The source of {module} has changed since {count} of the runs trained. They are not "
+            "started again: if the change matters, use another --run_dir."
+        )
+
+
 @command
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
@@ -103,7 +118,13 @@ def main(arguments: list[str]) -> None:
 
     gpus = [] if all(config.device == "cpu" for config in configs) else visible_gpus()
     with root.locked():
-        due = [m for m, c in zip(members, configs, strict=True) if not preflight.has_finished(c)]
+        _warn_of_changed_sources(configs)
+        due = []
+        for member, config in zip(members, configs, strict=True):
+            if preflight.has_finished(config):
+                preflight.relabel(config)
+            else:
+                due.append(member)
         _log.info(f"{len(members)} runs, of which {len(members) - len(due)} are finished.")
         failures = train_all(due, values.parallel or max(len(gpus), 1), gpus)
     if failures:

@@ -72,6 +72,7 @@ class Robot(gymnasium.Env):
                 case "file":
                     Path("/no/such/calibration").read_text()
         info = {"success": self.count == 3, "count": np.int64(self.count), "note": "text"}
+        info["parts"] = {"reach": 0.5}
         return seen, reward, last and self.terminates, last and not self.terminates, info
 
     def observe(self):

@@ -44,6 +44,28 @@ def test_the_docs_agent_gets_its_flags_and_its_source_is_watched(module, drqv2, 
     assert "The source of mine has changed" in drqv2("evaluate", "--run_dir=run")[2]
 
 
+def test_a_declared_default_wins_over_our_preset(module):
+    module(SCALED.replace("= 0.1", "= 0.1\n    learning_rate: float = 1e-5"))
+    agent = package.make_config({"agent": "mine:Scaled", "preset": "quick"}).agent
+    assert (agent.learning_rate, agent.target_rate) == (1e-5, 0.03)
+
+
+def test_training_on_after_an_edit_is_recorded_and_a_sweep_says_so(module, drqv2):
+    module(SCALED)
+    words = [*flags(TINY | {"frames": 60}), "--agent=mine:Scaled"]
+    for seed in (1, 2):
+        assert drqv2("train", *words, f"--seed={seed}", f"--run_dir=s/seed={seed}")[0] == 0
+    module(SCALED + "# Edited.\n")
+    err = drqv2("sweep", *words, "--grid=seed=1,2", "--run_dir=s", "--label=Ours")[2]
+    assert "mine has changed since 2 of the runs" in err and "2 are finished" in err
+    assert "has changed" in drqv2("train", "--run_dir=s/seed=1", "--frames=80")[2]
+    assert "has changed" not in drqv2("evaluate", "--run_dir=s/seed=1")[2]
+    assert re.search(r"Ours, source of mine=\w{8}\+\w{8} ", drqv2("plot", "s")[1])
+    assert "source of mine=" not in drqv2("plot", "s", "--ignore=source of mine")[1]
+    assert drqv2("train", "--run_dir=s/seed=2", "--label=Other")[0] == 0
+    assert json.loads(Path("s/seed=2/config.json").read_text())["label"] == "Other"
+
+
 def test_the_example_resumes_exactly_and_hands_its_encoder_on(module, tmp_path, monkeypatch):
     module((ROOT / "examples/auxiliary_loss.py").read_text())
     changes = {"agent": "mine:InverseDrQV2", "agent.horizon": 5}
@@ -64,6 +86,7 @@ def test_the_example_resumes_exactly_and_hands_its_encoder_on(module, tmp_path, 
         ("Scaled(DrQV2)", "Scaled", "it lacks observes, preset, init"),
         ("= ScaledConfig", "= dict", "should extend drqv2.AgentConfig"),
         ("@dataclass(frozen=True)", "", "is no dataclass"),
+        (": float = 0.1", " = 0.1\n    other: int = 1", "Write `reward_scale: float = 0.1`"),
         ("float = 0.1", "tuple = ()", "reward_scale cannot be a flag"),
         ("class Scaled(", "class Scale(", "Did you mean Scale"),
         ("return super().update(state, batch, key, step)", "return state", "(state, metrics)"),

@@ -51,12 +51,18 @@ def test_cameras_and_proprioception_reach_the_store_as_they_were(robot):
 def test_values_reach_the_logs_and_evaluate(robot, drqv2):
     wanted = {"success": 0, "success_max": 1, "success_sum": 1}
     wanted |= {"count": 10, "count_max": 10, "count_sum": 55}
+    wanted |= {"parts_reach": 0.5, "parts_reach_max": 0.5, "parts_reach_sum": 5}
     for row in table(robot, "train") + table(robot, "eval"):
         assert {name: float(row[name]) for name in wanted} == wanted and "note" not in row
     report = json.loads(drqv2("evaluate", f"--run_dir={robot}", "--episodes=2", "--json")[1])
     assert report["values"] == wanted
     assert report["mean_return"] == float(table(robot, "eval")[-1]["episode_reward"])
     assert "count: 4\n" in drqv2("evaluate", f"--run_dir={robot}", "--env.arguments.length=4")[1]
+
+
+def test_a_run_says_what_its_agent_sees(drqv2, tmp_path):
+    err = drqv2("train", *flags(ROBOT | {"frames": 40}), f"--run_dir={tmp_path}")[2]
+    assert "cameras_wrist as an image of 18x16x1, joints as a vector of 4, and nothing else" in err
 
 
 def test_the_cameras_are_filmed_and_the_source_is_recorded(robot, drqv2, tmp_path):

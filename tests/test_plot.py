@@ -470,3 +470,25 @@ def test_what_changes_a_score_splits_a_group_unless_it_is_ignored(run, table, re
     assert (float(short["mean"]), float(usual["mean"])) == (9, 2)
     assert "differ in init_from, which is ignored" in usual["notes"]
     assert "init_from" in refused("plot", tmp_path / "runs", "--ignore=init_form")
+
+
+def test_groups_tasks_and_the_metric_are_renamed(run, table, refused, drqv2, tmp_path, monkeypatch):
+    for rate in (0.1, 0.2):
+        run(settings={"agent.learning_rate": rate})
+    slow, fast = (f"--rename=drqv2, agent.learning_rate={rate}=" for rate in (0.1, 0.2))
+    names = [f"{slow}lr=low", "--rename=cheetah_run=Cheetah", "--rename=episode_reward=Score"]
+    figures, draw = [], figure.draw
+    monkeypatch.setattr(figure, "draw", lambda *a: (figures.append(draw(*a)), figures[-1])[1])
+    assert cells(table(*names, f"--output={tmp_path}/f.png"), "task", "group")[0] == (
+        "Cheetah",
+        "lr=low",
+    )
+    (axes,), texts = figures[0].axes, [text.get_text() for text in figures[0].legends[0].texts]
+    assert (axes.get_title(), axes.get_ylabel(), texts[0]) == (
+        "Cheetah",
+        "Score",
+        "lr=low (1 seed)",
+    )
+    assert any("published" in text for text in texts)
+    assert "same task and group" in refused("plot", tmp_path / "runs", f"{slow}a", f"{fast}a")
+    assert "cheetah_run" in refused("plot", tmp_path / "runs", "--rename=cheetah_rnu=a")

@@ -54,6 +54,12 @@ def test_a_failure_is_reported_and_the_rest_go_on(drqv2, tmp_path):
     assert "Finished task=counting" in err and "1 of 2 runs failed: task=no_such_module" in err
 
 
+def test_the_cause_is_found_above_jaxs_footnote(tmp_path):
+    log = "Traceback:\njax.errors.TracerError: an if.\nSee the docs.\n---\nFor simplicity, JAX..."
+    (tmp_path / "train.log").write_text(log)
+    assert sweep._why(sweep.Member(tmp_path, []), 1).startswith("jax.errors.TracerError: an if.")
+
+
 def test_runs_take_the_gpus_in_turn(drqv2, tmp_path, monkeypatch):
     (tmp_path / "stand_in.py").write_text("import os; print(os.environ['CUDA_VISIBLE_DEVICES'])")
     monkeypatch.chdir(tmp_path)

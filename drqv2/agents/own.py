@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from drqv2.agents.protocol import Algorithm, Metrics
+from drqv2.config import presets
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.user_code import find
@@ -45,6 +46,13 @@ def _check_config_class(kind: Any, reference: str) -> None:
         raise UserError(
             f"{kind.__name__} is no dataclass, so its settings would be ignored. {remedy}"
         )
+    for name, value in vars(kind).items():
+        plain = isinstance(value, int | float | str) and not name.startswith("_")
+        if plain and name not in inspect.get_annotations(kind):
+            raise UserError(
+                f"{kind.__name__}.{name} has no type, so it is no setting. "
+                f"Write `{name}: {type(value).__name__} = {value!r}`."
+            )
     for field in dataclasses.fields(kind):
         if field.default is field.default_factory is dataclasses.MISSING:
             raise UserError(f"{kind.__name__}.{field.name} has no default. Give it one.")
@@ -54,6 +62,14 @@ def _check_config_class(kind: Any, reference: str) -> None:
                 f"{kind.__name__}.{setting.name} cannot be a flag. "
                 "Declare it as bool, int, float or str."
             )
+
+
+def own_defaults(agent: type[Algorithm]) -> set[str]:
+    """What a user's config declares, which a preset that it takes from us must leave alone."""
+    if agent.preset.__module__ != presets.__name__:
+        return set()
+    kinds = [k for k in agent.config_class.__mro__ if k.__module__.partition(".")[0] != "drqv2"]
+    return {f"agent.{name}" for kind in kinds for name in inspect.get_annotations(kind)}
 
 
 def checked_metrics(result: Any, state: Any) -> Metrics:

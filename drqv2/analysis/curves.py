@@ -29,6 +29,7 @@ class Curve(NamedTuple):
     low: Floats
     high: Floats
     loose: list[Line]  # What single seeds have outside `x`.
+    title: str = ""  # Of its panel, if that is not the task.
 
 
 def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | None, list[str]]:

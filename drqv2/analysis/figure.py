@@ -96,7 +96,7 @@ def draw(curves: Sequence[Curve], title: str, by_time: bool, published: bool) ->
             theirs.append(curve)
         for curve in tasks[task]:
             _draw_curve(axes, curve, unit, styles[curve.name], min(0.2, 0.8 / len(tasks[task])))
-        axes.set_title(_wrapped(task, 80 // max(2, columns)))
+        axes.set_title(_wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
         axes.set_xlim(0, ends[task] / unit or 1)
         axes.locator_params(nbins=5, steps=[1, 2, 2.5, 5, 10])
         if not by_time:

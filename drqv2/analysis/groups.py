@@ -95,6 +95,9 @@ def _notes(runs: list[Run]) -> list[str]:
             notes.append(
                 f"Seed {seed} counts {count} times, though its runs are not independent: {folders}."
             )
+    for name, value in runs[0].settings.items():
+        if name.startswith("source of ") and "+" in str(value):
+            notes.append(f"The {name} was changed in the middle of these runs.")
     if len(drivers := sorted({run.driver for run in runs} - {""})) > 1:
         notes.append(f"The seeds began with different renderer drivers: {'; '.join(drivers)}.")
     return notes
@@ -151,7 +154,7 @@ def _by_size(value: Any) -> tuple[float, str]:
 
 def _shown(name: str, value: Any) -> str:
     if name.startswith("source of "):
-        return str(value or "none").rpartition(":")[2][:8]
+        return "+".join(digest[:8] for digest in str(value or "none").split("+"))
     if value is None or value == "":
         return "default"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -15,6 +15,7 @@ class Metric(NamedTuple):
     log: str
     column: str
     by_folder: dict[Path, Column]
+    own_title: str = ""
 
     @property
     def is_evaluation_return(self) -> bool:
@@ -23,7 +24,8 @@ class Metric(NamedTuple):
     @property
     def title(self) -> str:
         column = "return" if self.column == RETURN else self.column
-        return {"eval": "Evaluation ", "train": "Training ", "metrics": ""}[self.log] + column
+        prefix = {"eval": "Evaluation ", "train": "Training ", "metrics": ""}[self.log]
+        return self.own_title or prefix + column
 
 
 def read_metric(runs: Sequence[Run], name: str) -> Metric:

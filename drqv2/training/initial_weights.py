@@ -38,7 +38,7 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
             remedy = ", or --init_weights=encoder" * (config.init_weights == "all")
             raise UserError(
                 f"{source.path} {has}, and this run needs {like.shape}.\n"
-                f"Use that run's agent, observation and sizes{remedy}."
+                f"Use that run's agent, sizes and names for the cameras{remedy}."
             )
         weights[name] = found[key]
     if not weights:

@@ -11,7 +11,9 @@ import jax
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.envs.gl import IN_SOFTWARE, NVIDIA_HINT
+from drqv2.envs.tasks import is_own_task
 from drqv2.errors import UserError
+from drqv2.specs import Spec
 from drqv2.training import device, provenance
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.loop import Loop
@@ -53,6 +55,14 @@ def has_finished(config: Config) -> bool:
     return bool(states) and is_finished(states[max(states)], config)
 
 
+def relabel(config: Config) -> None:
+    """The one setting that still matters to a finished run."""
+    folder, recorded = RunFolder(config.run_dir), recorded_config(config.run_dir)
+    if recorded.label != config.label:
+        relabelled = recorded.updated({"label": config.label})
+        write_config(folder.config, relabelled, folder.recorded_provenance())
+
+
 def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
     config, renderer = loop.config, loop.envs.renderer_description
     if saved:
@@ -62,10 +72,21 @@ def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> N
     verb = f"Continuing from frame {saved.frame}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
+    if is_own_task(config.task):
+        _log.info(f"The agent sees {_describe_inputs(loop.spec)}, and nothing else.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
     if config.preset == "paper" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
+
+
+def _describe_inputs(spec: Spec) -> str:
+    inputs = []
+    for name, array in spec.observation.items():
+        keys, size = spec.sources[name], "x".join(map(str, array.shape))
+        source = " + ".join(key or "the observation" for key in keys) or "render()"
+        inputs.append(f"{source} as {'an image' if array.is_image else 'a vector'} of {size}")
+    return ", ".join(inputs)
 
 
 def announce_machine(config: Config, renderer: str) -> None:

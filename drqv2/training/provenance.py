@@ -67,9 +67,24 @@ def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -
 
 
 def report_changed_sources(recorded: Mapping[str, Any], names: list[str]) -> None:
-    for module, digest in source_hashes(names).items():
-        if recorded.get("sources", {}).get(module, digest) != digest:
-            _log.warning(f"The source of {module} has changed since the run began.")
+    for module in changed_sources(recorded, names):
+        _log.warning(f"The source of {module} has changed since the run last trained.")
+
+
+def changed_sources(recorded: Mapping[str, Any], names: list[str]) -> dict[str, str]:
+    before = recorded.get("sources", {})
+    return {
+        module: digest
+        for module, digest in source_hashes(names).items()
+        if not before.get(module, digest).endswith(digest)
+    }
+
+
+def with_new_sources(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """A module's record has each hash that the run has trained under, joined by +."""
+    changed = changed_sources(recorded, [config.agent.name, config.task])
+    longer = {module: f"{recorded['sources'][module]}+{new}" for module, new in changed.items()}
+    return {**recorded, "sources": recorded["sources"] | longer} if longer else dict(recorded)
 
 
 def _git_commit() -> str | None:

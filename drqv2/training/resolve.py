@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from drqv2.agents.own import own_defaults
 from drqv2.agents.registry import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
@@ -74,7 +75,9 @@ def _defaults(given: Mapping[str, Any]) -> Config:
 
 def _with_preset(config: Config) -> Config:
     task = tasks.canonical_task(config.task)
-    preset = dict(find_agent(config.agent.name).preset(config.preset, task))
+    agent = find_agent(config.agent.name)
+    kept = own_defaults(agent)
+    preset = {k: v for k, v in agent.preset(config.preset, task).items() if k not in kept}
     if not tasks.is_dm_control(task):  # A preset's action repeat is for dm_control's time steps.
         repeat = preset.pop("env.action_repeat", 1)
         if config.preset == "quick" and tasks.is_own_task(task):  # As many steps, and so as quick.
@@ -121,7 +124,7 @@ def config_as_recorded(run_dir: str) -> Config:
     if not _holds_run(run_dir):
         raise UserError(
             f"{run_dir} holds no run: it has no config.json. "
-            "Give --run_dir a folder that `drqv2 train` wrote."
+            "Give a folder that `drqv2 train` wrote, or one of those inside a sweep's."
         )
     given = _gather({"run_dir": run_dir}, None)
     return _defaults(given).updated(given)

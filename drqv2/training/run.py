@@ -27,6 +27,7 @@ from drqv2.training.initial_weights import read_initial_weights, with_weights
 from drqv2.training.loop import OUT_OF_MEMORY, Loop
 from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
+from drqv2.training.provenance import with_new_sources
 from drqv2.training.resolve import checked
 from drqv2.training.run_folder import RunFolder
 
@@ -55,6 +56,7 @@ def train(config: Config) -> Path:
         try:
             saved = preflight.find_checkpoint(folder)
             if saved and preflight.is_finished(saved.header, config):
+                preflight.relabel(config)
                 _log.info(
                     f"The run in {folder.path} is finished, at frame {saved.frame}. "
                     "A larger --frames extends it."
@@ -131,7 +133,8 @@ class Run:
                 strayed = loop.restore(folder.replay, saved)
             # Only now that the checkpoint has proved usable is anything newer given up.
             self._checkpoints.discard_after(saved.frame)
-            write_config(folder.config, self._config, folder.recorded_provenance())
+            recorded = with_new_sources(folder.recorded_provenance(), self._config)
+            write_config(folder.config, self._config, recorded)
         else:
             loop.start(folder.replay)
         mirror = wandb_logger.start(self._config, folder.path, stack)

@@ -47,7 +47,9 @@ class SavedPolicy:
         try:
             seen = convert(observation, self.spec)
         except MisfitError as error:
-            raise UserError(f"The observation {error}. Give it as training saw it.") from None
+            raise UserError(
+                f"The observation {error}. Give it as training saw it, with no info."
+            ) from None
         self._policy.observe(0, dm_env.transition(0, seen) if self._step else dm_env.restart(seen))
         (action,) = self._policy.act(self._params, self._step)
         self._step += 1

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 import os
+import re
 import signal
 import subprocess
 import time
@@ -18,6 +19,7 @@ from drqv2.training.preemption import StopRequest
 _log = logging.getLogger(__name__)
 _TRAINER = "drqv2.scripts.sweep_member"
 _LOG = "train.log"
+_ERROR = re.compile(r"[\w.]*(Error|Exception): ")
 
 
 class Member(NamedTuple):
@@ -73,6 +75,6 @@ def _why(member: Member, status: int) -> str:
         return f"it {describe_death(status)} See {path}"
     with path.open("rb") as log:
         log.seek(max(path.stat().st_size - 4096, 0))
-        lines = log.read().decode(errors="replace").strip().splitlines()[-2:] or [""]
-    cause = lines[0] if lines[0].startswith("Error: ") else lines[-1]
+        lines = log.read().decode(errors="replace").strip().splitlines()[-12:] or [""]
+    cause = next((line for line in reversed(lines) if _ERROR.match(line)), lines[-1])
     return f"{cause.removeprefix('Error: '):.300} See {path}"
