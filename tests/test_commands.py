@@ -51,6 +51,8 @@ def test_the_policy_and_the_store_record_what_they_are_for(drqv2, cartpole):
             "frame_stack": 3,
             "action_repeat": 8,
             "action_bounds": [[-1, 1]],
+            "action_layout": None,
+            "sources": {},
         }
     source = json.loads(drqv2("dataset", "info", cartpole, "--json")[1])["source"]
     assert list(source.values()) == ["cartpole_swingup", 8, "0", "warp"]
