@@ -6,7 +6,7 @@ from pathlib import Path
 
 from drqv2.specs import Spec
 
-# From benchmarks/replay.py, on walker_walk. Plainer scenes take less.
+# A fifth more than benchmarks/replay_backends.py finds on walker_walk. Plainer scenes take less.
 _COMPRESSED_SHARE = 0.5
 _BYTES_PER_ITEM = 1500
 _PROCESSES_BYTES = 2 * 10**9  # The run's own, and an empty server's.
