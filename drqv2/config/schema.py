@@ -131,6 +131,18 @@ class Config(Settings):
     )
     init_from: str = setting("", "A run's folder, whose latest weights this run starts from.")
     init_weights: str = setting("all", "Which weights init_from takes.", choices=("all", "encoder"))
+    dataset: str = setting(
+        "",
+        "Train offline, on this dataset or run. The intervals then count updates, not frames.",
+        defines_run=False,
+    )
+    updates: int = setting(
+        500_000, "Length of a run on a dataset, in updates.", minimum=1, defines_run=False
+    )
+    demos: str = setting(
+        "", "A dataset or run that fills a share of each batch.", defines_run=False
+    )
+    demo_share: float = setting(0.5, "That share.", above=0, maximum=1)
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
     updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
