@@ -1,18 +1,21 @@
 """Usage: drqv2 evaluate --run_dir=DIR [FLAGS]
 
 Scores a saved policy with its mean actions, on the episodes that the run itself evaluates on.
+Give another --seed for other episodes, as when you --record them to learn from.
 """
 
 import contextlib
 import json
 import statistics
 import sys
+from pathlib import Path
 
 from absl import flags
 
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import define_playback_flags, open_playback
 from drqv2.training.evaluation import mean_values
+from drqv2.training.recording import record
 
 
 @command
@@ -21,10 +24,16 @@ def main(arguments: list[str]) -> None:
     define_playback_flags(values, arguments)
     flags.DEFINE_integer("episodes", 10, "How many to play (default: 10).", 1, flag_values=values)
     flags.DEFINE_bool("json", False, "Print JSON.", values)
+    flags.DEFINE_string(
+        "record", None, "A new folder, to keep the episodes in as a dataset.", values
+    )
     parse(values, arguments, __doc__)
 
     with contextlib.closing(open_playback(values, values.episodes)) as playback:
-        outcomes = playback.play(values.episodes)
+        if values.record is None:
+            outcomes = playback.play(values.episodes)
+        else:
+            outcomes = record(playback, values.episodes, Path(values.record).expanduser())
     returns = [outcome.reward for outcome in outcomes]
     mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
     errors = sum(outcome.physics_error for outcome in outcomes)

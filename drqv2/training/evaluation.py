@@ -5,6 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import dm_env
+import numpy as np
+from numpy.typing import NDArray
+
 from drqv2.agents.protocol import Params
 from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
@@ -21,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 # Called between steps, with environment 0's new observation if it has one.
 Watch = Callable[[Observation | None], None]
+# Called with an environment's number, its action (None at a reset), and what came of that.
+Keep = Callable[[int, NDArray[np.float32] | None, dm_env.TimeStep], None]
 
 
 class Outcome(NamedTuple):
@@ -43,13 +49,14 @@ def play_episodes(
     config: Config,
     numbers: Sequence[int],
     watch: Watch = lambda _: None,
+    keep: Keep = lambda *_: None,
 ) -> list[Outcome]:
     """As many at a time as there are environments. A number always gives the same start."""
     seeds = [derive_seed(config.seed, Purpose.EVALUATION_EPISODES, number) for number in numbers]
-    outcomes = []
+    outcomes, limit = [], config.eval_max_frames
     for first in range(0, len(seeds), len(envs)):
         together = seeds[first : first + len(envs)]
-        outcomes += _play_together(envs, policy, params, together, config.eval_max_frames, watch)
+        outcomes += _play_together(envs, policy, params, together, limit, watch, keep)
     return outcomes
 
 
@@ -60,9 +67,12 @@ def _play_together(
     seeds: list[int],
     limit: int,
     watch: Watch,
+    keep: Keep,
 ) -> list[Outcome]:
     outcomes, step = [Outcome(0.0, 0, False)] * len(seeds), 0
     timesteps = envs.reset(dict(enumerate(seeds)))
+    for env, timestep in timesteps.items():
+        keep(env, None, timestep)
     while True:
         for env, timestep in timesteps.items():
             policy.observe(env, timestep)
@@ -77,6 +87,7 @@ def _play_together(
             if isinstance(result, PhysicsError):
                 outcomes[env] = outcomes[env]._replace(physics_error=True)
             else:
+                keep(env, actions[env], result)
                 timesteps[env], frames = result, step * envs.spec.action_repeat
                 outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 

@@ -8,7 +8,7 @@ from drqv2.errors import UserError
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.device import blame_memory, start_jax
-from drqv2.training.evaluation import Outcome, Watch, play_episodes
+from drqv2.training.evaluation import Keep, Outcome, Watch, play_episodes
 from drqv2.training.resolve import checked, recorded_config
 from drqv2.training.run_folder import RunFolder
 from drqv2.training.saved_policy import restore_policy
@@ -39,9 +39,16 @@ class Playback:
             raise
 
     @blame_memory(_OUT_OF_MEMORY)
-    def play(self, episodes: int, watch: Watch = lambda _: None) -> list[Outcome]:
+    def play(
+        self,
+        episodes: int,
+        watch: Watch = lambda _: None,
+        keep: Keep = lambda *_: None,
+        first: int = 0,
+    ) -> list[Outcome]:
+        numbers = range(first, first + episodes)
         return play_episodes(
-            self.envs, self._policy, self._params, self.config, range(episodes), watch
+            self.envs, self._policy, self._params, self.config, numbers, watch, keep
         )
 
     def close(self) -> None:

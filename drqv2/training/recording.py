@@ -1,0 +1,57 @@
+"""Keeps the episodes that a saved policy plays, as a dataset."""
+
+from pathlib import Path
+from typing import Any
+
+import dm_env
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.config.schema import Config
+from drqv2.envs.tasks import is_own_task, usual_camera
+from drqv2.replay.datasets.episode import Episode
+from drqv2.replay.datasets.writer import new_dataset
+from drqv2.specs import Observation, Spec
+from drqv2.training.evaluation import Outcome
+from drqv2.training.playback import Playback
+
+_Row = tuple[Observation, NDArray[np.float32], float, float]
+
+
+def record(playback: Playback, episodes: int, directory: Path) -> list[Outcome]:
+    """Episodes are stored in the order of their numbers, however many are played at a time."""
+    spec, together = playback.envs.spec, len(playback.envs)
+    rows: dict[int, list[_Row]] = {}
+
+    def keep(env: int, action: NDArray[np.float32] | None, timestep: dm_env.TimeStep) -> None:
+        # Copied, since a worker's next frame takes the same memory.
+        observation = {name: array.copy() for name, array in timestep.observation.items()}
+        if action is None:
+            rows[env] = [(observation, np.zeros(spec.action_size, np.float32), 0.0, 1.0)]
+        else:
+            taken = np.clip(action, -1, 1)  # As the environment does.
+            rows[env].append((observation, taken, timestep.reward, timestep.discount))
+
+    outcomes = []
+    with new_dataset(directory, _source(playback.config, spec)) as dataset:
+        for first in range(0, episodes, together):
+            outcomes += playback.play(min(together, episodes - first), first=first, keep=keep)
+            for env in sorted(rows):
+                dataset.add(_joined(rows.pop(env)))
+    return outcomes
+
+
+def _joined(rows: list[_Row]) -> Episode:
+    observations, *columns = zip(*rows, strict=True)
+    arrays = {name: np.stack([each[name] for each in observations]) for name in observations[0]}
+    return Episode(arrays, *(np.array(column, np.float32) for column in columns))
+
+
+def _source(config: Config, spec: Spec) -> dict[str, Any]:
+    source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
+    if config.env.arguments:
+        source["arguments"] = config.env.arguments
+    if spec.images and not is_own_task(config.task):
+        camera = config.env.camera or usual_camera(config.task)
+        source |= {"camera": camera, "renderer": config.renderer}
+    return source

@@ -1,0 +1,1 @@
+"""Whole episodes into a store, from other projects' files or from arrays, and out again."""
