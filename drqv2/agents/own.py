@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from drqv2.agents.protocol import Algorithm, Metrics
-from drqv2.config import presets
+from drqv2.config import offline_presets, presets
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.user_code import find
@@ -66,7 +66,7 @@ def _check_config_class(kind: Any, reference: str) -> None:
 
 def own_defaults(agent: type[Algorithm]) -> set[str]:
     """What a user's config declares, which a preset that it takes from us must leave alone."""
-    if agent.preset.__module__ != presets.__name__:
+    if agent.preset.__module__ not in (presets.__name__, offline_presets.__name__):
         return set()
     kinds = [k for k in agent.config_class.__mro__ if k.__module__.partition(".")[0] != "drqv2"]
     return {f"agent.{name}" for kind in kinds for name in inspect.get_annotations(kind)}

@@ -19,6 +19,7 @@ class Occasional(NamedTuple):
 
 Params = Any  # A tree of arrays.
 Observations = Mapping[str, Array]  # A batch of them, stacked.
+Moments = Mapping[str, tuple[Array, Array]]  # Each vector's mean and standard deviation.
 Metrics = dict[str, Any]  # Scalars, or Occasional ones. Each is averaged and logged.
 
 
@@ -50,11 +51,16 @@ class Agent(Protocol):
     def update(
         self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics]:
-        """Learns from one batch. `step` counts the steps taken in the environment."""
+        """Learns from one batch. `step` counts environment steps, or updates when offline."""
 
 
 class Algorithm(Agent, Protocol):
-    """An agent that `--agent` can name."""
+    """An agent that `--agent` can name. Its class may also have:
+
+    - `offline = True`, if it is meant to learn from a dataset.
+    - A static `pixel_preset(preset, task)`: the dotted settings that go on top of `preset`'s
+      when the observation is pixels.
+    """
 
     config_class: ClassVar[type[AgentConfig]]
     observes: ClassVar[tuple[str, ...]]  # Values of --observation. The first is its default.
@@ -73,6 +79,14 @@ class Illustrator(Protocol):
 
     def pictures(self, state: Any, observations: Observations) -> dict[str, jax.Array]:
         """Images to log, as uint8 [height, width, channels], by name."""
+
+
+@runtime_checkable
+class Standardizer(Protocol):
+    """An agent may also have this, which is called once, before the first update on a dataset."""
+
+    def standardized(self, state: Any, moments: Moments) -> Any:
+        """The state, having taken in the dataset's moments."""
 
 
 def pictures_of(agent: Agent, state: Any, observations: Observations) -> dict[str, jax.Array]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.protocol import Agent, Observations, Params
+from drqv2.agents.protocol import Agent, Metrics, Observations, Params
+from drqv2.batch import Batch
 
 
 class Wrapper:
@@ -26,3 +27,18 @@ class Wrapper:
         explore: bool,
     ) -> tuple[jax.Array, Any]:
         return self.inner.act(params, carry, key, observations, step, explore)
+
+
+class Delegate(Wrapper):
+    """Learns as `inner` does, too. For a name that stands for one of several algorithms."""
+
+    def init(self, key: jax.Array) -> Any:
+        return self.inner.init(key)
+
+    def policy_params(self, state: Any) -> Params:
+        return self.inner.policy_params(state)
+
+    def update(
+        self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[Any, Metrics]:
+        return self.inner.update(state, batch, key, step)

@@ -52,7 +52,7 @@ _QUICK = {
     "agent.reward_per_frame": True,
     "agent.head_layer_norm": True,
 }
-_QUICK_PIXELS = _QUICK | {
+QUICK_PIXELS = _QUICK | {
     "frames": 190_000,
     "video_size": 128,
     "env.action_repeat": 8,
@@ -65,7 +65,7 @@ _QUICK_PIXELS = _QUICK | {
     "agent.channels": 16,
     "agent.motion_gain": 6.0,
 }
-_QUICK_STATES = _QUICK | {
+QUICK_STATES = _QUICK | {
     "frames": 150_000,
     "env.action_repeat": 4,
     "agent.batch_size": 128,
@@ -75,7 +75,7 @@ _QUICK_STATES = _QUICK | {
 }
 _QUICK_SAC = {"agent.temperature_learning_rate": 1e-3, "agent.target_every": 1}
 _QUICK_SOFT_PIXELS = {
-    **_QUICK_PIXELS,
+    **QUICK_PIXELS,
     **_QUICK_SAC,
     "agent.batch_size": 32,
     "agent.hidden_size": 256,
@@ -83,13 +83,13 @@ _QUICK_SOFT_PIXELS = {
     "agent.temperature": 0.03,
 }
 _QUICK_DETERMINISTIC = {"agent.saturation_penalty": 0.01}
-_PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
+PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 
 
 def drqv2(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
         noise = {"agent.noise_start": 0.8, "agent.noise_end": 0.15, "agent.noise_steps": 5000}
-        return _QUICK_PIXELS | _QUICK_DETERMINISTIC | noise | {"agent.shift": 1}
+        return QUICK_PIXELS | _QUICK_DETERMINISTIC | noise | {"agent.shift": 1}
     # Tasks that the paper did not run get its medium schedule.
     return {"env.action_repeat": 2} | DRQV2_TASKS.get(task, _MEDIUM)
 
@@ -109,14 +109,14 @@ def sac_ae(preset: str, task: str) -> dict[str, Any]:
 
 def sac(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK_STATES | _QUICK_SAC
-    return _PAPER_STATES | {"seed_frames": 5000}
+        return QUICK_STATES | _QUICK_SAC
+    return PAPER_STATES | {"seed_frames": 5000}
 
 
 def td3(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK_STATES | _QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
-    return _PAPER_STATES | {"seed_frames": 25_000}
+        return QUICK_STATES | _QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
+    return PAPER_STATES | {"seed_frames": 25_000}
 
 
 def ddpg(preset: str, task: str) -> dict[str, Any]:
@@ -126,8 +126,8 @@ def ddpg(preset: str, task: str) -> dict[str, Any]:
             "agent.actor_learning_rate": 1e-3,
             "agent.critic_weight_decay": 0.0,
         }
-        return _QUICK_STATES | _QUICK_DETERMINISTIC | own
-    return _PAPER_STATES | {"seed_frames": _RANDOM_STEPS}
+        return QUICK_STATES | _QUICK_DETERMINISTIC | own
+    return PAPER_STATES | {"seed_frames": _RANDOM_STEPS}
 
 
 def _soft_from_pixels(task: str) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import log_ndtr
 
 _LARGEST_ACTION = 1 - 1e-6
 _MAX_LOG_STD = 2
+_EDGE = 0.999  # Stored actions beyond this count as being at the bound.
 
 
 def noisy_action(
@@ -20,6 +22,24 @@ def noisy_action(
     action = mean + jnp.clip(scale * jax.random.normal(key, mean.shape), -clip, clip)
     clamped = jnp.clip(action, -_LARGEST_ACTION, _LARGEST_ACTION)
     return jax.lax.stop_gradient(clamped) + (action - jax.lax.stop_gradient(action))
+
+
+class Gaussian(NamedTuple):
+    """A diagonal one, whose density is finite at the bounds too."""
+
+    mean: jax.Array  # [B, A]
+    log_std: jax.Array
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        """Clamped to the range of actions."""
+        return noisy_action(key, self.mean, jnp.exp(self.log_std))
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return _log_density(action, self.mean, self.log_std).sum(axis=-1)
+
+
+def _log_density(x: jax.Array, mean: jax.Array, log_std: jax.Array) -> jax.Array:
+    return -0.5 * jnp.square((x - mean) * jnp.exp(-log_std)) - log_std - 0.5 * math.log(2 * math.pi)
 
 
 class SquashedGaussian(NamedTuple):
@@ -35,6 +55,18 @@ class SquashedGaussian(NamedTuple):
         gaussian = -0.5 * jnp.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
         log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # 1 - tanh^2 would round to 0.
         return jnp.tanh(x), (gaussian - log_slope).sum(axis=-1)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        """Of stored actions, which are often exactly -1 or 1, where arctanh is infinite.
+
+        One beyond +-0.999 gets the mean density between there and the bound.
+        """
+        clipped = jnp.clip(action, -_EDGE, _EDGE)
+        x = jnp.arctanh(clipped)
+        inside = _log_density(x, self.mean, self.log_std) - jnp.log1p(-jnp.square(clipped))
+        log_tail = log_ndtr(jnp.sign(action) * (self.mean - x) * jnp.exp(-self.log_std))
+        at_bound = log_tail - math.log(1 - _EDGE)
+        return jnp.where(jnp.abs(action) < _EDGE, inside, at_bound).sum(axis=-1)
 
 
 def squashed_gaussian(outputs: jax.Array, min_log_std: float) -> SquashedGaussian:

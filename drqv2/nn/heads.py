@@ -57,11 +57,17 @@ def mlp(
     layer_norm: bool = False,
     name: str = "mlp",
     linear: Linear = orthogonal_linear,
+    layers: int = 2,
 ) -> jax.Array:
-    """Two hidden layers with ReLU."""
-    for layer in range(2):
+    """`layers` hidden layers with ReLU."""
+    for layer in range(layers):
         x = hidden_layer(x, hidden_size, layer_norm, f"{name}{layer}", linear)
-    return linear(x.astype(jnp.float32), output_size, f"{name}2")
+    return linear(x.astype(jnp.float32), output_size, f"{name}{layers}")
+
+
+def shared_log_std(mean: jax.Array) -> jax.Array:
+    """One weight for each of the action's numbers, whatever the observation. They start at 0."""
+    return hk.Bias(name="log_std")(jnp.zeros_like(mean))
 
 
 def twin_q(
@@ -70,8 +76,9 @@ def twin_q(
     hidden_size: int,
     layer_norm: bool = False,
     linear: Linear = orthogonal_linear,
+    layers: int = 2,
 ) -> jax.Array:
     """Two independent estimates of Q: [2, B]."""
     x = jnp.concatenate([state, action.astype(state.dtype)], -1)
-    heads = [mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp", linear) for i in (1, 2)]
+    heads = [mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp", linear, layers) for i in (1, 2)]
     return jnp.stack([head[:, 0] for head in heads])
