@@ -34,9 +34,9 @@ class DeviceMemoryError(UserError):
 class DivergedError(UserError):
     """Learning produced NaN or infinity."""
 
-    def __init__(self, what: str, frame: int) -> None:
+    def __init__(self, what: str, when: str) -> None:
         super().__init__(
-            f"Training diverged: NaN or infinity in {what} by frame {frame}. The last good "
+            f"Training diverged: NaN or infinity in {what} by {when}. The last good "
             "checkpoint is kept.\n"
             "Start a new run with a lower --agent.learning_rate or another --seed."
         )

@@ -18,6 +18,7 @@ from drqv2.envs.wrappers import (
     Stopwatch,
     Task,
 )
+from drqv2.errors import UserError
 from drqv2.observations import flattened
 from drqv2.specs import ArraySpec, Spec
 
@@ -44,6 +45,8 @@ def environment_of(config: Config) -> Task:
 def _with_its_own_actions(
     task: str, config: EnvConfig, renderer: str, observation: str, rendering_stopwatch: Stopwatch
 ) -> Task:
+    if not task:
+        raise UserError("The run has no task. Name one with --task.")
     if tasks.is_own_task(task):
         own = OwnEnvironment(task, config, observation, rendering_stopwatch)
         return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)

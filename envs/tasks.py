@@ -60,7 +60,8 @@ def is_own_task(name: str) -> bool:
 
 
 def is_dm_control(name: str) -> bool:
-    return not (name in FAKE_TASKS or is_own_task(name))
+    """The name is empty for a run on a dataset that has no task."""
+    return bool(name) and not (name in FAKE_TASKS or is_own_task(name))
 
 
 def canonical_task(name: str) -> str:

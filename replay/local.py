@@ -14,10 +14,8 @@ from drqv2.errors import EmptyReplayError
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.online import Position, Replay
-from drqv2.replay.sampler import Sampler
+from drqv2.replay.sampler import SAMPLES_PER_PLAN, Sampler
 from drqv2.specs import BatchSpec, Spec
-
-_SAMPLES_PER_PLAN = 16_384
 
 
 class LocalReplay(Replay):
@@ -86,7 +84,7 @@ class LocalReplay(Replay):
         super().close()
 
     def _request_more(self) -> None:
-        most = math.ceil(_SAMPLES_PER_PLAN / self._sampler.batch_spec.size)
+        most = math.ceil(SAMPLES_PER_PLAN / self._sampler.batch_spec.size)
         known = enumerate(self._as_of, self._taken)
         requests = list(itertools.islice(known, self._planned, self._planned + most))
         self._batches.request(self._sampler.plan(requests))

@@ -13,6 +13,7 @@ from drqv2.replay.chunk import FIRST, LAST, MISSING
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec
 
+SAMPLES_PER_PLAN = 16_384
 _SPARE_DRAWS = 64
 
 

@@ -24,7 +24,9 @@ from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
 
 _log = logging.getLogger("drqv2")
-_FRAME = Setting("--frame", int, 0, Rule("Score at this frame, and not at the last.", minimum=0))
+_FRAME = Setting(
+    "--frame", int, 0, Rule("Score at this frame or update, and not at the last.", minimum=0)
+)
 
 
 def _define_flags() -> flags.FlagValues:
@@ -54,8 +56,8 @@ def _destination(flag: str, name: str | None, suffixes: Collection[str]) -> Path
     return path
 
 
-def _caption(metric: Metric, frame: int | None) -> str:
-    when = "each run's end" if frame is None else f"frame {frame:,}"
+def _caption(metric: Metric, frame: int | None, unit: str) -> str:
+    when = "each run's end" if frame is None else f"{unit} {frame:,}"
     episodes = f"over the last {EPISODES} episodes " * (metric.log == "train")
     return (
         f"{metric.title} {episodes}at {when}: the mean and the interquartile mean (IQM) over "
@@ -71,6 +73,12 @@ def _draw(
     published: bool,
     suffix: str,
 ) -> bytes:
+    unit, *others = {run.unit for group in groups for run in group.runs}
+    if others and not by_time:
+        raise UserError(
+            "Runs on a dataset count updates and the others frames, so they share no axis. "
+            "Give the folders of one kind, or use --x=time."
+        )
     curves = []
     for group in groups:
         curve, notes = group_curve(group, metric, by_time)
@@ -79,7 +87,7 @@ def _draw(
             _log.warning(tables.printable(f"{group.task} ({group.name}): {note}."))
     if not curves:
         raise UserError(f"No run has a finite {metric.column} to draw. Choose another --metric.")
-    published &= metric.is_evaluation_return
+    published &= metric.is_evaluation_return and (by_time or unit == "frame")
     unlike = {
         group.task
         for group in groups
@@ -91,7 +99,7 @@ def _draw(
             "The published curves used 84x84 OpenGL images and the papers' settings, unlike runs "
             "from states or with --preset=quick. --nopublished leaves them out."
         )
-    return figure.render(curves, metric.title, by_time, published, suffix)
+    return figure.render(curves, metric.title, by_time, published, suffix, unit)
 
 
 @command
@@ -114,7 +122,8 @@ def main(arguments: list[str]) -> None:
     names = read_renames(values.rename, known)
     groups = renamed(groups, names)
     metric = read_metric(runs, values.metric)._replace(own_title=names.get(values.metric, ""))
-    rows, caption = score_rows(groups, metric, frame), _caption(metric, frame)
+    unit = " or ".join(sorted({run.unit for run in runs}))
+    rows, caption = score_rows(groups, metric, frame), _caption(metric, frame, unit)
     rows = [row._replace(task=names.get(row.task, row.task)) for row in rows]
     if not any(row.scores for row in rows):
         cause = tables.printable(f"{rows[0].task} ({rows[0].group}): {rows[0].notes[-1]}")

@@ -32,12 +32,18 @@ def _as_text(report: dict[str, Any]) -> str:
     advice = _ADVICE[report["bottleneck"]]
     if report["replay_location"] == "reverb" and report["bottleneck"] == "waiting_for_batch":
         advice = "Raise --replay.prefetch_threads if there are idle cores, or do without Reverb."
+    updates, evaluation = report["updates_per_second"], report["seconds_per_evaluation"]
+    rates = (
+        f"{report['fps']:.1f} FPS and {updates:.2f} updates a second, "
+        f"over {report['frames']} frames\n"
+        f"{report['fps_with_evaluation']:.1f} FPS with evaluations, "
+        f"at about {evaluation:.1f} s each\n"
+    )
+    if not report["frames"]:  # A run on a dataset plays none.
+        rates = f"{updates:.2f} updates a second, and about {evaluation:.1f} s an evaluation\n"
     return "\n".join(
         [
-            f"{report['fps']:.1f} FPS and {report['updates_per_second']:.2f} updates a second, "
-            f"over {report['frames']} frames",
-            f"{report['fps_with_evaluation']:.1f} FPS with evaluations, "
-            f"at about {report['seconds_per_evaluation']:.1f} s each\n",
+            rates,
             *(f"  {name:<18}{spent:9.3f} s {spent / wall:7.1%}" for name, spent in rows),
             f"\nBottleneck: {report['bottleneck']}. {advice}",
             f"An update alone takes {1000 * report['seconds_per_update_alone']:.1f} ms.",

@@ -39,8 +39,8 @@ def train(folder, changes=None):
     return drqv2.train(drqv2.make_config(TINY | {"run_dir": folder} | (changes or {})))
 
 
-def signal_at(monkeypatch, frame, number=signal.SIGTERM):
-    tick = Loop.tick
+def signal_at(monkeypatch, frame, number=signal.SIGTERM, loop=Loop):
+    tick = loop.tick
 
     def signalling(self):
         ended = tick(self)
@@ -48,7 +48,7 @@ def signal_at(monkeypatch, frame, number=signal.SIGTERM):
             signal.raise_signal(number)
         return ended
 
-    monkeypatch.setattr(Loop, "tick", signalling)
+    monkeypatch.setattr(loop, "tick", signalling)
 
 
 def table(folder, name):
@@ -66,7 +66,8 @@ def final_state(folder):
 
 
 def timeless(rows):
-    return [{k: v for k, v in row.items() if "time" not in k and k != "fps"} for row in rows]
+    rates = ("fps", "updates_per_second")
+    return [{k: v for k, v in row.items() if "time" not in k and k not in rates} for row in rows]
 
 
 def assert_same_weights(one, other):

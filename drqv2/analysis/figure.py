@@ -60,7 +60,7 @@ def check_size(tasks: int, names: int) -> None:
 
 
 def render(
-    curves: Sequence[Curve], title: str, by_time: bool, published: bool, suffix: str
+    curves: Sequence[Curve], title: str, by_time: bool, published: bool, suffix: str, counted: str
 ) -> bytes:
     from matplotlib import style
 
@@ -68,14 +68,16 @@ def render(
     # "default" sets a user's matplotlibrc aside, which might send labels to TeX.
     with style.context(["default", _RC]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        figure = draw(curves, title, by_time, published)
+        figure = draw(curves, title, by_time, published, counted)
         figure.savefig(file, format=suffix[1:], metadata=FORMATS[suffix], bbox_inches="tight")
     if messages := [str(each.message) for each in caught if each.category is UserWarning]:
         _log.warning(f"Check the figure: {printable(messages[0])}")  # As for a missing glyph.
     return file.getvalue()
 
 
-def draw(curves: Sequence[Curve], title: str, by_time: bool, published: bool) -> "Figure":
+def draw(
+    curves: Sequence[Curve], title: str, by_time: bool, published: bool, counted: str = "frame"
+) -> "Figure":
     from matplotlib.figure import Figure
 
     tasks = split_by(curves, lambda curve: curve.task)
@@ -87,7 +89,7 @@ def draw(curves: Sequence[Curve], title: str, by_time: bool, published: bool) ->
     styles: dict[str, dict[str, Any]] = dict(zip(names, _STYLES, strict=False))
     their_styles = dict(zip(PUBLISHED, _PUBLISHED_STYLES, strict=True))
     ends = {task: max(map(_end, tasks[task])) for task in tasks}
-    unit, x_title = _unit(max(ends.values()), by_time)
+    unit, x_title = _unit(max(ends.values()), by_time, counted)
     theirs: list[Curve] = []
     for index, task in enumerate(sorted(tasks)):
         axes = figure.add_subplot(rows, columns, index + 1)
@@ -156,9 +158,9 @@ def _end(curve: Curve) -> float:
     return float(max([*curve.x[-1:], *(x[-1] for x, _ in curve.loose)]))
 
 
-def _unit(end: float, by_time: bool) -> tuple[float, str]:
+def _unit(end: float, by_time: bool, counted: str) -> tuple[float, str]:
     if not by_time:
-        return 1, "Frames"
+        return 1, f"{counted.title()}s"
     return (3600, "Wall time (hours)") if end > 7200 else (60, "Wall time (minutes)")
 
 

@@ -13,7 +13,7 @@ K = TypeVar("K", bound=Hashable)
 
 _LONGEST_NAME = 3  # In settings.
 # These choose other settings' defaults, so they are the best names for a difference.
-_CAUSES = ("agent.name", "preset", "observation", "exploration", "renderer")
+_CAUSES = ("agent.name", "dataset", "demos", "preset", "observation", "exploration", "renderer")
 
 
 class Group(NamedTuple):
@@ -56,8 +56,9 @@ def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
     return [
         name
         for name in _differing(runs)
-        # A user's task brings its own module.
-        if len({run.settings[name] for run in runs if name in run.settings}) > 1
+        # Each task has its own data, and a user's task brings its own module.
+        if name not in ("dataset", "demos")
+        and len({run.settings[name] for run in runs if name in run.settings}) > 1
         and not _from_presets(name, runs)
     ]
 
@@ -156,5 +157,5 @@ def _shown(name: str, value: Any) -> str:
     if name.startswith("source of "):
         return "+".join(digest[:8] for digest in str(value or "none").split("+"))
     if value is None or value == "":
-        return "default"
+        return "none" if name in ("dataset", "demos") else "default"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -15,6 +15,8 @@ from drqv2.errors import UserError
 _log = logging.getLogger(__name__)
 LOGS = ("eval", "train", "metrics")
 OFFICIAL = "official"
+NO_TASK = "no task"
+_DATA = ("dataset", "demos")  # Told apart by their contents, since they may move.
 _MOST_FOLDERS = 100_000
 _BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer"}
 
@@ -28,6 +30,7 @@ class Run(NamedTuple):
     frames: int | None = None  # Its budget.
     tick: int = 1  # The frames in one step of all its environments.
     driver: str = ""  # What drew its images.
+    unit: str = "frame"  # What its logs count as frames: "update" for a run on a dataset.
 
     @property
     def name(self) -> str:
@@ -110,12 +113,13 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     if not isinstance(sources, dict):
         raise UserError(f"Cannot read {config.path}: provenance.sources must be an object.")
     settings |= {f"source of {module}": digest for module, digest in sources.items()}
-    group = values["label"] or values["agent.name"]
-    tick = values["num_envs"] * values["env.action_repeat"]
+    settings |= {name: config.provenance[name] for name in _DATA if name in config.provenance}
+    if not values["demos"]:
+        del settings["demo_share"]
+    run = Config().updated({name: values[name] for name in schema})
+    group, task = run.label or run.agent.name, run.task or NO_TASK
     settings = dict(_spread(settings))
-    return Run(
-        folder, values["task"], group, values["seed"], settings, values["frames"], tick, driver
-    )
+    return Run(folder, task, group, run.seed, settings, run.length, run.tick, driver, run.unit)
 
 
 def _spread(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

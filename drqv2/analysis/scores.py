@@ -36,9 +36,10 @@ def score_rows(groups: Sequence[Group], metric: Metric, frame: int | None) -> li
     rows = [_row(group, metric, frame) for group in groups]
     for rivals in split_by(rows, lambda row: row.task).values():
         latest = [max(row.scores, key=lambda score: score.frame) for row in rivals if row.scores]
+        units = " and ".join(sorted({f"{score.run.unit}s" for score in latest}))
         if _behind(latest):
             for row in rivals:
-                row.notes.append("The task's groups are scored at different frames. See --frame.")
+                row.notes.append(f"The task's groups are scored at different {units}. See --frame.")
     return sorted(rows, key=lambda row: row.task) + _across_tasks(groups, rows)
 
 
@@ -53,8 +54,8 @@ def _row(group: Group, metric: Metric, frame: int | None) -> Row:
     if behind := _behind(scores):
         early = ", ".join(f"{score.run.name} at {score.frame:,}" for score in behind)
         notes.append(
-            f"Scores from different frames are averaged, as some runs are unfinished or shorter: "
-            f"{early}. Use --frame to score all at one."
+            f"Scores from different {group.runs[0].unit}s are averaged, as some runs are "
+            f"unfinished or shorter: {early}. Use --frame to score all at one."
         )
     if len(scores) == 1:
         notes.append("One seed gives no interval.")
@@ -72,9 +73,9 @@ def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, l
         others = (read_column(run.log(log), "frame").last_frame for log in ("eval", "metrics"))
         reached = max(reached, *others)
     if run.frames and reached < run.frames:
-        notes.append(f"is unfinished, at frame {reached:,} of {run.frames:,}")
+        notes.append(f"is unfinished, at {run.unit} {reached:,} of {run.frames:,}")
     if frame is None and column.frames[-1] < column.last_frame:
-        notes.append(f"has no {metric.column} after frame {column.frames[-1]:,.0f}")
+        notes.append(f"has no {metric.column} after {run.unit} {column.frames[-1]:,.0f}")
     if metric.log == "train":
         at = reached if frame is None else frame
         ended = column.frames[column.frames < at + run.tick]
@@ -86,10 +87,12 @@ def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, l
         values = column.values[(at <= column.frames) & (column.frames < at + run.tick)][:1]
     if not len(values):
         nearest = column.frames[np.abs(column.frames - at).argmin()]
-        left_out = f"has no score at frame {at:,} (the nearest is {nearest:,.0f}), and is left out"
+        left_out = (
+            f"has no score at {run.unit} {at:,} (the nearest is {nearest:,.0f}), and is left out"
+        )
         return None, [*notes, left_out]
     if not np.isfinite(values).all():
-        return None, [*notes, f"scores NaN or infinity at frame {at:,}, and is left out"]
+        return None, [*notes, f"scores NaN or infinity at {run.unit} {at:,}, and is left out"]
     return Score(run, at, float(values.mean())), notes
 
 

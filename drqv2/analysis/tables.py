@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from drqv2.analysis.bootstrap import Estimate
 from drqv2.analysis.scores import Row
 
-_HEADER = ["Task", "Group", "Seeds", "Frame", "Mean", "IQM", "Notes"]
 _CSV_HEADER = (
     "task,group,tasks,seeds,min_frame,max_frame,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,notes"
 )
@@ -108,7 +107,8 @@ def _cells(rows: Sequence[Row], escape: Callable[[str], str]) -> list[list[str]]
         value, *ends = (f"{number:.{decimals}f}" for number in estimate if number is not None)
         return f"{value} [{', '.join(ends)}]" if ends else value
 
-    return [_HEADER] + [
+    unit = " or ".join(sorted({score.run.unit for row in rows for score in row.scores})) or "frame"
+    return [["Task", "Group", "Seeds", unit.capitalize(), "Mean", "IQM", "Notes"]] + [
         [
             escape(row.task),
             escape(row.group),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from drqv2.config.settings import IMAGES, Rule, Settings, setting
 
+IMAGE_SIDES = range(8, 513)
 _LOCAL = ("replay.backend", "local")
 
 
@@ -24,7 +25,11 @@ class EnvConfig(Settings):
     action_repeat: int = setting(1, "Frames per step.", minimum=1, maximum=1000)
     frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32, needs=IMAGES)
     image_size: int = setting(
-        84, "Side of the agent's images, in pixels.", minimum=8, maximum=512, needs=IMAGES
+        84,
+        "Side of the agent's images, in pixels.",
+        minimum=IMAGE_SIDES[0],
+        maximum=IMAGE_SIDES[-1],
+        needs=IMAGES,
     )
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
     arguments: dict = field(  # type: ignore[type-arg]
@@ -209,3 +214,24 @@ class Config(Settings):
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     re3: RE3Config = field(default_factory=RE3Config)
     agent: AgentConfig = field(default_factory=AgentConfig)
+
+    @property
+    def unit(self) -> str:
+        """What the run's length, intervals, logs and checkpoints count."""
+        return "update" if self.dataset else "frame"
+
+    @property
+    def length(self) -> int:
+        return self.updates if self.dataset else self.frames
+
+    @property
+    def tick(self) -> int:
+        """How far a run can pass a point before it notices."""
+        return 1 if self.dataset else self.num_envs * self.env.action_repeat
+
+    @property
+    def inherits_policy(self) -> bool:
+        return bool(self.init_from) and self.init_weights == "all"
+
+    def at(self, count: int) -> str:
+        return f"{self.unit} {count}"

@@ -5,7 +5,7 @@ import sys
 
 from tqdm import tqdm
 
-_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} frames, {remaining} left{postfix}"
+_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {unit}s, {remaining} left{postfix}"
 
 
 class _Lines(tqdm):  # type: ignore[misc]
@@ -18,12 +18,13 @@ class _Lines(tqdm):  # type: ignore[misc]
 class ProgressBar:
     """Redraws in a terminal. Elsewhere it prints a line a minute."""
 
-    def __init__(self, frame: int, frames: int) -> None:
+    def __init__(self, frame: int, frames: int, unit: str = "frame") -> None:
         tqdm.monitor_interval = 0  # Or tqdm starts a thread that outlives the run.
         terminal = sys.stderr.isatty()
         self._bar = (tqdm if terminal else _Lines)(
             initial=frame,
             total=frames,
+            unit=unit,
             unit_scale=True,
             bar_format=_FORMAT,
             dynamic_ncols=terminal,

@@ -14,6 +14,8 @@ from drqv2.specs import Spec
 from drqv2.training.compilation import compile_ahead
 from drqv2.training.seeds import Purpose, derive_seed
 
+_NO_STEP = -1
+
 
 class Learner:
     """Metrics are summed on the device, so an update never has to be waited for to log them."""
@@ -44,7 +46,8 @@ class Learner:
         ) -> Any:
             def once(carry: Any, batch: Batch) -> tuple[Any, None]:
                 state, sums, index = carry
-                state, metrics = agent_update(state, batch, jax.random.fold_in(key, index), step)
+                now = jnp.where(step == _NO_STEP, index, step)
+                state, metrics = agent_update(state, batch, jax.random.fold_in(key, index), now)
                 summands = _summands(metrics)
                 values = jnp.array([*(summands[name] for name in self._sum_names), 1.0])
                 return (state, sums + values, index + 1), None
@@ -66,9 +69,13 @@ class Learner:
     def policy_params(self) -> Params:
         return self._agent.policy_params(self.state)
 
-    def update(self, batches: Batch, step: int) -> None:
-        """Learns from each batch along the first axis. Returns at once, while the device works."""
-        count, counters = len(batches.mask), np.array([self.updates, step], np.int32)
+    def update(self, batches: Batch, step: int | None) -> None:
+        """Learns from each batch along the first axis. Returns at once, while the device works.
+
+        With no `step`, the agent is told the number of each update instead.
+        """
+        count = len(batches.mask)
+        counters = np.array([self.updates, _NO_STEP if step is None else step], np.int32)
         update = self._updates[count]
         self.state, self._sums = update(self.state, self._sums, batches, self._key, counters)
         self.updates += count

@@ -1,23 +1,30 @@
 """Decides whether a run draws its batches from the disk, from the device or from Reverb."""
 
 import dataclasses
+import functools
 import logging
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, ReplayConfig
 from drqv2.errors import DeviceMemoryError
 from drqv2.replay.device import device_bytes
+from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import Position, Replay
 from drqv2.replay.reverb import memory, support
 from drqv2.specs import BatchSpec, Spec
 from drqv2.training import device
+from drqv2.training.datasets import Dataset
 from drqv2.training.seeds import Purpose, derive_seed
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 16
@@ -51,20 +58,49 @@ def open_replay(
     config: Config,
     batches_per_take: int,
 ) -> Replay:
-    on_cpu, threads = jax.default_backend() == "cpu", decoding_threads(config)
-    depth = max(config.replay.prefetch_depth, threads + batches_per_take - 1)
-    settings = dataclasses.replace(config.replay, prefetch_threads=threads, prefetch_depth=depth)
+    settings = _with_threads(config, batches_per_take)
     if config.replay.backend == "reverb":
         from drqv2.replay.reverb.online import ReverbReplay
 
         return ReverbReplay(directory, position, spec, batch_spec, settings, config.num_envs)
     seed = derive_seed(config.seed, Purpose.BATCHES)
     arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
+    make = functools.partial(LocalReplay, *arguments)
+    return _place(make, _steps_in_reach(config), spec, config, "Replay", ", and saved on disk")
 
-    steps, location = _steps_in_reach(config), config.replay.location
+
+def open_dataset(
+    dataset: Dataset,
+    spec: Spec,
+    batch_spec: BatchSpec,
+    config: Config,
+    batches_per_take: int,
+    first_batch: int,
+) -> FixedReplay:
+    seed = derive_seed(
+        config.seed, Purpose.DEMONSTRATIONS if dataset.flag == "demos" else Purpose.BATCHES
+    )
+    settings, manifest = _with_threads(config, batches_per_take), dataset.manifest
+    arguments = (dataset.directory, manifest, spec, batch_spec, settings, seed, first_batch)
+    rows = sum(chunk.rows for chunk in manifest.chunks)
+    title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
+    return _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+
+
+def _with_threads(config: Config, batches_per_take: int) -> ReplayConfig:
+    threads = decoding_threads(config)
+    depth = max(config.replay.prefetch_depth, threads + batches_per_take - 1)
+    return dataclasses.replace(config.replay, prefetch_threads=threads, prefetch_depth=depth)
+
+
+def _place(
+    make: Callable[[int], T], steps: int, spec: Spec, config: Config, title: str, also: str = ""
+) -> T:
+    """`make` takes the number of steps to have room for on the device, or 0 for the disk."""
+    on_cpu, location = jax.default_backend() == "cpu", config.replay.location
     if not spec.images:  # Vectors are in the host's memory wherever the images would be.
-        _log.info("Replay: states, in memory and saved on disk.")
-        return LocalReplay(*arguments, device_steps=steps if location == "device" else 0)
+        _log.info(f"{title}: states, in memory{also}.")
+        return make(steps if location == "device" else 0)
     needed = device_bytes(spec.observation, steps)
     size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
     reason = f"its images would take {size} on the device"
@@ -76,19 +112,19 @@ def open_replay(
         remedy = f"The replay's images take {size}. Use --replay.location=disk."
         try:
             with device.blame_memory(remedy):
-                replay = LocalReplay(*arguments, device_steps=steps)
-            _log.info(f"Replay: on the device ({size}), and saved on disk.")
+                replay = make(steps)
+            _log.info(f"{title}: on the device ({size}){also}.")
             return replay
         except DeviceMemoryError:
             if config.replay.location == "device":
                 raise
             reason += ", but another process was quicker"
-    message = f"Replay: on disk, decoded by {threads} threads ({reason})."
+    message = f"{title}: on disk, decoded by {decoding_threads(config)} threads ({reason})."
     if config.replay.location == "auto" and not on_cpu:
         _log.warning(f"{message} That may keep the GPU waiting: more cores help.")
     else:
         _log.info(message)
-    return LocalReplay(*arguments)
+    return make(0)
 
 
 def decoding_threads(config: Config) -> int:

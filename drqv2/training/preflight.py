@@ -15,8 +15,8 @@ from drqv2.envs.tasks import is_own_task
 from drqv2.errors import UserError
 from drqv2.specs import Spec
 from drqv2.training import device, provenance
+from drqv2.training.base_loop import BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
-from drqv2.training.loop import Loop
 from drqv2.training.resolve import idle_settings, recorded_config, refuse_changes
 from drqv2.training.run_folder import RunFolder
 
@@ -46,8 +46,8 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 
 def is_finished(state: Mapping[str, Any], config: Config) -> bool:
     """By the header of its newest state."""
-    spare = 0 if state["finished"] else config.num_envs * config.env.action_repeat
-    return bool(state["frame"] - spare >= config.frames)
+    spare = 0 if state["finished"] else config.tick
+    return bool(state["frame"] - spare >= config.length)
 
 
 def has_finished(config: Config) -> bool:
@@ -63,15 +63,26 @@ def relabel(config: Config) -> None:
         write_config(folder.config, relabelled, folder.recorded_provenance())
 
 
-def record_and_announce(folder: RunFolder, loop: Loop, saved: Saved | None) -> None:
-    config, renderer = loop.config, loop.envs.renderer_description
+def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) -> None:
+    config, renderer = loop.config, loop.renderer_description
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        write_config(folder.config, config, provenance.gather(renderer, config))
-    verb = f"Continuing from frame {saved.frame}" if saved else "Training"
-    _log.info(f"{verb}: {config.agent.name} on {config.task} ({config.preset}) in {folder.path}")
+        names = {flag: dataset.name for flag, dataset in loop.datasets.items()}
+        write_config(folder.config, config, provenance.gather(renderer, config) | names)
+    verb = f"Continuing from {config.at(saved.frame)}" if saved else "Training"
+    subject = f"{config.dataset} for {config.task or 'no task'}" if config.dataset else config.task
+    _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
+    for dataset in loop.datasets.values():
+        dataset.warn_of_differences(config)
+    if not config.task:
+        _log.info("With no --task to play, the run makes no evaluations.")
+    if getattr(loop.agent, "offline", False) and not (loop.datasets or config.init_from):
+        _log.warning(
+            f"{config.agent.name} is made to learn from data, and has only its own steps. "
+            "Give it --dataset, --demos or --init_from."
+        )
     if is_own_task(config.task):
         _log.info(f"The agent sees {_describe_inputs(loop.spec)}, and nothing else.")
     for name, needed in idle_settings(config).items():
@@ -110,12 +121,14 @@ def announce_machine(config: Config, renderer: str) -> None:
         _log.warning("GL renders in software, which is slow. `drqv2 doctor` says more.")
 
 
-def warn_of_small_disk(folder: RunFolder, loop: Loop) -> None:
+def warn_of_small_disk(folder: RunFolder, loop: BaseLoop) -> None:
     config, repeat = loop.config, loop.config.env.action_repeat
     # Evicted steps stay until neither of the two checkpoints needs them.
     steps = min(
         config.frames / repeat, config.replay.capacity + 2 * config.checkpoint_every / repeat
     )
+    if config.dataset:
+        steps = 0
     step_bytes = 50 + 4 * loop.spec.action_size
     for array in loop.spec.observation.values():
         step_bytes += int(math.prod(array.shape) * (_COMPRESSED_SHARE if array.is_image else 4))

@@ -18,9 +18,11 @@ import jax
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.training import preflight, provenance
+from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import play_episodes
-from drqv2.training.loop import OUT_OF_MEMORY, Loop
+from drqv2.training.loop import Loop
+from drqv2.training.offline_loop import OfflineLoop
 from drqv2.training.placement import decoding_threads
 
 _WARM_UP_DISPATCHES = 2  # The first calls allocate memory, and fill the prefetcher.
@@ -28,16 +30,16 @@ _UPDATES_ALONE = 3
 
 
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
-    """Trains for `seconds` after seeding, or to `config.frames` if that comes first."""
+    """Trains for `seconds` after seeding, or to the run's end if that comes first."""
     config = config.updated({"first_updates": 1})  # They come once, and would not be timed.
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
-        contextlib.closing(Loop(config)) as loop,
+        contextlib.closing(OfflineLoop(config) if config.dataset else Loop(config)) as loop,
         blame_memory(OUT_OF_MEMORY),
     ):
         if trace:
             _check_writable(trace)
-        preflight.announce_machine(config, loop.envs.renderer_description)
+        preflight.announce_machine(config, loop.renderer_description)
         loop.timer.lap()
         loop.compile()
         loop.start(Path(scratch, "replay"))  # Warp compiles at its first frame.
@@ -53,10 +55,13 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             done = False
             while not done:  # Ends just before an update, so that it covers whole cycles.
                 loop.tick()
-                late = time.monotonic() > deadline or loop.frame >= config.frames
+                late = time.monotonic() > deadline or loop.frame >= config.length
                 done = late and loop.learner.updates > updates and loop.updates_pending > 0
+            with loop.timer.stage("updating"):
+                loop.learner.wait()
             wall, stages = loop.timer.lap()
-        frames, updates = loop.frame - frame, loop.learner.updates - updates
+        updates = loop.learner.updates - updates
+        frames = 0 if config.dataset else loop.frame - frame
 
         stages = {name: spent for name, spent in stages.items() if spent}
         evaluation = _seconds_per_evaluation(loop)
@@ -75,7 +80,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "peak_rss_bytes": peak_rss_bytes(),
             "device": provenance.describe_device(),
             "renderer": config.renderer,
-            "renderer_description": loop.envs.renderer_description,
+            "renderer_description": loop.renderer_description,
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
             "prefetch_threads": decoding_threads(config),
@@ -87,9 +92,9 @@ def peak_rss_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _seconds_per_update(loop: Loop) -> float:
+def _seconds_per_update(loop: BaseLoop) -> float:
     """With nothing beside it. In the loop, the environment's step hides part of this."""
-    batches, times = jax.block_until_ready(loop.replay.take(loop.group)), []
+    batches, times = jax.block_until_ready(loop.take(loop.group)), []
     for _ in range(_UPDATES_ALONE):
         start = time.perf_counter()
         loop.learner.update(batches, loop.step)
@@ -98,14 +103,16 @@ def _seconds_per_update(loop: Loop) -> float:
     return statistics.median(times) / loop.group
 
 
-def _seconds_per_evaluation(loop: Loop) -> float:
+def _seconds_per_evaluation(loop: BaseLoop) -> float:
     """Scaled up from one round of episodes, with no video."""
     config = loop.config
     if not config.eval_episodes:
         return 0.0
     policy, numbers = loop.make_policy(explore=False), range(config.eval_episodes)
     start, params = time.perf_counter(), loop.learner.policy_params
-    play_episodes(loop.envs, policy, params, config, numbers[: config.num_envs])
+    envs = loop.envs if isinstance(loop, Loop) else loop.evaluation_envs
+    assert envs is not None
+    play_episodes(envs, policy, params, config, numbers[: config.num_envs])
     return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)
 
 

@@ -1,5 +1,6 @@
 """From the settings that a user gave to a whole, consistent config."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -18,9 +19,20 @@ from drqv2.training.agent_choice import (
     refuse_idle_re3_settings,
     refuse_other_agents_settings,
 )
+from drqv2.training.datasets import Dataset, absolute
 from drqv2.training.run_folder import RunFolder
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
+_ONLINE_ONLY = (
+    "frames",
+    "seed_frames",
+    "updates_per_step",
+    "first_updates",
+    "eval_in_training_env",
+    "replay.capacity",
+    "replay.lag",
+)
+_OFFLINE_EVALUATIONS = 10  # In a run of the preset's length.
 
 
 def make_config(
@@ -40,20 +52,40 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
         given.setdefault("replay.backend", "reverb")
     config = _defaults(given)
     if not _holds_run(given.get("run_dir")):
-        config = _with_preset(
-            config.updated({name: given[name] for name in _CHOICES if name in given})
-        )
+        if path := _chosen(config, given).dataset:
+            given = Dataset("dataset", path).settings(given) | given
+        config = _with_preset(_chosen(config, given))
     config = checked(config.updated(given))
     # A run's config.json has every setting, whether it has an effect or not.
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
     refuse_idle_re3_settings(config, chosen)
+    _refuse_the_other_loops_settings(config, chosen)
     return config
+
+
+def _chosen(config: Config, given: Mapping[str, Any]) -> Config:
+    return config.updated({name: given[name] for name in (*_CHOICES, "dataset") if name in given})
+
+
+def _refuse_the_other_loops_settings(config: Config, names: list[str]) -> None:
+    for name in names:
+        if config.dataset and name in _ONLINE_ONLY:
+            raise UserError(
+                f"{name} has no effect with --dataset, which plays no frames and draws from all of "
+                "the data. Leave it out: --updates is the run's length."
+            )
+        if name == "updates" and not config.dataset:
+            raise UserError(
+                "updates is the length of a run on a --dataset. Add one, or use --frames."
+            )
+        if name == "demo_share" and not config.demos:
+            raise UserError("demo_share has no effect alone. Name a dataset with --demos.")
 
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Those that were changed and that the run ignores, each with the flag that it needs."""
     values = {setting.name: setting.value for setting in config.walk()}
-    usual = make_config({name: values[name] for name in _CHOICES})
+    usual = _with_preset(_chosen(_defaults({"agent.name": config.agent.name}), values))
     return {
         name: "--{}={}".format(*rule.needs)
         for name, _, value, rule in usual.walk()
@@ -77,10 +109,19 @@ def _with_preset(config: Config) -> Config:
     task = tasks.canonical_task(config.task)
     agent = find_agent(config.agent.name)
     kept = own_defaults(agent)
-    preset = {k: v for k, v in agent.preset(config.preset, task).items() if k not in kept}
+    preset = agent.preset(config.preset, task)
+    if config.observation == "pixels" and hasattr(agent, "pixel_preset"):
+        preset = preset | agent.pixel_preset(config.preset, task)
+    preset = {name: value for name, value in preset.items() if name not in kept}
+    if config.dataset:
+        usual = config.updated(preset)  # An online agent makes as many updates as it would online.
+        online = math.ceil(usual.frames / usual.env.action_repeat * usual.updates_per_step)
+        every = math.ceil(preset.setdefault("updates", online) / _OFFLINE_EVALUATIONS)
+        preset |= {"eval_every": every, "checkpoint_every": every}
     if not tasks.is_dm_control(task):  # A preset's action repeat is for dm_control's time steps.
         repeat = preset.pop("env.action_repeat", 1)
-        if config.preset == "quick" and tasks.is_own_task(task):  # As many steps, and so as quick.
+        # As many steps, and so as quick.
+        if config.preset == "quick" and tasks.is_own_task(task) and not config.dataset:
             for name in ("frames", "seed_frames", "eval_every", "checkpoint_every"):
                 preset[name] = preset.get(name, getattr(config, name)) // repeat
     if config.observation == "state":  # So that it needs no renderer.
@@ -140,7 +181,11 @@ def checked(config: Config) -> Config:
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
             f"({config.replay.lag}), the number of batches known ahead. Lower the depth."
         )
-    if config.frames < config.seed_frames:
+    if config.dataset and config.replay.backend != "local":
+        raise UserError("A --dataset is read where it lies. Leave out --replay.backend.")
+    if not (config.task or config.dataset):
+        raise UserError("task is empty, which only a run on a --dataset allows. Name one.")
+    if config.frames < config.seed_frames and not config.dataset:
         raise UserError(
             f"frames ({config.frames}) is less than seed_frames ({config.seed_frames}), so the run "
             "would end before it learns. Raise --frames or lower --seed_frames."
@@ -153,7 +198,9 @@ def checked(config: Config) -> Config:
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
     # The usual camera has one spelling, which stays right when a policy is scored on another task.
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
-    return config.updated({"task": task, "renderer": renderer, "env.camera": camera})
+    resolved = {"task": task, "renderer": renderer, "env.camera": camera}
+    paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
+    return config.updated(resolved | paths | ({} if task else {"eval_episodes": 0}))
 
 
 def _check_address(replay: ReplayConfig) -> None:
@@ -177,6 +224,11 @@ def refuse_changes(recorded: Config, config: Config) -> None:
         f"{setting.name} from {before.get(setting.name)!r} to {setting.value!r}"
         for setting in config.walk()
         if setting.rule.defines_run and setting.value != before.get(setting.name)
+    ]
+    changes += [  # The data may have moved, and its contents are compared when it is opened.
+        f"{name} from {before[name]!r} to {getattr(config, name)!r}"
+        for name in ("dataset", "demos")
+        if bool(before[name]) != bool(getattr(config, name))
     ]
     if changes:
         raise _cannot_change(config.run_dir, changes)

@@ -19,12 +19,14 @@ from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
 from drqv2.training import preflight
+from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.collector import Episode
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import Evaluator, mean_values
 from drqv2.training.initial_weights import read_initial_weights, with_weights
-from drqv2.training.loop import OUT_OF_MEMORY, Loop
+from drqv2.training.loop import Loop
+from drqv2.training.offline_loop import OfflineLoop
 from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
 from drqv2.training.provenance import with_new_sources
@@ -47,19 +49,25 @@ def train(config: Config) -> Path:
         preflight.check_folder(RunFolder(config.run_dir), config)
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
-        loop = stack.enter_context(contextlib.closing(Loop(config)))
+        loop = OfflineLoop(config) if config.dataset else Loop(config)
+        stack.callback(loop.close)
         weights = _initial_weights(loop)
-        name = re.sub(r"[^\w.-]", "-", f"{config.task}_{config.agent.name}_seed{config.seed}")
+        name = re.sub(
+            r"[^\w.-]", "-", f"{config.task or 'offline'}_{config.agent.name}_seed{config.seed}"
+        )
         folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
         stack.enter_context(folder.locked())
         preflight.check_folder(folder, config)  # Again, now that no other process can change it.
         try:
             saved = preflight.find_checkpoint(folder)
+            if saved:
+                for flag, dataset in loop.datasets.items():
+                    dataset.return_to(saved.header[flag])
             if saved and preflight.is_finished(saved.header, config):
                 preflight.relabel(config)
                 _log.info(
-                    f"The run in {folder.path} is finished, at frame {saved.frame}. "
-                    "A larger --frames extends it."
+                    f"The run in {folder.path} is finished, at {config.at(saved.frame)}. "
+                    f"A larger --{config.unit}s extends it."
                 )
             else:
                 preflight.record_and_announce(folder, loop, saved)
@@ -67,7 +75,7 @@ def train(config: Config) -> Path:
                     Run(loop, folder, saved, weights, stop, stack).train()
         except TaskError as error:
             raise UserError(
-                f"{error} The run was at frame {loop.frame}, and has not stored that.\n"
+                f"{error} The run was at {config.at(loop.frame)}, and has not stored that.\n"
                 f"Mend the environment, then continue with --run_dir={folder.path}."
             ) from error
         except WorkerError as error:
@@ -82,7 +90,7 @@ def train(config: Config) -> Path:
     return folder.path
 
 
-def _initial_weights(loop: Loop) -> dict[str, Any]:
+def _initial_weights(loop: BaseLoop) -> dict[str, Any]:
     """A run that has a checkpoint no longer needs the one that it started from."""
     config = loop.config
     begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
@@ -105,7 +113,7 @@ class _Schedule:
 class Run:
     def __init__(
         self,
-        loop: Loop,
+        loop: BaseLoop,
         folder: RunFolder,
         saved: Saved | None,
         initial_weights: dict[str, Any],
@@ -123,14 +131,15 @@ class Run:
         preflight.warn_of_small_disk(folder, loop)
         self._evaluator: Evaluator | None = None
         if self._config.eval_episodes:
-            shared = loop.envs if self._config.eval_in_training_env else None
-            evaluator = Evaluator(self._config, loop.make_policy(explore=False), shared)
+            policy = loop.make_policy(explore=False)
+            evaluator = Evaluator(self._config, policy, loop.evaluation_envs)
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
             self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
+        cut = []
         if saved:
-            with stop.interrupting(f"the run while it went back to frame {saved.frame}"):
-                strayed = loop.restore(folder.replay, saved)
+            with stop.interrupting(f"the run while it went back to {self._config.at(saved.frame)}"):
+                cut = loop.restore(folder.replay, saved)
             # Only now that the checkpoint has proved usable is anything newer given up.
             self._checkpoints.discard_after(saved.frame)
             recorded = with_new_sources(folder.recorded_provenance(), self._config)
@@ -139,16 +148,9 @@ class Run:
             loop.start(folder.replay)
         mirror = wandb_logger.start(self._config, folder.path, stack)
         self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror)
-        self._bar = ProgressBar(loop.frame, self._config.frames)
+        self._bar = ProgressBar(loop.frame, self._config.length, self._config.unit)
         stack.callback(self._bar.close)
-        if saved and (cut := loop.collector.cut_episodes(strayed)):
-            if loop.collector.replays:
-                _log.warning(
-                    "An episode under way did not play the same again, so it is truncated."
-                )
-                self._log_episodes(cut)
-            else:
-                _log.info("The episodes under way are truncated. See --env.replay_on_resume.")
+        self._log_episodes(cut)
         self._prune()
         self._lap_frame = loop.frame
         loop.timer.lap()
@@ -164,11 +166,12 @@ class Run:
                 self._attend()
         self._bar.close()
         score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
-        _log.info(f"Finished at frame {loop.frame}{score}. The run is in {self._folder.path}")
+        end = self._config.at(loop.frame)
+        _log.info(f"Finished at {end}{score}. The run is in {self._folder.path}")
 
     @property
     def _finished(self) -> bool:
-        return self._loop.frame >= self._config.frames
+        return self._loop.frame >= self._config.length
 
     @property
     def _score(self) -> float | None:
@@ -200,7 +203,7 @@ class Run:
                 self._save(with_state=checkpoint)
         if stopping and not self._is_complete:
             raise Preempted(
-                f"{self._stop.signal_name} stopped the run at frame {loop.frame}. "
+                f"{self._stop.signal_name} stopped the run at {config.at(loop.frame)}. "
                 f"Continue it with --run_dir={self._folder.path}"
             )
 
@@ -224,19 +227,19 @@ class Run:
         loop.check_metrics()
         means = learner.metric_means()
         wall, stages = loop.timer.lap()
-        fps = (loop.frame - self._lap_frame) / wall
+        rate = (loop.frame - self._lap_frame) / wall
         row = {
             "frame": loop.frame,
             "step": loop.step,
             "updates": learner.updates,
             **{name: means.get(name) for name in learner.metric_names},
-            "physics_errors": loop.collector.physics_errors,
-            "fps": round(fps, 2),
+            "physics_errors": loop.physics_errors,
+            "updates_per_second" if self._config.dataset else "fps": round(rate, 2),
             "total_time": self._seconds(),
             **{f"time_{name}": round(seconds, 4) for name, seconds in stages.items()},
         }
         self._logs.write("metrics", row)
-        self._bar.show("FPS", fps)
+        self._bar.show("updates a second" if self._config.dataset else "FPS", rate)
         learner.reset_metrics()
         self._last.logged = self._lap_frame = loop.frame
 
@@ -249,12 +252,11 @@ class Run:
         outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop, glimpses)
         for name, image in self._draw(loop.learner.state, glimpses).items():
             self._logs.write_image(name, loop.frame, image)
-        if self._config.eval_in_training_env:
-            loop.collector.cut_episodes(range(len(loop.envs)))
+        loop.after_evaluation()
         rewards = [outcome.reward for outcome in outcomes]
         score = statistics.fmean(rewards)
         row = {
-            "episode": sum(episode.number for episode in loop.collector.episodes),
+            "episode": loop.episodes_ended,
             "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
             "episode_reward": score,
             "frame": loop.frame,
@@ -262,6 +264,7 @@ class Run:
             "total_time": self._seconds(),
             "episode_reward_std": statistics.pstdev(rewards),
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
+            **({"updates": loop.frame} if self._config.dataset else {}),
         }
         self._logs.write("eval", row, mean_values(outcomes))
         self._logs.note_video(loop.frame, video)
@@ -291,7 +294,7 @@ class Run:
 
     def _prune(self) -> None:
         self._checkpoints.prune()
-        self._loop.replay.retain(h["replay"] for h in self._checkpoints.headers("state").values())
+        self._loop.retain(h["replay"] for h in self._checkpoints.headers("state").values())
 
     def _check_finite(self) -> None:
         if self._finite_at == self._loop.frame:  # It fetches the whole state from the device.
@@ -299,7 +302,7 @@ class Run:
         self._loop.check_metrics()
         leaves = jax.tree.leaves(self._loop.learner.state)
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
-            raise DivergedError("a weight", self._loop.frame)
+            raise DivergedError("a weight", self._config.at(self._loop.frame))
         self._finite_at = self._loop.frame
 
     def _seconds(self) -> float:

@@ -13,6 +13,7 @@ class Purpose(enum.IntEnum):
     BATCHES = 4
     TRAINING_EPISODES = 5
     EVALUATION_EPISODES = 6
+    DEMONSTRATIONS = 7
 
 
 def derive_seed(seed: int, purpose: Purpose, *counters: int) -> int:

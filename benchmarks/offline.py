@@ -1,0 +1,105 @@
+"""Learns from data that it collects: `python -m benchmarks.offline states|pixels|demos`.
+
+Each run's result is saved as it ends, and is skipped the next time. The collectors have seed 1,
+on which the presets were chosen.
+"""
+
+import csv
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import RESULTS, SCRATCH, save
+from drqv2.replay.inspection import describe
+from drqv2.replay.store import store_in
+
+FOLDER = SCRATCH / "offline"
+SPARSE = "--task=cartpole_swingup_sparse"
+COLLECTORS = {"state": ["--agent=sac"], "pixels": ["--video_size=0"]}
+RECORDINGS = {  # The collector, and evaluate's flags.
+    "state_expert": ("state", ["--episodes=20"]),
+    "pixels_expert": ("pixels", ["--episodes=40"]),
+    "sparse_demos": ("state", ["--episodes=10", SPARSE]),
+}
+
+Row = tuple[str, str, list[str]]  # A run's name, the data that it reads, and its flags.
+
+
+def _drqv2(*arguments: str) -> None:
+    command = [sys.executable, "-m", "drqv2.scripts.cli", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+@functools.cache
+def collected(name: str) -> Path:
+    """A collector's whole run, or episodes that its last policy plays from other starts."""
+    folder = FOLDER / name
+    if name not in RECORDINGS:
+        flags = COLLECTORS[name.removesuffix("_collector")]
+        _drqv2("train", "--preset=quick", "--seed=1", *flags, f"--run_dir={folder}")
+    elif not folder.exists():
+        kind, flags = RECORDINGS[name]
+        run = collected(f"{kind}_collector")
+        _drqv2("evaluate", f"--run_dir={run}", "--seed=100", *flags, f"--record={folder}")
+    return folder
+
+
+def _offline(data: str, *agents: str) -> Iterator[Row]:
+    for agent in agents:
+        for seed in (2, 3):
+            flags = [f"--agent={agent}", f"--dataset={FOLDER / data}", f"--seed={seed}"]
+            yield f"{agent}_on_{data}_seed{seed}", data, [*flags, "--video_size=0"]
+
+
+def _with_and_without_demos() -> Iterator[Row]:
+    for seed in (2, 3, 4):
+        flags = ["--agent=sac", SPARSE, "--frames=40000", "--eval_every=10000", f"--seed={seed}"]
+        yield f"without_seed{seed}", "sparse_demos", flags
+        yield f"with_seed{seed}", "sparse_demos", [*flags, f"--demos={FOLDER / 'sparse_demos'}"]
+
+
+EXPERIMENTS = {
+    "states": [
+        *_offline("state_expert", "bc"),
+        *_offline("state_collector", "bc", "td3_bc", "iql", "awac", "crr", "cql"),
+    ],
+    "pixels": [*_offline("pixels_expert", "bc", "td3_bc")],
+    "demos": [*_with_and_without_demos()],
+}
+
+
+def _train(name: str, flags: list[str]) -> dict[str, Any]:
+    folder, flags = FOLDER / name, ["train", "--preset=quick", *flags]
+    shutil.rmtree(folder, ignore_errors=True)
+    before = sum(os.times()[2:4])
+    _drqv2(*flags, f"--run_dir={folder}")
+    with (folder / "eval.csv").open() as file:
+        curve = {row["frame"]: round(float(row["episode_reward"])) for row in csv.DictReader(file)}
+    return {
+        "command": " ".join(["drqv2", *flags]),
+        "final_return": list(curve.values())[-1],
+        "cpu_seconds": round(sum(os.times()[2:4]) - before),
+        "returns": curve,
+    }
+
+
+def run(experiment: str) -> None:
+    path = RESULTS / f"offline_{experiment}.json"
+    results = json.loads(path.read_text()) if path.exists() else {"data": {}, "runs": {}}
+    for name, data, flags in EXPERIMENTS[experiment]:
+        if name not in results["runs"]:
+            facts = describe(store_in(collected(data)))
+            mean = round(facts["total_reward"] / facts["episodes"])
+            results["data"][data] = {"steps": facts["steps"], "mean_return": mean}
+            results["runs"][name] = _train(name, flags)
+            save(path.stem, results)
+
+
+if __name__ == "__main__":
+    run(sys.argv[1])
