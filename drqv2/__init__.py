@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from drqv2.replay.reader import StoreReader
     from drqv2.replay.tf_data import as_tf_dataset
     from drqv2.specs import ArraySpec, BatchSpec, Spec
+    from drqv2.training.from_arrays import write_dataset
     from drqv2.training.resolve import make_config
     from drqv2.training.run import train
     from drqv2.training.saved_policy import load_policy
@@ -39,6 +40,7 @@ __all__ = [
     "make_config",
     "setting",
     "train",
+    "write_dataset",
 ]
 
 # Loaded on first use, so that the replay's users do not pay for the agents, nor workers for JAX.
@@ -52,6 +54,7 @@ _MODULES = {
     "replay.reader": ("StoreReader",),
     "replay.tf_data": ("as_tf_dataset",),
     "specs": ("ArraySpec", "BatchSpec", "Spec"),
+    "training.from_arrays": ("write_dataset",),
     "training.resolve": ("make_config",),
     "training.run": ("train",),
     "training.saved_policy": ("load_policy",),

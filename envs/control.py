@@ -78,6 +78,25 @@ class DmControl(Environment):
         except self._diverged as error:
             raise PhysicsError(str(error)) from error
 
+    def restore(self, state: NDArray[Any], action: NDArray[Any]) -> float:
+        """Puts a suite task in a saved state. Returns the reward for reaching it by `action`."""
+        try:
+            with self.physics.reset_context():
+                self.physics.set_state(state)
+                self.physics.set_control(action)  # Some tasks charge for it.
+        except self._diverged as error:
+            raise PhysicsError(str(error)) from error
+        return float(self._env.task.get_reward(self.physics))
+
+    def resets_change_model(self) -> bool:
+        """As by moving a target. A saved state then tells only part of the scene."""
+        models = set()
+        for seed in range(2):
+            self.seed(seed)
+            self.reset()
+            models.add(self.physics.model.to_bytes())
+        return len(models) > 1
+
     def observation_spec(self) -> Any:
         return self._env.observation_spec()
 

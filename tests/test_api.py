@@ -33,6 +33,7 @@ drqv2.environment_of(config)
 drqv2.setting(default, help, **rule)
 drqv2.as_tf_dataset(directory, *, batch_size=256, n_step=1, discount=0.99, frame_stack=3, \
 shuffle=True, seed=0)
+drqv2.write_dataset(directory, episodes, *, task=None, action_repeat=None)
 drqv2.ArraySpec(shape, dtype)
 drqv2.Spec(observation, action_size, frame_stack=1, action_repeat=1)
 drqv2.Spec.blank_observations(self, count)

@@ -65,7 +65,7 @@ assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before
 assert not jax._src.xla_bridge.backends_are_initialized()
 heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"}
-heavy |= {"gymnasium", "wandb"}
+heavy |= {"gymnasium", "h5py", "wandb"}
 assert not heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

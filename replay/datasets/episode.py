@@ -1,16 +1,12 @@
 """An episode in memory, as every reader gives it and the writer takes it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.errors import UserError
 from drqv2.specs import ArraySpec, Observation
-
-
-class BadDataError(UserError):
-    """Arrays that cannot be stored. Whoever knows where they came from puts that first."""
 
 
 class Episode(NamedTuple):
@@ -20,10 +16,7 @@ class Episode(NamedTuple):
     action: NDArray[np.float32]
     reward: NDArray[np.float32]
     discount: NDArray[np.float32]
-
-    @property
-    def steps(self) -> int:
-        return len(self.reward) - 1
+    source: Mapping[str, Any] = {}  # What it adds to its store's `source`.
 
     @property
     def layout(self) -> dict[str, ArraySpec]:
@@ -34,3 +27,13 @@ class Episode(NamedTuple):
         """What the episodes of one dataset must agree on, in words."""
         arrays = [*sorted(self.observation.items()), ("action", self.action)]
         return ", ".join(f"{name} {'x'.join(map(str, a.shape[1:]))}" for name, a in arrays)
+
+
+class Piece(NamedTuple):
+    """What a reader holds at a time: an episode, or some consecutive rows of one."""
+
+    rows: Episode
+    continues: bool = False  # Its row 0 is a step of the piece before, and not a reset.
+    ends: bool = True  # No piece may continue it.
+    share: float = 1.0  # Of its file, for the progress bar.
+    physics: NDArray[np.float64] | None = None  # The simulator's state at each row.

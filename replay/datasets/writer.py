@@ -1,4 +1,4 @@
-"""Writes whole episodes as a new store."""
+"""Writes episodes as a new store."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 
 from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
+from drqv2.replay.datasets.faults import BadDataError
 from drqv2.replay.datasets.staging import staged_folder
 from drqv2.replay.manifest import Manifest
 from drqv2.replay.writer import StoreWriter
@@ -18,24 +19,31 @@ class DatasetWriter:
     def __init__(self, folder: Path, source: Mapping[str, Any]) -> None:
         self._folder, self._source = folder, source
         self._store: StoreWriter | None = None
-        self.episodes = self.steps = 0
+        self._first: tuple[str, str] | None = None  # Its shapes, and where it came from.
+        # The newest row waits here, until it is known whether its episode goes on.
+        self._waiting: tuple[Episode, int] | None = None
+        self._begun = False  # Whether the waiting row's episode has a row in the store.
 
-    def add(self, episode: Episode) -> None:
-        if not episode.steps:  # A reset alone holds nothing to learn from.
-            return
-        store = self._store or self._open(episode)
-        for row in range(episode.steps + 1):
-            observation = {name: array[row] for name, array in episode.observation.items()}
-            if row == 0:
-                store.add_reset(0, observation)
-            else:
-                step = episode.action[row], episode.reward[row], episode.discount[row]
-                store.add_step(0, *step, observation, last=row == episode.steps)
-        self.episodes += 1
-        self.steps += episode.steps
+    def check(self, episode: Episode) -> None:
+        if self._first and episode.shapes != self._first[0]:
+            raise BadDataError(
+                f"it holds {episode.shapes}, but {self._first[1]} holds {self._first[0]}. "
+                "A dataset's shapes must agree."
+            )
+
+    def add(self, episode: Episode, origin: str = "the first", continues: bool = False) -> None:
+        """If it `continues`, its row 0 is the next step of the episode before."""
+        self.check(episode)
+        if self._store is None:
+            self._open(episode)
+            self._first = episode.shapes, origin
+        for row in range(len(episode.reward)):
+            self._write_waiting(last=row == 0 and not continues)
+            self._waiting = episode, row
 
     def commit(self) -> None:
-        if self._store is None:
+        self._write_waiting(last=True)
+        if self._store is None or not self._store.steps.stop:
             raise UserError("There is no episode with a step in it, so no dataset was written.")
         self._store.commit()
 
@@ -43,12 +51,24 @@ class DatasetWriter:
         if self._store is not None:
             self._store.close()
 
-    def _open(self, episode: Episode) -> StoreWriter:
-        manifest = Manifest(episode.layout, episode.action.shape[1], self._source)
+    def _open(self, episode: Episode) -> None:
+        source = {**self._source, **episode.source}
+        manifest = Manifest(episode.layout, episode.action.shape[1], source)
         self._store = StoreWriter(self._folder, manifest)
         # Until the commit, so that what a killed command leaves is no store at all.
         (self._folder / "store.json").unlink()
-        return self._store
+
+    def _write_waiting(self, last: bool) -> None:
+        if self._waiting is None or self._store is None:
+            return
+        episode, row = self._waiting
+        observation = {name: array[row] for name, array in episode.observation.items()}
+        if self._begun:
+            reward, discount = episode.reward[row], episode.discount[row]
+            self._store.add_step(0, episode.action[row], reward, discount, observation, last)
+        elif not last:  # A reset alone holds nothing to learn from.
+            self._store.add_reset(0, observation)
+        self._waiting, self._begun = None, not last
 
 
 @contextlib.contextmanager

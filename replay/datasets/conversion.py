@@ -1,0 +1,105 @@
+"""From arrays as people save them to the types and the layout of a store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.replay.datasets.episode import Episode
+from drqv2.replay.datasets.faults import BadDataError, check_lengths
+
+_ROUNDING = 1e-5  # How far past 1 a rescaled action may land.
+_MOST_CHANNELS = 4  # Of one frame. More are a stack.
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def usual_name(observation: NDArray[Any]) -> str:
+    """As a run's own store would name it."""
+    return "pixels" if observation.ndim > 2 else "state"
+
+
+def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Episode:
+    """`columns` has action and reward, and may have discount and is_terminal.
+
+    `first_row` is where these rows lie in their file, for the messages.
+    """
+    check_lengths({name: array.shape for name, array in {**observation, **columns}.items()})
+    action = _vectors("action", columns["action"], first_row)
+    if (largest := np.abs(action).max()) > 1 + _ROUNDING:
+        raise BadDataError(
+            f"its actions reach {largest:.6g} in size, outside [-1, 1]. Rescale them, so that -1 "
+            "and 1 stand for the environment's bounds."
+        )
+    reward = scalars("reward", columns["reward"], first_row)
+    discount = scalars("discount", columns.get("discount", np.ones_like(reward)), first_row)
+    if discount.min() < 0 or discount.max() > 1:
+        raise BadDataError("its discounts lie outside [0, 1]. Use 1, or 0 at a termination.")
+    if "is_terminal" in columns:
+        discount = discount * (scalars("is_terminal", columns["is_terminal"], first_row) == 0)
+    converted = {
+        name: _frames(array) if array.ndim > 2 else _vectors(name, array, first_row)
+        for name, array in observation.items()
+    }
+    return Episode(converted, np.clip(action, -1, 1), reward, discount)
+
+
+def scalars(name: str, array: NDArray[Any], first_row: int = 0) -> NDArray[np.float32]:
+    if array.shape[1:] not in ((), (1,)):
+        raise BadDataError(f"{name} has shape {array.shape}. It needs one number in each row.")
+    return _vectors(name, array, first_row)[:, 0]
+
+
+def _vectors(name: str, array: NDArray[Any], first_row: int) -> NDArray[np.float32]:
+    if array.ndim > 2 or not array.size:
+        raise BadDataError(f"{name} has shape {array.shape}. It needs one vector in each row.")
+    with np.errstate(over="ignore"):
+        vectors = array.reshape(len(array), -1).astype(np.float32)
+    if not (finite := np.isfinite(vectors).all(axis=1)).all():
+        raise BadDataError(f"{name} is NaN or infinite at row {first_row + np.argmin(finite)}.")
+    return vectors
+
+
+def _frames(images: NDArray[Any]) -> NDArray[np.uint8]:
+    if images.ndim != 4 or not images.size:
+        raise BadDataError(
+            f"its observations have shape {images.shape}. Each row needs a vector, or an image "
+            "with height, width and channels."
+        )
+    first, middle, last = images.shape[1:]
+    # The channels are beside a square, or else on the shorter of the outer axes.
+    if first != middle and (middle == last or first < last):
+        images = images.transpose(0, 2, 3, 1)
+    return _newest_frames(_bytes(images))
+
+
+def _bytes(images: NDArray[Any]) -> NDArray[np.uint8]:
+    if images.dtype == np.uint8:
+        return images
+    low, high = images.min(), images.max()
+    # Zeros and ones alone could be either black or black and white.
+    if low >= 0 and high <= 255 and high != 1:
+        whole = images.astype(np.uint8)
+        if np.array_equal(whole, images):
+            return whole
+    raise BadDataError(
+        f"its images are {images.dtype} of unknown range (from {low:.3g} to {high:.3g} here). "
+        "Save them as uint8, from 0 to 255."
+    )
+
+
+def _newest_frames(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Of a stack. The older ones are dropped only once they are seen to be repeats."""
+    channels = images.shape[-1]
+    if channels <= _MOST_CHANNELS:
+        return images
+    for size in (3, 1):
+        if channels % size == 0 and np.array_equal(
+            images[1:, ..., :-size], images[:-1, ..., size:]
+        ):
+            return images[..., -size:]
+    raise BadDataError(
+        f"its images have {channels} channels, but are not stacks of consecutive frames, oldest "
+        "first. Save one frame in each row."
+    )

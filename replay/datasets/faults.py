@@ -1,0 +1,64 @@
+"""What can be wrong with a file of episodes before its values are looked at."""
+
+import contextlib
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from drqv2.errors import UserError
+
+LARGEST_ARRAY = 10**9  # In bytes, of what is read at once.
+
+
+class BadDataError(UserError):
+    """Arrays that cannot be stored. Whoever knows where they came from puts that first."""
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except (PermissionError, FileNotFoundError) as error:
+        raise BadDataError(f"it cannot be opened ({error.strerror}).") from error
+    except Exception as error:  # zipfile, zlib, NumPy and h5py raise a dozen types between them.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise BadDataError(f"it is truncated or damaged ({cause:.120}). Copy it again.") from error
+
+
+def check_declared(
+    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], limit: int = LARGEST_ARRAY
+) -> None:
+    """Judges an array by its header, before any memory is taken for it."""
+    if dtype.hasobject:
+        raise BadDataError(
+            f"{name} holds pickled objects, which are never loaded. Save it as plain numbers."
+        )
+    if dtype.kind not in "biuf":
+        raise BadDataError(f"{name} holds {dtype}. Save it as plain numbers.")
+    if (size := math.prod(shape) * dtype.itemsize) > limit:
+        raise BadDataError(
+            f"{name} declares {size / 1e9:,.1f} GB as {dtype} {shape}, over the limit of "
+            f"{limit // 10**9} GB. Split it into smaller files."
+        )
+
+
+def check_present(wanted: Collection[str], found: Collection[str]) -> None:
+    if missing := [name for name in wanted if name not in found]:
+        held = ", ".join(map(str, found)) or "nothing"
+        raise BadDataError(f"it lacks {' and '.join(missing)}. It holds {held:.120}.")
+
+
+def check_lengths(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    lengths = {name: shape[0] if shape else 0 for name, shape in shapes.items()}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} {length}" for name, length in lengths.items())
+        raise BadDataError(
+            f"its arrays differ in length ({listed}). Each needs a row for the reset, and one "
+            "for each step."
+        )
+    if not any(lengths.values()):
+        raise BadDataError("its arrays have no rows.")

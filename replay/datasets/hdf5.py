@@ -1,0 +1,73 @@
+"""A shard of V-D4RL: rows of many episodes, which may begin in one shard and end in the next."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drqv2.errors import UserError
+from drqv2.replay.datasets.conversion import scalars, to_episode, usual_name
+from drqv2.replay.datasets.episode import Piece
+from drqv2.replay.datasets.faults import (
+    LARGEST_ARRAY,
+    BadDataError,
+    check_declared,
+    check_lengths,
+    check_present,
+    reading,
+)
+
+_NAMES = ("observation", "action", "reward", "discount", "step_type")
+_FIRST, _MID, _LAST = range(3)
+_LARGEST_OBSERVATIONS = 100 * LARGEST_ARRAY  # They are read in slices.
+_SLICE_BYTES = 32_000_000
+
+
+def load_h5py() -> Any:
+    try:
+        import h5py
+    except ImportError as error:
+        raise UserError("Reading HDF5 files needs h5py. Run `pip install h5py`.") from error
+    return h5py
+
+
+def read_hdf5(path: Path) -> Iterator[Piece]:
+    h5py = load_h5py()
+    # A lock would fail on many cluster file systems, and nothing is written.
+    with reading(), h5py.File(path, "r", locking=False) as file:
+        check_present(_NAMES, [name for name in file if isinstance(file.get(name), h5py.Dataset)])
+        arrays = {name: file[name] for name in _NAMES}
+        for name, array in arrays.items():
+            limit = _LARGEST_OBSERVATIONS if name == "observation" else LARGEST_ARRAY
+            check_declared(name, array.shape, array.dtype, limit)
+            check_declared(f"a chunk of {name}", array.chunks or (), array.dtype)
+        check_lengths({name: array.shape for name, array in arrays.items()})
+        observations, kinds = arrays.pop("observation"), arrays.pop("step_type")[:]
+        check_declared("one observation", observations.shape[1:], observations.dtype)
+        row_bytes = max(1, math.prod(observations.shape[1:]) * observations.dtype.itemsize)
+        kinds = _checked_step_types(kinds)
+        cuts = {*range(0, len(kinds), max(1, _SLICE_BYTES // row_bytes)), len(kinds)}
+        cuts |= set(np.flatnonzero(kinds == _FIRST).tolist())
+        for start, stop in itertools.pairwise(sorted(cuts)):
+            seen = observations[start:stop]
+            columns = {name: array[start:stop] for name, array in arrays.items()}
+            yield Piece(
+                to_episode({usual_name(seen): seen}, columns, start),
+                continues=kinds[start] != _FIRST,
+                ends=kinds[stop - 1] == _LAST,
+                share=(stop - start) / len(kinds),
+            )
+
+
+def _checked_step_types(array: Any) -> Any:
+    kinds = scalars("step_type", array)
+    if not (known := np.isin(kinds, (_FIRST, _MID, _LAST))).all():
+        row = np.argmin(known)
+        raise BadDataError(f"step_type is {kinds[row]:g} at row {row}, not 0, 1 or 2.")
+    if (unopened := (kinds[:-1] == _LAST) & (kinds[1:] != _FIRST)).any():
+        row = np.argmax(unopened)
+        raise BadDataError(f"an episode ends at row {row}, but the next row's step_type is not 0.")
+    return kinds

@@ -1,0 +1,55 @@
+"""Streams other projects' files of episodes into a new store."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from drqv2.errors import UserError
+from drqv2.replay.datasets.episode import Episode, Piece
+from drqv2.replay.datasets.faults import BadDataError
+from drqv2.replay.datasets.files import find_files, is_shard, read_pieces
+from drqv2.replay.datasets.staging import refuse_nesting
+from drqv2.replay.datasets.writer import new_dataset
+
+_log = logging.getLogger(__name__)
+
+
+def import_files(
+    source: Path,
+    destination: Path,
+    facts: Mapping[str, Any],
+    skip_bad: bool = False,
+    prepare: Callable[[Piece], Episode] = lambda piece: piece.rows,
+) -> list[str]:
+    """Returns the files that it left out, each with its cause. `facts` is the store's `source`."""
+    files = find_files(source)
+    refuse_nesting(source, destination)
+    sizes = [path.stat().st_size if path.exists() else 0 for path in files]
+    left_out, under_way = [], False
+    with (
+        new_dataset(destination, facts) as dataset,
+        tqdm(total=sum(sizes), unit="B", unit_scale=True, leave=False, disable=None) as bar,
+    ):
+        for path, size in zip(files, sizes, strict=True):
+            try:
+                if skip_bad and is_shard(path):  # Read twice, since no step can be taken back.
+                    for piece in read_pieces(path):
+                        dataset.check(prepare(piece))
+                for piece in read_pieces(path):
+                    dataset.add(prepare(piece), str(path), piece.continues and under_way)
+                    if piece.continues and not under_way:
+                        _log.warning(f"{path} begins in mid-episode. Its first row is the reset.")
+                    under_way = not piece.ends
+                    bar.update(int(size * piece.share))
+            except BadDataError as error:
+                if not skip_bad:
+                    raise UserError(f"{path}: {error}\n--skip_bad leaves such files out.") from None
+                left_out.append(f"{path}: {error}")
+                under_way = False
+                bar.update(size)
+        if len(left_out) == len(files):
+            raise UserError(f"No file in {source} can be imported. The first:\n{left_out[0]}")
+    return left_out

@@ -1,0 +1,65 @@
+"""One episode in an .npz file, as DrQ-v2, Dreamer, ExORL and URLB write them."""
+
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from drqv2.replay.datasets.conversion import scalars, to_episode, usual_name
+from drqv2.replay.datasets.episode import Piece
+from drqv2.replay.datasets.faults import (
+    BadDataError,
+    check_declared,
+    check_lengths,
+    check_present,
+    reading,
+)
+
+_COLUMNS = ("action", "reward", "discount", "is_terminal", "is_first")
+
+
+def read_npz(path: Path) -> Piece:
+    """Arrays that no format names are never read."""
+    with reading(), zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+        seen = _observation_key(archive, names)
+        ending = "is_terminal" if "is_terminal" in names else "discount"
+        check_present((seen, "action", "reward", ending), names)
+        shapes = {name: _shape(archive, name) for name in (seen, *_COLUMNS) if name in names}
+        if "physics" in names and len(shapes[seen]) <= 2:
+            shapes["physics"] = _shape(archive, "physics")
+        check_lengths(shapes)
+        arrays = {name: _array(archive, name) for name in shapes}
+    observation, physics = arrays.pop(seen), arrays.pop("physics", None)
+    if "is_first" in arrays and scalars("is_first", arrays["is_first"])[1:].any():
+        raise BadDataError("is_first marks several episodes. Save each in a file of its own.")
+    return Piece(to_episode({usual_name(observation): observation}, arrays), physics=physics)
+
+
+def _observation_key(archive: zipfile.ZipFile, names: list[str]) -> str:
+    """Dreamer's `image`, unless `observation` holds images too."""
+    if "image" not in names or ("observation" in names and len(_shape(archive, "observation")) > 2):
+        return "observation"
+    return "image"
+
+
+def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    """From the header alone, which must declare numbers, within the limit, that the file holds."""
+    member = archive.getinfo(f"{name}.npy")
+    with archive.open(member) as stream:
+        if (version := npy.read_magic(stream)) != (1, 0):  # The later ones are for record types.
+            raise BadDataError(f"{name} has .npy version {version}. Save it with numpy.savez.")
+        shape, _, dtype = npy.read_array_header_1_0(stream)
+        check_declared(name, shape, dtype)
+        if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+            raise ValueError(f"the shape of {name} disagrees with its size")
+    return tuple(shape)
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with archive.open(f"{name}.npy") as stream:
+        return np.asarray(npy.read_array(stream, allow_pickle=False))
