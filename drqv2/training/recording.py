@@ -44,7 +44,8 @@ def record(playback: Playback, episodes: int, directory: Path) -> list[Outcome]:
 def _joined(rows: list[_Row]) -> Episode:
     observations, *columns = zip(*rows, strict=True)
     arrays = {name: np.stack([each[name] for each in observations]) for name in observations[0]}
-    return Episode(arrays, *(np.array(column, np.float32) for column in columns))
+    action, reward, discount = (np.array(column, np.float32) for column in columns)
+    return Episode(arrays, action, reward, discount)
 
 
 def _source(config: Config, spec: Spec) -> dict[str, Any]:

@@ -67,6 +67,8 @@ class Resimulation:
             cause = f"{task} is not in dm_control's suite"
         elif env.resets_change_model():
             cause = f"{task} draws a goal or a scene for each episode, which `physics` omits"
+        elif task.startswith("dog"):
+            cause = f"the reward of {task} reads contact forces, which `physics` omits"
         elif self._repeat != 1:
             cause = f"`physics` omits the frames within a step of --action_repeat={self._repeat}"
         else:
