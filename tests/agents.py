@@ -19,6 +19,7 @@ SPECS = {
 }
 SMALL = {"trunk_size": 8, "hidden_size": 32, "batch_size": 8, "learning_rate": 1e-3}
 EVERY_AGENT = [(name, seen) for name, agent in AGENTS.items() for seen in agent.observes]
+OFFLINE = [name for name, agent in AGENTS.items() if getattr(agent, "offline", False)]
 
 
 def own(agent, settings):
@@ -31,6 +32,19 @@ def small_agent(name, spec=None, **changes):
     kind = AGENTS[name]
     small = {k: v for k, v in SMALL.items() if hasattr(kind.config_class, k)}
     return kind(kind.config_class(**small | changes), spec or SPECS[kind.observes[0]])
+
+
+def drawn_state(agent):
+    """Weights that differ between every network and its target, and zeros for all else."""
+    random = np.random.default_rng(0)
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(agent.init, KEY))
+
+    def draw(like):
+        scale = 1.2 * np.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.2
+        return np.float32(random.normal(0, scale, like.shape))
+
+    networks = {k: v for k, v in state._asdict().items() if isinstance(v, dict)}
+    return state._replace(**jax.tree.map(draw, networks))
 
 
 def random_batch(agent, seed=0):

@@ -43,6 +43,31 @@ def test_the_published_settings(agent, batch, width, rate, random_steps, capacit
     assert config.replay.capacity == capacity
 
 
+@pytest.mark.parametrize(
+    ("agent", "observation", "updates", "batch", "width", "rate"),
+    [
+        ("td3_bc", "state", 1_000_000, 256, 256, 3e-4),
+        ("iql", "state", 1_000_000, 256, 256, 3e-4),
+        ("awac", "state", 50_000, 1024, 256, 3e-4),
+        *((agent, "pixels", 550_000, 256, 1024, 3e-4) for agent in ("bc", "td3_bc", "cql")),
+    ],
+)
+def test_the_published_offline_settings(agent, observation, updates, batch, width, rate):
+    config = make_config({"agent": agent, "observation": observation})
+    found = config.agent
+    assert (found.batch_size, found.hidden_size, found.learning_rate) == (batch, width, rate)
+    assert config.updates == updates
+    if observation == "pixels":
+        assert (found.noise_steps, found.noise_clip, found.shift) == (125_000, 0.3, 4)
+
+
+def test_an_agent_that_is_two_algorithms_names_the_other_ones_settings():
+    settings = {"agent": "td3_bc", "agent.target_noise": 0.7, "agent.noise_end": 0.7}
+    assert idle_settings(make_config(settings)) == {"agent.noise_end": "--observation=pixels"}
+    from_pixels = make_config(settings | {"observation": "pixels"})
+    assert idle_settings(from_pixels) == {"agent.target_noise": "--observation=state"}
+
+
 @pytest.mark.parametrize("agent", ["drq", "sac_ae"])
 def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
     repeats = {"cartpole_swingup": 8, "reacher_easy": 4, "cheetah_run": 4, "ball_in_cup_catch": 4}
@@ -55,9 +80,9 @@ def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg."),
-        ("--agent=td3 --observation=pixels", "td3 cannot .*: drqv2, drq, sac_ae."),
-        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drqv2, drq, and not of td3"),
+        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg, bc, "),
+        ("--agent=td3 --observation=pixels", "td3 cannot .*: drqv2, drq, sac_ae, bc, "),
+        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drqv2, drq, bc, .*not of td3"),
         ("--agent.noise=ou", r"of ddpg, and not of drqv2.*\ndrqv2 has: .*noise_clip"),
         ("--agent=ddpg --agent.noise=pink", "agent.noise must be one of ou, gaussian"),
         ("--agent=sac --agent.batch_size=0", "agent.batch_size must be at least 1"),
@@ -108,7 +133,8 @@ def test_changed_settings_that_the_run_ignores_are_named():
 
 def test_help_names_the_agents_and_what_the_chosen_one_can_see(drqv2):
     text = " ".join(drqv2("train", "--agent=ddpg", "--help")[1].split())
-    assert "One of drqv2, drq, sac_ae, sac, td3, ddpg." in text and "pixels, state" not in text
+    assert "One of drqv2, drq, sac_ae, sac, td3, ddpg, bc, td3_bc, cql, iql, awac, crr." in text
+    assert "pixels, state" not in text
 
 
 def test_a_state_is_the_tasks_own_observation_in_its_own_order():

@@ -14,13 +14,17 @@ from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.envs import tasks
 from drqv2.envs.counting import Counting
-from drqv2.specs import Spec
-from tests.agents import EVERY_AGENT, KEY, SPECS, own
+from drqv2.replay.manifest import Manifest
+from drqv2.replay.writer import StoreWriter
+from drqv2.specs import ArraySpec, Spec
+from tests.agents import EVERY_AGENT, KEY, OFFLINE, SPECS, own
 from tests.runs import TINY, assert_same_run, flags, signal_at, table
 
 every_agent = pytest.mark.parametrize(("agent", "observation"), EVERY_AGENT)
 KEPT_TYPES = {"float32", "int32"}
 WITH_RE3 = [("sac_ae", "pixels", "re3"), ("ddpg", "state", "re3")]
+# An offline agent is resumed on one observation, to save time. It learns on both, below.
+NOT_RESUMED = [(name, "state" if name == "bc" else "pixels") for name in OFFLINE]
 
 
 @every_agent
@@ -54,7 +58,8 @@ def test_an_update_uses_no_random_key_twice(agent, observation):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("agent", "observation", "exploration"), [(*each, "none") for each in EVERY_AGENT] + WITH_RE3
+    ("agent", "observation", "exploration"),
+    [(*each, "none") for each in EVERY_AGENT if each not in NOT_RESUMED] + WITH_RE3,
 )
 def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
     agent, observation, exploration, drqv2, tmp_path, monkeypatch
@@ -111,6 +116,33 @@ class Aim(Counting):
         return specs.BoundedArray((1,), float, 1, 5)
 
 
+def record_aim(folder, observation, expert):
+    """Unless `expert`, the shots are uniform, so that cloning them would score below 0."""
+    env, random, pixels = Aim(), np.random.default_rng(0), observation == "pixels"
+    array = ArraySpec((16, 16, 3), "uint8") if pixels else ArraySpec((3,), "float32")
+    store = StoreWriter(folder, Manifest({observation: array}, 1, {"action_repeat": 1}))
+
+    def seen(timestep):
+        return {
+            observation: env.render(16) if pixels else np.float32(timestep.observation["scene"])
+        }
+
+    env.seed(0)
+    for _ in range(500):
+        timestep = env.reset()
+        store.add_reset(0, seen(timestep))
+        best = 1.25 * timestep.observation["scene"][0] - 0.5
+        while not timestep.last():
+            action = np.array([best if expert else random.uniform(-1, 1)])
+            timestep = env.step(3 + 2 * action)
+            store.add_step(
+                0, action, timestep.reward, timestep.discount, seen(timestep), timestep.last()
+            )
+    store.commit()
+    store.close()
+    return folder
+
+
 @pytest.mark.slow
 @every_agent
 def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
@@ -118,8 +150,6 @@ def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
     settings = {
         "preset": "quick",
         "task": "aim",
-        "frames": 2500,
-        "seed_frames": 500,
         "video_size": 0,
         "env.image_size": 16,
         "env.frame_stack": 1,
@@ -128,7 +158,20 @@ def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
         "agent.channels": 8,
         "agent.hidden_size": 64,
     }
-    choices = {"agent": agent, "observation": observation, "run_dir": tmp_path}
+    if agent in OFFLINE:
+        dataset = record_aim(tmp_path / "data", observation, expert=agent == "bc")
+        settings |= {"dataset": dataset, "updates": 600, "eval_every": 600, "checkpoint_every": 600}
+        # Set here, so that tuning `quick` for another task's rewards leaves this test alone.
+        settings |= {
+            "agent.q_weight": 5.0,
+            "agent.penalty_weight": 0.5,
+            "agent.cloning_updates": 50,
+            "agent.inverse_temperature": 3.0,
+            "agent.advantage_temperature": 0.2,
+        }
+    else:
+        settings |= {"frames": 2500, "seed_frames": 500}
+    choices = {"agent": agent, "observation": observation, "run_dir": tmp_path / "run"}
     folder = package.train(package.make_config(own(agent, settings) | choices))
     first, last = (float(row["episode_reward"]) for row in table(folder, "eval"))
     assert first < 0.5 and last > 0.9

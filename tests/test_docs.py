@@ -10,26 +10,30 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
+from tests.agents import OFFLINE
 from tests.runs import TINY, flags, frames_of, wait_for_checkpoint
 
 ROOT = Path(__file__).parent.parent
 
 
-def documented(page):
-    """Each setting's values in `paper` and in `quick`."""
+def documented(page, skipped=0):
+    """Each setting's values in `paper` and in `quick`, which come after `skipped` columns."""
     text = (ROOT / f"docs/{page}.md").read_text()
     text = text if page == "settings" else text.split("## Settings")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| `(.+?)` \|(.*?)\|(.*?)\|", text, re.M)
+    rows = re.findall(rf"^\| `(.+?)` \|{'[^|]*[|]' * skipped}(.*?)\|(.*?)\|", text, re.M)
     return {name: (paper.strip(), quick.strip() or paper.strip()) for name, paper, quick in rows}
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_the_pages_have_each_setting_with_its_values(agent):
-    cells = documented("settings") | documented("re3") | documented(agent)
+@pytest.mark.parametrize(
+    ("agent", "changes"),
+    [(name, {}) for name in AGENTS] + [(name, {"observation": "pixels"}) for name in OFFLINE],
+)
+def test_the_pages_have_each_setting_with_its_values(agent, changes):
+    cells = documented("settings") | documented("re3") | documented(agent, 2 if changes else 0)
     cells["agent.name"] = (agent, agent)
     del cells["agent"]
     for column, preset in enumerate(("paper", "quick")):
-        config = drqv2.make_config({"agent": agent, "preset": preset})
+        config = drqv2.make_config({"agent": agent, "preset": preset} | changes)
         settings = list(config.walk())
         unused = ("env.image_size", "re3.channels") if config.observation == "state" else ()
         assert cells.keys() == {setting.name for setting in settings}
@@ -48,7 +52,8 @@ def test_links_between_pages_lead_somewhere():
         target = page.parent / file if file else page
         assert target.exists(), (page, file)
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), (page, anchor)
+            headings = re.findall(r"# (.+)", target.read_text().lower())
+            assert anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
 
 
 @pytest.mark.slow

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from drqv2.agents.parts import transition_of
 from drqv2.agents.registry import AGENTS
-from tests.agents import KEY, layers, random_batch, small_agent
+from tests.agents import KEY, OFFLINE, SPECS, layers, random_batch, small_agent
 
 
 def weights(state):
-    found = layers(state._asdict()) | (weights(state.sac) if hasattr(state, "sac") else {})
+    networks = {k: v for k, v in state._asdict().items() if k not in ("mean", "scale")}
+    found = layers(networks) | (weights(state.sac) if hasattr(state, "sac") else {})
     if hasattr(state, "log_temperature"):
         found["temperature"] = np.array(state.log_temperature)
     return found
@@ -29,9 +29,42 @@ def soft_steps(sac, transition):
     }
 
 
+def offline_steps(name, agent, transition):
+    observation, action, numbers = transition[:3]  # Any numbers will do for Q or the advantage.
+    if name == "bc":
+        return {"encoder|actor": lambda s: agent.update_actor(s, observation, action, KEY, 0.1)[0]}
+    own = getattr(agent, "inner", agent)
+    if name == "td3_bc" and not agent.spec.images:  # Its other steps are TD3's or DrQ-v2's.
+        return {"actor": lambda s: own.update_actor(s, transition)[0]}
+    if name == "cql" and not agent.spec.images:
+        return {
+            "critic": lambda s: own.update_critic(s, transition, KEY)[0],
+            "actor": lambda s: own.update_actor(s, s.critic, transition, KEY)[0],
+            "temperature": lambda s: own.update_temperature(s, observation, KEY)[0],
+            "target_": own.update_target,
+        }
+    if name == "cql":
+        return {"encoder|critic": lambda s: own.update_critic(s, transition, KEY, 0.1)[0]}
+
+    def features(state):
+        return getattr(own, "drqv2", own).encoder.apply(state.encoder, observation)
+
+    if name == "td3_bc":
+        return {"actor": lambda s: own.update_actor(s, features(s), action, KEY, 0.1)[0]}
+    key = [] if name == "iql" else [KEY]
+    value = {"value": lambda s: own.update_value(s, features(s), numbers)[0]}
+    return (value if name == "iql" else {}) | {
+        "encoder|critic": lambda s: own.update_critic(s, transition, *key)[0],
+        "actor": lambda s: own.update_actor(s, features(s), action, numbers)[0],
+        "target_": own.update_target,
+    }
+
+
 def steps_of(name, agent, transition):
     """By a pattern for the layers that each may move."""
     observation = transition.observation
+    if name in OFFLINE:
+        return offline_steps(name, agent, transition)
     if name in ("sac", "drq"):
         return soft_steps(getattr(agent, "sac", agent), transition)
     if name == "sac_ae":
@@ -55,15 +88,19 @@ def steps_of(name, agent, transition):
     }
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_each_step_moves_its_own_layers_alone(name):
-    agent, random = small_agent(name), np.random.default_rng(0)
-    transition = transition_of(random_batch(agent), agent.config, agent.spec)
+@pytest.mark.parametrize(
+    ("name", "observation"),
+    [(name, "pixels" if name in OFFLINE else AGENTS[name].observes[0]) for name in AGENTS]
+    + [("td3_bc", "state"), ("cql", "state")],
+)
+def test_each_step_moves_its_own_layers_alone(name, observation):
+    agent, random = small_agent(name, SPECS[observation]), np.random.default_rng(0)
+    transition = random_batch(agent).n_step_transition(0.99)
 
     def fill(like):  # Adam's moments must not be negative, so only the weights are drawn.
         if isinstance(like, dict):
             return jax.tree.map(lambda x: np.float32(random.normal(0, 0.1, x.shape)), like)
-        if hasattr(like, "target_critic") or hasattr(like, "sac"):
+        if hasattr(like, "actor") or hasattr(like, "sac"):
             return type(like)(*map(fill, like))
         return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
 
