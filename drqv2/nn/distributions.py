@@ -59,7 +59,7 @@ class SquashedGaussian(NamedTuple):
     def log_prob(self, action: jax.Array) -> jax.Array:
         """Of stored actions, which are often exactly -1 or 1, where arctanh is infinite.
 
-        One beyond +-0.999 gets the mean density between there and the bound.
+        One beyond +-0.999 gets the mean density between there and the bound, as in Acme.
         """
         clipped = jnp.clip(action, -_EDGE, _EDGE)
         x = jnp.arctanh(clipped)
