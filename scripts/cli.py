@@ -6,7 +6,7 @@
   profile    Measure where training's time goes.
   sweep      Train a grid of runs.
   plot       Draw learning curves, and write a table of scores.
-  dataset    Describe or verify a store.
+  dataset    Import, export, describe or verify episodes.
   doctor     Check what works on this machine.
 
 `drqv2 COMMAND --help` lists a command's flags."""

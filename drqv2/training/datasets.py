@@ -48,7 +48,7 @@ class Dataset:
             )
         task = tasks.canonical_task(given.get("task", recorded))
         images = [arrays[name].shape for name in self.manifest.images]
-        found = {"task": task, "observation": "pixels" if images else "state"}
+        found: dict[str, Any] = {"task": task, "observation": "pixels" if images else "state"}
         if "action_repeat" in source:
             found["env.action_repeat"] = source["action_repeat"]
         if images and not tasks.is_own_task(task):  # Other tools draw with GL.
@@ -85,18 +85,13 @@ class Dataset:
                     f"{remedy}, or give --{self.flag} other data."
                 )
 
-    def warn_of_differences(self, config: Config) -> None:
+    def warn_of_differences(self, spec: Spec, config: Config) -> None:
         if not config.task:
             return
-        source, ours = self.manifest.source, {"task": config.task}
-        if self.manifest.images and not tasks.is_own_task(config.task):
-            camera = config.env.camera or tasks.usual_camera(config.task)
-            ours |= {"camera": camera, "renderer": config.renderer}
-        for name, value in ours.items():
-            if source.get(name, value) != value:
-                _log.warning(
-                    f"{self.directory} has {name} {source[name]}, and the run has {value}."
-                )
+        source = self.manifest.source
+        for name, ours in source_of(config, spec).items():
+            if (theirs := source.get(name, ours)) != ours:
+                _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
         if "action_repeat" not in source:
             _log.warning(
                 f"{self.directory} records no action repeat, and is taken to have the run's, "
@@ -112,6 +107,17 @@ class Dataset:
                 f"Say where they lie with --{self.flag}, or choose another --run_dir."
             )
         self.manifest = before
+
+
+def source_of(config: Config, spec: Spec) -> dict[str, Any]:
+    """What a store records of the run that fills it."""
+    source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
+    if config.env.arguments:
+        source["arguments"] = config.env.arguments
+    if spec.images and not tasks.is_own_task(config.task):
+        camera = config.env.camera or tasks.usual_camera(config.task)
+        source |= {"camera": camera, "renderer": config.renderer}
+    return source
 
 
 def datasets_of(config: Config) -> dict[str, Dataset]:

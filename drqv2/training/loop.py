@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.envs.tasks import is_own_task, usual_camera
 from drqv2.errors import DivergedError, UserError
 from drqv2.replay.online import Position, Replay, empty_position
 from drqv2.training.base_loop import BaseLoop
 from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Collector, Episode
+from drqv2.training.datasets import source_of
 from drqv2.training.placement import check_backend, open_replay
 from drqv2.training.seeds import Purpose, derive_seed
 
@@ -75,15 +75,8 @@ class Loop(BaseLoop):
         self.policy = self.make_policy(explore=True)
 
     def start(self, replay_directory: Path) -> None:
-        config = self.config
-        source = {"task": config.task, "action_repeat": config.env.action_repeat}
-        if config.env.arguments:
-            source["arguments"] = config.env.arguments
-        if self.spec.images and not is_own_task(config.task):
-            camera = config.env.camera or usual_camera(config.task)
-            source |= {"camera": camera, "renderer": config.renderer}
-        self._open(replay_directory, empty_position(self.spec, source))
-        self.collector.next_episodes(range(config.num_envs))
+        self._open(replay_directory, empty_position(self.spec, source_of(self.config, self.spec)))
+        self.collector.next_episodes(range(self.config.num_envs))
 
     def tick(self) -> list[Episode]:
         """Takes one step in each environment."""

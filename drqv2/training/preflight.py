@@ -75,7 +75,7 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
     _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
     for dataset in loop.datasets.values():
-        dataset.warn_of_differences(config)
+        dataset.warn_of_differences(loop.spec, config)
     if not config.task:
         _log.info("With no --task to play, the run makes no evaluations.")
     if getattr(loop.agent, "offline", False) and not (loop.datasets or config.init_from):

@@ -1,17 +1,15 @@
 """Keeps the episodes that a saved policy plays, as a dataset."""
 
 from pathlib import Path
-from typing import Any
 
 import dm_env
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.config.schema import Config
-from drqv2.envs.tasks import is_own_task, usual_camera
 from drqv2.replay.datasets.episode import Episode
 from drqv2.replay.datasets.writer import new_dataset
-from drqv2.specs import Observation, Spec
+from drqv2.specs import Observation
+from drqv2.training.datasets import source_of
 from drqv2.training.evaluation import Outcome
 from drqv2.training.playback import Playback
 
@@ -33,7 +31,7 @@ def record(playback: Playback, episodes: int, directory: Path) -> list[Outcome]:
             rows[env].append((observation, taken, timestep.reward, timestep.discount))
 
     outcomes = []
-    with new_dataset(directory, _source(playback.config, spec)) as dataset:
+    with new_dataset(directory, source_of(playback.config, spec)) as dataset:
         for first in range(0, episodes, together):
             outcomes += playback.play(min(together, episodes - first), first=first, keep=keep)
             for env in sorted(rows):
@@ -46,13 +44,3 @@ def _joined(rows: list[_Row]) -> Episode:
     arrays = {name: np.stack([each[name] for each in observations]) for name in observations[0]}
     action, reward, discount = (np.array(column, np.float32) for column in columns)
     return Episode(arrays, action, reward, discount)
-
-
-def _source(config: Config, spec: Spec) -> dict[str, Any]:
-    source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
-    if config.env.arguments:
-        source["arguments"] = config.env.arguments
-    if spec.images and not is_own_task(config.task):
-        camera = config.env.camera or usual_camera(config.task)
-        source |= {"camera": camera, "renderer": config.renderer}
-    return source
