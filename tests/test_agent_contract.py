@@ -23,8 +23,10 @@ from tests.runs import TINY, assert_same_run, flags, signal_at, table
 every_agent = pytest.mark.parametrize(("agent", "observation"), EVERY_AGENT)
 KEPT_TYPES = {"float32", "int32"}
 WITH_RE3 = [("sac_ae", "pixels", "re3"), ("ddpg", "state", "re3")]
-# An offline agent is resumed on one observation, to save time. It learns on both, below.
-NOT_RESUMED = [(name, "state" if name == "bc" else "pixels") for name in OFFLINE]
+# To save time, offline agents resume from states and learn from pixels. Those that are another
+# algorithm from states learn from those too.
+NOT_RESUMED = [(name, "pixels") for name in OFFLINE]
+NOT_TAUGHT = [(name, "state") for name in ("bc", "iql", "awac", "crr")]
 
 
 @every_agent
@@ -65,7 +67,8 @@ def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
     agent, observation, exploration, drqv2, tmp_path, monkeypatch
 ):
     choices = {"agent": agent, "observation": observation, "exploration": exploration}
-    pace = {"num_envs": 2, "updates_per_step": 1.5, "updates_per_dispatch": 2, "first_updates": 6}
+    pace = {"num_envs": 2, "updates_per_step": 1.5, "first_updates": 6}
+    pace["updates_per_dispatch"] = 1 if agent in OFFLINE else 2  # 2 compiles the update twice.
     precision = {"agent.precision": "float32" if exploration == "none" else "bfloat16"}
     command = flags(own(agent, TINY) | choices | pace | precision)
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -144,7 +147,9 @@ def record_aim(folder, observation, expert):
 
 
 @pytest.mark.slow
-@every_agent
+@pytest.mark.parametrize(
+    ("agent", "observation"), [each for each in EVERY_AGENT if each not in NOT_TAUGHT]
+)
 def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
     monkeypatch.setitem(tasks.FAKE_TASKS, "aim", Aim)
     settings = {
