@@ -173,6 +173,7 @@ def test_a_dataset_cannot_choose_code_to_import(refused, tiny_run, tmp_path):
         ({"frames": 1000}, "frames has no effect with --dataset"),
         ({"replay.capacity": 10}, "replay.capacity has no effect with --dataset"),
         ({"replay.backend": "reverb"}, "Leave out --replay.backend"),
+        ({"exploration": "re3"}, "cannot explore"),
         ({"dataset": ""}, "updates is the length of a run on a --dataset"),
         ({"dataset": "nowhere"}, "There is no folder nowhere"),
         ({"dataset": "tests"}, "tests is not a store"),

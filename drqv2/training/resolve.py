@@ -183,6 +183,8 @@ def checked(config: Config) -> Config:
         )
     if config.dataset and config.replay.backend != "local":
         raise UserError("A --dataset is read where it lies. Leave out --replay.backend.")
+    if config.dataset and config.exploration != "none":
+        raise UserError("A run on a --dataset cannot explore. Leave out --exploration.")
     if not (config.task or config.dataset):
         raise UserError("task is empty, which only a run on a --dataset allows. Name one.")
     if config.frames < config.seed_frames and not config.dataset:
