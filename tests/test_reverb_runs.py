@@ -138,11 +138,27 @@ def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drq
     err, size = train(400)
     assert 198 <= size <= 200 and "The table holds" not in err
     err, larger = train(600)
-    assert f"holds {size} items already" in err and "is not refilled" in err
+    assert f"table's {size} items" in err and "is not refilled" in err and "already" not in err
     assert "Filling" not in err and 298 <= larger < 350
     client.reset("mine")
     err, size = train(800)
     assert "Filling" in err and 398 <= size <= 400
+    folder = tmp_path / "another"
+    assert f"holds {size} items already" in train(40)[0]
+
+
+@reverb
+def test_the_docs_reader_takes_batches_from_a_runs_server(tmp_path):
+    page = (Path(__file__).parent.parent / "docs/reverb.md").read_text()
+    (program,) = re.findall(r"```python\n(import tensorflow.*?)```", page, re.S)
+    support.load()
+    with training(tmp_path) as run:
+        port = next(m[1] for line in run.stderr if (m := re.search(r"port (\d+)", line)))
+        exec(program.replace("8000", port), names := {})
+        batch = names.pop("batch")
+        names.clear()
+    assert batch["frames"]["pixels"].shape == (256, 6, 16, 16, 3)
+    assert set(batch["steps"].numpy()) == {1, 2, 3}
 
 
 @reverb

@@ -50,12 +50,14 @@ class ReplayConfig(Settings):
     capacity: int = setting(1_000_000, "How many of the newest steps are sampled.", minimum=1)
     backend: str = setting(
         "local",
-        "What samples the steps: the run's own store, or a Reverb server.",
+        "What samples the steps: the run's own store, or a Reverb server, which needs the extra "
+        "`reverb` and opens a port.",
         choices=("local", "reverb"),
     )
     address: str = setting(
         "",
-        "A Reverb server to join, as HOST:PORT or HOST:PORT/TABLE. Empty to start one.",
+        "A Reverb server to join, as HOST:PORT or HOST:PORT/TABLE, which implies that backend. "
+        "Empty to start one.",
         defines_run=False,
     )
     lag: int = setting(

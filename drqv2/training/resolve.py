@@ -167,7 +167,7 @@ def _check_address(replay: ReplayConfig) -> None:
     if replay.backend != "reverb":
         raise UserError(
             "replay.address names a Reverb server, but replay.backend is local. "
-            "Leave the address out, or start a run with --replay.backend=reverb."
+            "Leave one of them out: a run keeps the backend that it started with."
         )
 
 

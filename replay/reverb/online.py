@@ -103,7 +103,7 @@ class ReverbReplay(Replay):
                 f"The table holds the newest {info.max_size:,} steps, whatever replay.capacity "
                 f"({self._config.capacity:,}) says."
             )
-        if info.current_size:
+        if info.current_size and not store.steps.stop:  # On resuming, they may be the run's own.
             _log.warning(
                 f"The table holds {info.current_size:,} items already. They are learned from too, "
                 "whichever run and task they came from."
@@ -113,10 +113,14 @@ class ReverbReplay(Replay):
         count = min(store.steps.stop - store.steps.start, self._steps_kept)
         if info.current_size >= max(min(count - newest, info.max_size), 1):
             if count:
-                _log.info("The table is taken to hold this run's steps still, and is not refilled.")
+                _log.info(
+                    f"The table's {info.current_size:,} items are taken to include this run's "
+                    "steps, so it is not refilled."
+                )
             count = min(count, newest)
         elif count:
-            _log.info(f"Filling the table with the checkpoint's {count:,} steps.")
+            beside = f", beside its {info.current_size:,} items" * bool(info.current_size)
+            _log.info(f"Filling the table with the checkpoint's {count:,} steps{beside}.")
         first = store.steps.stop - count
         start = store.steps.get("row", first) if first > store.steps.start else store.rows.start
         self._send_from(int(start))

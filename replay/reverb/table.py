@@ -31,7 +31,7 @@ class Table:
         self._checked_at, self._calls, self._waited, self._size = time.monotonic(), 0, 0, 0
 
     def __str__(self) -> str:
-        return f"table {self.name} of the Reverb server at {self.address}"
+        return f"table {self.name} on the Reverb server at {self.address}"
 
     def check_fits(self, spec: Spec) -> reverb.reverb_types.TableInfo:
         try:
@@ -69,8 +69,8 @@ class Table:
             with contextlib.suppress(TimeoutError, reverb.DeadlineExceededError):
                 return attempt()
         raise WorkerError(
-            f"The {self} holds {self._size} items, and neither takes nor gives any. Its rate "
-            "limiter should be MinSize(1)."
+            f"The {self} holds {self._size} items, and blocks the run. "
+            "Its rate limiter should be MinSize(1)."
         )
 
     def _is_blocked(self) -> bool:
