@@ -1,4 +1,5 @@
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -68,4 +69,5 @@ heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"
 heavy |= {"gymnasium", "wandb"}
 assert not heavy & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    # An inherited variable would hide that an import sets it.
+    subprocess.run([sys.executable, "-c", program], check=True, env={"PATH": os.defpath})

@@ -1,6 +1,7 @@
 """TensorBoard's records, as bytes. tensorboardX's own writer cannot append to a file."""
 
 import contextlib
+import os
 import struct
 import sys
 import time
@@ -9,19 +10,21 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def _without_torch() -> Iterator[None]:
-    """tensorboardX imports PyTorch for a type hint, at a cost of 200 MB and two seconds."""
+def _without_side_effects() -> Iterator[None]:
+    """tensorboardX sets a variable, and imports PyTorch for a type hint: 200 MB and two seconds."""
     modules: dict[str, Any] = sys.modules
-    hidden = "torch" not in modules
+    hidden, unset = "torch" not in modules, "CRC32C_SW_MODE" not in os.environ
     modules.setdefault("torch", None)
     try:
         yield
     finally:
         if hidden:
             del modules["torch"]
+        if unset:
+            os.environ.pop("CRC32C_SW_MODE", None)
 
 
-with _without_torch():
+with _without_side_effects():
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.proto.summary_pb2 import Summary
     from tensorboardX.record_writer import masked_crc32c
