@@ -29,7 +29,8 @@ test-slow: $(VENV)/.installed-dev
 test-reverb: $(REVERB_VENV)/.installed
 	$(REVERB_VENV)/bin/python -m tests.isolated $(REVERB_VENV)/bin/pytest -q -rs -n auto \
 		--maxprocesses=4 -m "reverb or not slow" tests/test_reverb_*.py tests/test_tf_data.py \
-		tests/test_drqv2_agent.py tests/test_soft_agents.py tests/test_state_agents.py tests/test_re3.py
+		tests/test_drqv2_agent.py tests/test_soft_agents.py tests/test_state_agents.py \
+		tests/test_offline_agents.py tests/test_re3.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -41,6 +41,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
     flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
+    flags.DEFINE_integer("env.action_repeat", None, "Another action repeat.", flag_values=values)
     flags.DEFINE_string("renderer", None, "gl or warp, instead of the run's own.", values)
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
@@ -48,6 +49,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
 def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
-    changes = {name: values[name].value for name in ("task", "env.camera", "renderer", "seed")}
+    names = ("task", "env.camera", "env.action_repeat", "renderer", "seed")
+    changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     return Playback(values.run_dir, values.checkpoint, given | given_arguments(values), most_envs)

@@ -56,7 +56,7 @@ def test_a_run_with_them_continues_exactly_and_only_reads_them(
     runs.assert_same_run(tmp_path / "cut", whole)
     assert contents(demos) == before
     status, out, _ = drqv2("plot", whole, tiny_run)
-    assert status == 0 and "demos=none" in out and f"demos={demos.name}@" in out
+    assert status == 0 and "demos=none" in out and f"demos={demos.name}" in out
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_the_slurm_script_requeues_after_a_signal(tmp_path):
 
 def blocks(page, language):
     text = (ROOT / page).read_text()
-    text = text.split("## From an idea")[1] if page == "README.md" else text
+    text = text.split("## From an idea")[1].split("\n## ")[0] if page == "README.md" else text
     return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.S))
 
 
@@ -90,6 +90,7 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
         (["README.md"], {"runs/idea/*/eval.csv": 4, "idea.pdf": 1, "idea.tex": 1}),
         (["docs/own_environment.md"], {"runs/*/eval.csv": 2}),
         (["docs/own_agent.md"], {"runs/*/eval.csv": 2}),
+        (["docs/offline.md"], {"runs/*/eval.csv": 4, "demos/store.json": 1, "offline.pdf": 1}),
         (["docs/sweeps.md", "docs/plot.md"], {"runs/*/*/eval.csv": 4, "*.pdf": 2, "*.png": 1}),
     ],
 )
@@ -98,8 +99,13 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
     script = "".join(blocks(page, "sh") for page in pages)
     script = re.sub(r"seed=1,2[\d,]+", "seed=1,2", script).replace("=500000", "=200")
     small = " ".join(flags(SMALL))
+    offline = re.sub(r"--frames=\d+ --seed_frames=\d+", "--updates=20", small)
     shrink = f"""drqv2() {{
-        case $1 in train|sweep) command drqv2 "$@" {small};; *) command drqv2 "$@";; esac
+        case $* in
+            train*--dataset*) command drqv2 "$@" {offline};;
+            train*|sweep*) command drqv2 "$@" {small};;
+            *) command drqv2 "$@";;
+        esac
     }}\n"""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", shrink + script], cwd=tmp_path, env=environment, check=True)

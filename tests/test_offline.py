@@ -90,10 +90,10 @@ def test_the_dataset_decides_the_task_and_the_logs_count_updates(offline_run):
 def test_schedules_follow_each_update_and_groups_end_where_evaluations_fall(
     drqv2, tiny_run, tmp_path
 ):
-    assert drqv2(*command(tiny_run, tmp_path, updates_per_dispatch=8, log_every=20))[0] == 0
+    assert drqv2(*command(tiny_run, tmp_path, updates_per_dispatch=8))[0] == 0
     assert [row["frame"] for row in table(tmp_path, "eval")] == ["0", "20", "30"]
     noise = [float(row["noise_scale"]) for row in table(tmp_path, "metrics")]
-    assert noise == pytest.approx([1 - 0.01 * 9.5, 1 - 0.01 * 24.5])
+    assert noise == pytest.approx([1 - 0.01 * middle for middle in (4.5, 14.5, 24.5)])
 
 
 def test_a_stopped_run_continues_exactly_on_data_that_has_moved_and_grown(
@@ -140,11 +140,15 @@ def test_with_no_task_it_trains_and_its_policy_can_be_used(drqv2, refused, tiny_
     data, folder = with_source(tiny_run, tmp_path / "data", {}), tmp_path / "run"
     status, _, err = drqv2(*command(data, folder))
     assert status == 0 and "makes no evaluations" in err and not table(folder, "eval")
+    assert "records no action repeat" in err
     action = package.load_policy(folder)(np.zeros((16, 16, 3), np.uint8))
     assert action.shape == (2,) and np.abs(action).max() <= 1
     assert "Name one with --task" in refused("evaluate", f"--run_dir={folder}")
-    status, out, _ = drqv2("evaluate", f"--run_dir={folder}", "--task=counting", "--json")
-    assert status == 0 and len(json.loads(out)["returns"]) == 10
+    evaluate = ["evaluate", f"--run_dir={folder}", "--task=counting", "--env.action_repeat=2"]
+    status, _, err = drqv2(*evaluate, f"--record={tmp_path / 'played'}")
+    assert status == 0 and "Warning" not in err
+    assert Manifest.read(tmp_path / "played").source["action_repeat"] == 2
+    assert "which is only read" in refused(*command(data, data / "replay"))
 
 
 def test_a_given_task_is_evaluated_on_and_a_guessed_repeat_is_said(drqv2, tiny_run, tmp_path):
@@ -199,13 +203,26 @@ def test_the_profile_counts_updates(drqv2, tiny_run):
 def test_plots_count_updates_and_keep_datasets_apart(
     drqv2, refused, offline_run, tiny_run, tmp_path
 ):
-    other = shutil.copytree(offline_run, tmp_path / "other")
-    config = json.loads((other / "config.json").read_text())
-    config["seed"], config["provenance"]["dataset"] = 2, "expert@0"
-    (other / "config.json").write_text(json.dumps(config))
-    status, out, _ = drqv2("plot", offline_run, other, f"--output={tmp_path / 'a.svg'}")
+    def variant(number, dataset, task="counting"):
+        folder = shutil.copytree(offline_run, tmp_path / "runs" / str(number))
+        config = json.loads((folder / "config.json").read_text())
+        config["provenance"] |= {"dataset": dataset}
+        (folder / "config.json").write_text(json.dumps(config | {"seed": number, "task": task}))
+
+    for number, dataset in enumerate(["expert@1", "moved@1", "medium@2", "medium@3"]):
+        variant(number, dataset)
+    variant(4, "expert@4", task="cheetah_run")
+    outputs = [f"--output={tmp_path / 'a.svg'}", f"--table={tmp_path / 'scores.csv'}"]
+    status, out, _ = drqv2("plot", tmp_path / "runs", *outputs)
     assert status == 0 and "Update" in out and "unfinished" not in out
-    assert "drqv2, dataset=expert@0" in out and "drqv2, dataset=run@" in out
+    assert [(row["task"], row["group"], row["seeds"]) for row in table(tmp_path, "scores")] == [
+        ("cheetah_run", "drqv2, dataset=expert", "1"),
+        ("counting", "drqv2, dataset=expert", "2"),
+        ("counting", "drqv2, dataset=medium@2", "1"),
+        ("counting", "drqv2, dataset=medium@3", "1"),
+        ("2 tasks", "drqv2, dataset=expert", "3"),
+    ]
+    assert "were run with different dataset" in drqv2("plot", tmp_path / "runs/4", tiny_run)[1]
     assert "<!-- Updates -->" in (tmp_path / "a.svg").read_text()
     both = ["plot", offline_run, tiny_run, f"--output={tmp_path / 'b.svg'}"]
     assert "share no axis" in refused(*both)
@@ -218,3 +235,52 @@ def test_an_offline_run_is_fine_tuned_online_from_its_first_step(offline_run, tm
     first = next(package.StoreReader(folder, batch_size=1).in_order())
     expected = package.load_policy(offline_run)(first.frames["pixels"][0, 0])
     np.testing.assert_allclose(first.action[0, 0], expected, atol=1e-6)
+
+
+def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
+    drqv2, refused, tmp_path, monkeypatch
+):
+    def data(name, values):
+        states = np.repeat(np.array(values, float)[:, None], 2, axis=1)
+        episode = {"observation": states, "action": states * 0, "reward": states[:, 0]}
+        package.write_dataset(tmp_path / name, [episode], task="counting", action_repeat=2)
+        return tmp_path / name
+
+    def train(name, *more):
+        small = ["--agent=td3_bc", "--agent.hidden_size=8", "--agent.batch_size=8"]
+        return drqv2("train", *small, "--eval_episodes=0", f"--run_dir={tmp_path / name}", *more)
+
+    def moments(name):
+        state = runs.final_state(tmp_path / name)
+        return state["agent/mean/state"][0], state["agent/scale/state"][0]
+
+    first, second = data("first", [1, 5, 1, 5]), data("second", [0, 9, 0, 9])
+    mixed = [f"--dataset={first}", f"--demos={second}", "--updates=9"]
+    with monkeypatch.context() as patch:
+        signal_at(patch, 4, loop=OfflineLoop)
+        assert train("cut", *mixed)[0] == 75
+    assert train("cut")[0] == train("whole", *mixed)[0] == 0
+    runs.assert_same_run(tmp_path / "cut", tmp_path / "whole")
+    assert moments("whole") == pytest.approx((3, 2.001))
+    start = f"--init_from={tmp_path / 'whole'}"
+    assert train("again", start, f"--dataset={second}", "--updates=1")[0] == 0
+    online = [start, "--task=counting", "--frames=30", "--seed_frames=20"]
+    assert "come from env.action_repeat=2" in train("online", *online)[2]
+    assert moments("again") == moments("online") == moments("whole")
+    assert "standardised states" in refused(
+        "train", "--agent=td3", "--agent.hidden_size=8", *online
+    )
+
+
+def test_a_subclasss_own_preset_is_not_overridden_from_pixels(tmp_path, monkeypatch):
+    (tmp_path / "my_cloning.py").write_text(
+        "from drqv2.agents.bc import BC\n"
+        "class Mine(BC):\n"
+        "    preset = staticmethod(lambda preset, task: {'agent.learning_rate': 1e-5})\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    rates = [
+        package.make_config({"agent": agent, "observation": "pixels"}).agent.learning_rate
+        for agent in ("my_cloning:Mine", "bc")
+    ]
+    assert rates == [1e-5, 3e-4]

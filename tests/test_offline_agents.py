@@ -424,7 +424,7 @@ def test_it_acts_on_its_mean_and_explores_within_the_bounds(name):
 
 @pytest.mark.parametrize(
     ("settings", "scale"),
-    [({}, 2.001), ({"exploration": "re3"}, 2.001), ({"agent.standardize": False}, 1)],
+    [({}, 2.001), ({"agent.standardize": False}, 1)],
 )
 def test_td3_bc_standardises_unless_told_not_to(settings, scale):
     config = make_config({"agent": "td3_bc", "agent.hidden_size": 8} | settings)

@@ -148,6 +148,13 @@ def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drq
 
 
 @reverb
+def test_demonstrations_share_its_batches(drqv2, tiny_run, tmp_path):
+    status, _, err = drqv2("train", *flags(REVERB), f"--demos={tiny_run}", f"--run_dir={tmp_path}")
+    assert status == 0 and "Demos of" in err
+    assert_holds_the_updates_per_step(tmp_path)
+
+
+@reverb
 def test_the_docs_reader_takes_batches_from_a_runs_server(tmp_path):
     page = (Path(__file__).parent.parent / "docs/reverb.md").read_text()
     (program,) = re.findall(r"```python\n(import tensorflow.*?)```", page, re.S)

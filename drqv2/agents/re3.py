@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents import protocol
-from drqv2.agents.protocol import Agent, Metrics, Observations, Params, Standardizer, pictures_of
+from drqv2.agents.protocol import Agent, Metrics, Observations, Params, pictures_of
 from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config.schema import RE3Config
@@ -101,11 +100,6 @@ class RE3(Wrapper):
         }
         embeddings: jax.Array = self.encoder.apply(encoder, frames)
         return embeddings.reshape(size, steps, -1)
-
-    def standardized(self, state: State, moments: protocol.Moments) -> State:
-        if isinstance(self.agent, Standardizer):
-            return state._replace(agent=self.agent.standardized(state.agent, moments))
-        return state
 
     def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
         return pictures_of(self.agent, state.agent, observations)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from drqv2.analysis.runs import Run
+from drqv2.analysis.runs import DATA, Run
 from drqv2.config import presets
 from drqv2.errors import unknown_name
 
@@ -34,6 +34,7 @@ def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group]:
     """In the order of their names, with a setting's values in the order of their size."""
+    runs = _with_data_named(runs)
     known = {name for run in runs for name in run.settings}
     if unknown := set(ignored) - known:
         raise unknown_name("setting to ignore", min(unknown), known)
@@ -53,13 +54,34 @@ def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group
 def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
     """The settings in which one name's groups differ, but for what the presets explain."""
     runs = [group.runs[0] for group in groups]
+
+    def matters(name: str) -> bool:
+        if name in DATA:  # Each task has its own, so it counts only if some have none.
+            return any(name not in run.settings for run in runs)
+        values = {run.settings[name] for run in runs if name in run.settings}
+        # A user's task brings its own module.
+        return len(values) > 1 and not _from_presets(name, runs)
+
+    return [name for name in _differing(runs) if matters(name)]
+
+
+def _with_data_named(runs: Sequence[Run]) -> list[Run]:
+    """Within a task, checksums tell data apart. Between tasks, folders' names link it."""
+    folders: dict[tuple[str, str], str] = {}  # By task and checksum.
+    for run in runs:
+        for name in DATA & run.settings.keys():
+            folder, _, checksum = run.settings[name].rpartition("@")
+            folders[run.task, checksum] = min(folder, folders.get((run.task, checksum), folder))
+    uses = Counter((task, folder) for (task, _), folder in folders.items())
+
+    def shown(run: Run, name: str) -> str:
+        checksum = run.settings[name].rpartition("@")[2]
+        folder = folders[run.task, checksum]
+        return folder if uses[run.task, folder] == 1 else f"{folder}@{checksum}"
+
     return [
-        name
-        for name in _differing(runs)
-        # Each task has its own data, and a user's task brings its own module.
-        if name not in ("dataset", "demos")
-        and len({run.settings[name] for run in runs if name in run.settings}) > 1
-        and not _from_presets(name, runs)
+        run._replace(settings=run.settings | {n: shown(run, n) for n in DATA & run.settings.keys()})
+        for run in runs
     ]
 
 
@@ -157,5 +179,5 @@ def _shown(name: str, value: Any) -> str:
     if name.startswith("source of "):
         return "+".join(digest[:8] for digest in str(value or "none").split("+"))
     if value is None or value == "":
-        return "none" if name in ("dataset", "demos") else "default"
+        return "none" if name in DATA else "default"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 LOGS = ("eval", "train", "metrics")
 OFFICIAL = "official"
 NO_TASK = "no task"
-_DATA = ("dataset", "demos")  # Told apart by their contents, since they may move.
+DATA = {"dataset", "demos"}  # As settings, these are FOLDER@CHECKSUM, since paths may change.
 _MOST_FOLDERS = 100_000
 _BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer"}
 
@@ -113,7 +113,7 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     if not isinstance(sources, dict):
         raise UserError(f"Cannot read {config.path}: provenance.sources must be an object.")
     settings |= {f"source of {module}": digest for module, digest in sources.items()}
-    settings |= {name: config.provenance[name] for name in _DATA if name in config.provenance}
+    settings |= {name: str(config.provenance[name]) for name in DATA if name in config.provenance}
     if not values["demos"]:
         del settings["demo_share"]
     run = Config().updated({name: values[name] for name in schema})

@@ -16,13 +16,8 @@ _VD4RL = _PAPER_PIXELS | {
     "agent.noise_clip": 0.3,
 }
 
-_QUICK = QUICK_STATES | {"updates": 20_000, "eval_every": 5000, "checkpoint_every": 5000}
-_QUICK_PIXELS = QUICK_PIXELS | {
-    "updates": 5000,
-    "eval_every": 2500,
-    "checkpoint_every": 2500,
-    "agent.shift": 1,
-}
+_QUICK = QUICK_STATES | {"updates": 10_000}
+_QUICK_PIXELS = QUICK_PIXELS | {"updates": 5000, "agent.shift": 1}
 _QUICK_NOISE = {"agent.noise_start": 0.3, "agent.noise_end": 0.1, "agent.noise_steps": 5000}
 _QUICK_DRQV2 = _QUICK_NOISE | {"agent.noise_clip": 0.3, "agent.saturation_penalty": 0.01}
 _CRITICS = {"agent.n_step", "agent.discount", "agent.target_rate", "agent.reward_per_frame"}

@@ -9,6 +9,7 @@ from typing import Any
 from drqv2.config.schema import IMAGE_SIDES, Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
+from drqv2.replay.datasets.staging import refuse_nesting
 from drqv2.replay.manifest import Manifest
 from drqv2.replay.store import store_in
 from drqv2.specs import ArraySpec, Spec
@@ -33,7 +34,7 @@ class Dataset:
 
     @property
     def name(self) -> str:
-        """Tells its contents from another's."""
+        """Its folder's, and a checksum that tells its contents from another's."""
         folder = self.directory.parent if self.directory.name == "replay" else self.directory
         return f"{folder.name}@{zlib.crc32(repr(self.manifest.chunks).encode()):08x}"
 
@@ -67,6 +68,8 @@ class Dataset:
         return Spec(arrays, size, config.env.frame_stack, config.env.action_repeat, bounds)
 
     def check_fits(self, spec: Spec, config: Config) -> None:
+        if config.run_dir:
+            refuse_nesting(self.directory, Path(config.run_dir).expanduser())
         manifest, source = self.manifest, self.manifest.source
         repeat = source.get("action_repeat", spec.action_repeat)
         for what, theirs, ours, remedy in (
@@ -86,10 +89,8 @@ class Dataset:
                 )
 
     def warn_of_differences(self, spec: Spec, config: Config) -> None:
-        if not config.task:
-            return
         source = self.manifest.source
-        for name, ours in source_of(config, spec).items():
+        for name, ours in source_of(config, spec).items() if config.task else ():
             if (theirs := source.get(name, ours)) != ours:
                 _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
         if "action_repeat" not in source:

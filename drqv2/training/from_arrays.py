@@ -56,6 +56,8 @@ def _converted(arrays: Mapping[str, Any]) -> Episode:
     else:
         array = _numbers("observation", seen)
         observation = {usual_name(array): array}
+    if not all(isinstance(name, str) for name in observation):
+        raise BadDataError("its observation's names are not all text.")
     if not observation:
         raise BadDataError("its observation is empty.")
     return to_episode(observation, {c: _numbers(c, arrays[c]) for c in _COLUMNS if c in arrays})

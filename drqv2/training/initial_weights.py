@@ -14,6 +14,7 @@ from drqv2.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 _ENCODERS = ("encoder", "target_encoder")
+_INPUTS = ("agent.name", "agent.motion_gain", "env.action_repeat")
 
 
 def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]]:
@@ -43,9 +44,21 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
         weights[name] = found[key]
     if not weights:
         raise UserError("This agent has no encoder with weights. Use --init_weights=all.")
-    for name, value in (("agent.name", config.agent.name), *_motion_gain(config)):
-        if theirs.get(name, value) != value:
-            _log.warning(f"The weights come from {name}={theirs[name]}, whose inputs may differ.")
+    if (
+        config.inherits_policy
+        and _standardizes(theirs)
+        and not hasattr(config.agent, "standardize")
+    ):
+        raise UserError(
+            f"{source.path} learned on standardised states, which {config.agent.name} would not "
+            "give its weights. Keep that run's agent, or train it with --noagent.standardize."
+        )
+    for setting in config.walk():
+        if setting.name in _INPUTS and theirs.get(setting.name, setting.value) != setting.value:
+            _log.warning(
+                f"The weights come from {setting.name}={theirs[setting.name]}, whose inputs may "
+                f"differ. This run has {setting.value}."
+            )
     return weights
 
 
@@ -56,8 +69,9 @@ def with_weights(state: Any, weights: dict[str, NDArray[Any]]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(state), chosen)
 
 
-def _motion_gain(config: Config) -> list[tuple[str, Any]]:
-    return [(s.name, s.value) for s in config.walk() if s.name == "agent.motion_gain"]
+def _standardizes(settings: dict[str, Any]) -> bool:
+    on_states = settings.get("observation") == "state"
+    return bool(on_states and settings.get("dataset") and settings.get("agent.standardize"))
 
 
 def _root(exploration: str) -> str:

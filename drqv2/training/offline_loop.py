@@ -13,11 +13,12 @@ from drqv2.specs import Spec
 from drqv2.training.base_loop import BaseLoop
 from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Episode
+from drqv2.training.provenance import NO_RENDERER
 
 
 class OfflineLoop(BaseLoop):
     replay: FixedReplay
-    renderer_description = "none: the run does not evaluate"
+    renderer_description = NO_RENDERER
 
     def __init__(self, config: Config) -> None:
         super().__init__(config, workers=False)
@@ -39,10 +40,10 @@ class OfflineLoop(BaseLoop):
 
     @property
     def updates_pending(self) -> int:
-        """One at a time where a whole group would pass an evaluation or the end."""
-        config = self.config
-        stops = (config.eval_every, config.updates)
-        room = min(every - self.frame % every for every in stops)
+        """One at a time where a whole group would pass a point at which something is due."""
+        c = self.config
+        intervals = (c.eval_every, c.log_every, c.checkpoint_every, c.keep_every, c.updates)
+        room = min(every - self.frame % every for every in intervals if every)
         return self.group if room >= self.group else 1
 
     def start(self, replay_directory: Path) -> None:

@@ -16,6 +16,7 @@ from drqv2.config.schema import Config
 from drqv2.user_code import source_hashes
 
 _log = logging.getLogger(__name__)
+NO_RENDERER = "none: the run does not evaluate"
 _PACKAGES = (
     "jax",
     "jaxlib",
@@ -56,6 +57,8 @@ def gather(renderer: str, config: Config) -> dict[str, Any]:
 def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -> None:
     """Warns of whatever makes the observations differ from those that the run has seen."""
     report_changed_sources(recorded, [config.agent.name, config.task])
+    if NO_RENDERER in (recorded.get("renderer"), renderer):
+        return
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
     now = {"renderer": renderer, **package_versions()}
     for name in ("renderer", "mujoco", "dm_control", *(["mujoco-warp"] * ("warp" in renderer))):

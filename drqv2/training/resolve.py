@@ -110,8 +110,10 @@ def _with_preset(config: Config) -> Config:
     agent = find_agent(config.agent.name)
     kept = own_defaults(agent)
     preset = agent.preset(config.preset, task)
-    if config.observation == "pixels" and hasattr(agent, "pixel_preset"):
-        preset = preset | agent.pixel_preset(config.preset, task)
+    # Only beside the preset that it was written for, and not on top of a subclass's own.
+    author: Any = next((kind for kind in agent.__mro__ if "preset" in vars(kind)), agent)
+    if config.observation == "pixels" and "pixel_preset" in vars(author):
+        preset = preset | author.pixel_preset(config.preset, task)
     preset = {name: value for name, value in preset.items() if name not in kept}
     if config.dataset:
         usual = config.updated(preset)  # An online agent makes as many updates as it would online.

@@ -25,7 +25,8 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
 
     `first_row` is where these rows lie in their file, for the messages.
     """
-    check_lengths({name: array.shape for name, array in {**observation, **columns}.items()})
+    seen = {f"observation {n}" if n in columns else n: array for n, array in observation.items()}
+    check_lengths({name: array.shape for name, array in {**seen, **columns}.items()})
     action = _vectors("action", columns["action"], first_row)
     if (largest := np.abs(action).max()) > 1 + _ROUNDING:
         raise BadDataError(

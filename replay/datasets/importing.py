@@ -28,7 +28,7 @@ def import_files(
     files = find_files(source)
     refuse_nesting(source, destination)
     sizes = [path.stat().st_size if path.exists() else 0 for path in files]
-    left_out, under_way = [], False
+    left_out, under_way, folder = [], False, files[0].parent
     with (
         new_dataset(destination, facts) as dataset,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, leave=False, disable=None) as bar,
@@ -42,7 +42,9 @@ def import_files(
                     dataset.add(prepare(piece), str(path), piece.continues and under_way)
                     if piece.continues and not under_way:
                         _log.warning(f"{path} begins in mid-episode. Its first row is the reset.")
-                    under_way = not piece.ends
+                    elif piece.continues and path.parent != folder:
+                        _log.warning(f"{path} is taken to continue the last episode of {folder}.")
+                    under_way, folder = not piece.ends, path.parent
                     bar.update(int(size * piece.share))
             except BadDataError as error:
                 if not skip_bad:
