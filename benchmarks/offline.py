@@ -54,7 +54,7 @@ def _offline(data: str, *agents: str) -> Iterator[Row]:
     for agent in agents:
         for seed in (2, 3):
             flags = [f"--agent={agent}", f"--dataset={FOLDER / data}", f"--seed={seed}"]
-            yield f"{agent}_on_{data}_seed{seed}", data, [*flags, "--video_size=0"]
+            yield f"{agent}_on_{data}_seed{seed}", data, [*flags, "--eval_every=2500", "--video_size=0"]
 
 
 def _with_and_without_demos() -> Iterator[Row]:

@@ -33,7 +33,8 @@ def bc_from_pixels(preset: str, task: str) -> dict[str, Any]:
 
 def td3_bc(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK | {"agent.saturation_penalty": 0.01, "agent.noise_scale": 0.3}
+        own = {"agent.q_weight": 20.0, "agent.saturation_penalty": 0.01, "agent.noise_scale": 0.3}
+        return _QUICK | own
     return dict(_PAPER)
 
 
@@ -76,7 +77,7 @@ def iql_from_pixels(preset: str, task: str) -> dict[str, Any]:
 
 def awac(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK | {"agent.advantage_temperature": 0.1, "agent.actor_layers": 2}
+        return _QUICK | {"agent.advantage_temperature": 0.03, "agent.actor_layers": 2}
     return _PAPER | {"updates": 50_000}
 
 

@@ -23,6 +23,15 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
     if not source.holds_run():
         raise UserError(f"{source.path} holds no run. Give --init_from a run's folder.")
     theirs = source.recorded_settings()
+    if (
+        config.inherits_policy
+        and _standardizes(theirs)
+        and not hasattr(config.agent, "standardize")
+    ):
+        raise UserError(
+            f"{source.path} learned on standardised states, which {config.agent.name} would not "
+            "give its weights. Keep that run's agent, or train it with --noagent.standardize."
+        )
     found = _encoder_of(source) if config.init_weights == "encoder" else _state_of(source, theirs)
     root = _root(config.exploration)
     weights = {}
@@ -44,15 +53,6 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
         weights[name] = found[key]
     if not weights:
         raise UserError("This agent has no encoder with weights. Use --init_weights=all.")
-    if (
-        config.inherits_policy
-        and _standardizes(theirs)
-        and not hasattr(config.agent, "standardize")
-    ):
-        raise UserError(
-            f"{source.path} learned on standardised states, which {config.agent.name} would not "
-            "give its weights. Keep that run's agent, or train it with --noagent.standardize."
-        )
     for setting in config.walk():
         if setting.name in _INPUTS and theirs.get(setting.name, setting.value) != setting.value:
             _log.warning(
