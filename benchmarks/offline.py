@@ -24,8 +24,10 @@ SPARSE = "--task=cartpole_swingup_sparse"
 COLLECTORS = {"state": ["--agent=sac"], "pixels": ["--video_size=0"]}
 RECORDINGS = {  # The collector, and evaluate's flags.
     "state_expert": ("state", ["--episodes=20"]),
+    "state_noisy_expert": ("state", ["--episodes=20", "--explore"]),
     "pixels_expert": ("pixels", ["--episodes=40"]),
     "sparse_demos": ("state", ["--episodes=10", SPARSE]),
+    "sparse_noisy_demos": ("state", ["--episodes=10", "--explore", SPARSE]),
 }
 
 Row = tuple[str, str, list[str]]  # A run's name, the data that it reads, and its flags.
@@ -54,7 +56,11 @@ def _offline(data: str, *agents: str) -> Iterator[Row]:
     for agent in agents:
         for seed in (2, 3):
             flags = [f"--agent={agent}", f"--dataset={FOLDER / data}", f"--seed={seed}"]
-            yield f"{agent}_on_{data}_seed{seed}", data, [*flags, "--eval_every=2500", "--video_size=0"]
+            yield (
+                f"{agent}_on_{data}_seed{seed}",
+                data,
+                [*flags, "--eval_every=2500", "--video_size=0"],
+            )
 
 
 def _with_and_without_demos() -> Iterator[Row]:
@@ -67,6 +73,7 @@ def _with_and_without_demos() -> Iterator[Row]:
 EXPERIMENTS = {
     "states": [
         *_offline("state_expert", "bc"),
+        *_offline("state_noisy_expert", "bc"),
         *_offline("state_collector", "bc", "td3_bc", "iql", "awac", "crr", "cql"),
     ],
     "pixels": [*_offline("pixels_expert", "bc", "td3_bc")],

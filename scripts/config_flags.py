@@ -43,6 +43,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
     flags.DEFINE_integer("env.action_repeat", None, "Another action repeat.", flag_values=values)
     flags.DEFINE_string("renderer", None, "gl or warp, instead of the run's own.", values)
+    flags.DEFINE_bool("explore", False, "Act with training's noise, not the mean action.", values)
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
 
@@ -52,4 +53,5 @@ def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     names = ("task", "env.camera", "env.action_repeat", "renderer", "seed")
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
-    return Playback(values.run_dir, values.checkpoint, given | given_arguments(values), most_envs)
+    given |= given_arguments(values)
+    return Playback(values.run_dir, values.checkpoint, given, most_envs, values.explore)

@@ -8,7 +8,7 @@ from drqv2.envs.base import PhysicsError
 from drqv2.envs.counting import Counting
 from drqv2.replay.manifest import Manifest
 from tests.episodes import stored
-from tests.runs import contents
+from tests.runs import contents, train
 
 
 def record(drqv2, run, folder, *flags):
@@ -35,6 +35,18 @@ def test_evaluate_records_what_it_scores_in_any_number_of_environments(drqv2, ti
     for one, other in zip(episodes, together, strict=True):
         for key in one:
             np.testing.assert_allclose(one[key], other[key], atol=1e-5)
+
+
+def test_exploring_adds_the_noise_of_the_checkpoints_step_and_never_the_same(drqv2, tmp_path):
+    noise = {"agent.noise_end": 0.01, "agent.noise_steps": 20, "frames": 40, "eval_episodes": 0}
+    run = train(tmp_path / "run", noise)
+    means, noisy = (
+        record(drqv2, run, tmp_path / name, "--episodes=20", flag)[1]
+        for name, flag in (("mean", "--noexplore"), ("noisy", "--explore"))
+    )
+    added = [(b["action"] - a["action"])[1:] for a, b in zip(means, noisy, strict=True)]
+    assert 0.008 < np.concatenate(added).std() < 0.012
+    assert np.std([each[0, 0] for each in added]) > 0.004
 
 
 def test_a_physics_error_truncates_and_the_actions_are_those_taken(

@@ -17,7 +17,7 @@ _VD4RL = _PAPER_PIXELS | {
 }
 
 _QUICK = QUICK_STATES | {"updates": 10_000}
-_QUICK_PIXELS = QUICK_PIXELS | {"updates": 5000, "agent.shift": 1}
+_QUICK_PIXELS = QUICK_PIXELS | {"updates": 6000, "agent.shift": 1}
 _QUICK_NOISE = {"agent.noise_start": 0.3, "agent.noise_end": 0.1, "agent.noise_steps": 5000}
 _QUICK_DRQV2 = _QUICK_NOISE | {"agent.noise_clip": 0.3, "agent.saturation_penalty": 0.01}
 _CRITICS = {"agent.n_step", "agent.discount", "agent.target_rate", "agent.reward_per_frame"}
@@ -40,7 +40,7 @@ def td3_bc(preset: str, task: str) -> dict[str, Any]:
 
 def td3_bc_from_pixels(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK_PIXELS | _QUICK_DRQV2
+        return _QUICK_PIXELS | _QUICK_DRQV2 | {"agent.q_weight": 0.25}
     return _VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
 

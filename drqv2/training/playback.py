@@ -19,7 +19,12 @@ _OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
 class Playback:
     @blame_memory(_OUT_OF_MEMORY)
     def __init__(
-        self, run_dir: str, checkpoint: str, changes: Mapping[str, Any], most_envs: int
+        self,
+        run_dir: str,
+        checkpoint: str,
+        changes: Mapping[str, Any],
+        most_envs: int,
+        explore: bool = False,
     ) -> None:
         """`changes` are dotted settings, such as another task, camera or seed."""
         config = self.config = checked(recorded_config(run_dir).updated(changes))
@@ -33,7 +38,7 @@ class Playback:
             _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
             recorded = folder.recorded_provenance()
             provenance.report_changes(recorded, envs.renderer_description, config)
-            self._policy, self._params = restore_policy(config, envs.spec, saved)
+            self._policy, self._params = restore_policy(config, envs.spec, saved, explore)
         except BaseException:
             self.close()
             raise

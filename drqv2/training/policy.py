@@ -1,5 +1,6 @@
 """An agent's compiled `act` for several environments, with the frames that each has seen."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -64,6 +65,17 @@ class Policy:
         self._step[...] = step
         actions, self.carry = self._act(params, self.carry, self._key, self._packed)
         return np.array(actions)
+
+
+class Exploring(Policy):
+    """Acts as training would from `step` on, across episodes, so that no two share their noise."""
+
+    def __init__(self, agent: Agent, spec: Spec, params: Params, config: Config, step: int) -> None:
+        super().__init__(agent, spec, params, config, explore=True)
+        self._steps = itertools.count(step, config.num_envs)
+
+    def act(self, params: Params, step: int) -> NDArray[np.float32]:
+        return super().act(params, next(self._steps))
 
 
 def _stacked(frames: dict[str, Any]) -> dict[str, Any]:

@@ -16,16 +16,21 @@ from drqv2.specs import Spec
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.device import start_jax
-from drqv2.training.policy import Policy
+from drqv2.training.policy import Exploring, Policy
 from drqv2.training.resolve import config_as_recorded
 from drqv2.training.run_folder import RunFolder
 
 
-def restore_policy(config: Config, spec: Spec, saved: Saved) -> tuple[Policy, Any]:
-    """One that takes the mean action, and its parameters on the device."""
+def restore_policy(
+    config: Config, spec: Spec, saved: Saved, explore: bool = False
+) -> tuple[Policy, Any]:
+    """With its parameters on the device."""
     agent = make_agent(config, spec)
     like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
     params = jax.device_put(saved.tree("policy", like))
+    if explore:
+        step = saved.frame // (1 if config.dataset else saved.header["spec"]["action_repeat"])
+        return Exploring(agent, spec, params, config, step), params
     return Policy(agent, spec, params, config, explore=False), params
 
 
