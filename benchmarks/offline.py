@@ -67,7 +67,8 @@ def _with_and_without_demos() -> Iterator[Row]:
     for seed in (2, 3, 4):
         flags = ["--agent=sac", SPARSE, "--frames=40000", "--eval_every=10000", f"--seed={seed}"]
         yield f"without_seed{seed}", "sparse_demos", flags
-        yield f"with_seed{seed}", "sparse_demos", [*flags, f"--demos={FOLDER / 'sparse_demos'}"]
+        for name, data in (("with", "sparse_demos"), ("with_noisy", "sparse_noisy_demos")):
+            yield f"{name}_seed{seed}", data, [*flags, f"--demos={FOLDER / data}"]
 
 
 EXPERIMENTS = {

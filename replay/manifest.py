@@ -74,7 +74,8 @@ class Manifest:
         path = directory / _FILE
         if not path.is_file():
             raise UserError(
-                f"{directory} is not a store: it has no {_FILE}. A run's store is its replay/."
+                f"{directory} is not a store: it has no {_FILE}. An online run's store is its "
+                "replay/, and `drqv2 dataset import` makes one of other tools' files."
             )
         with blame(path):
             if path.stat().st_size > _LARGEST_FILE:

@@ -51,12 +51,14 @@ def main(arguments: list[str]) -> None:
         print(json.dumps(report))
     else:
         print(
-            f"{playback.config.task} at frame {playback.frame}: mean return {mean:.1f}, standard "
-            f"deviation {deviation:.1f} over {len(returns)} episodes"
+            f"{playback.config.task} at {playback.config.at(playback.frame)}: mean return "
+            f"{mean:.1f}, standard deviation {deviation:.1f} over {len(returns)} episodes"
             + (f", {errors} of them ended by a physics error" if errors else "")
         )
         for name, value in means.items():
             print(f"  {name}: {value:.4g}")
+        if values.record:
+            print(f"They are recorded in {values.record}.")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,8 @@ def main(arguments: list[str]) -> None:
 
             returns = [outcome.reward for outcome in playback.play(values.episodes, film)]
     scores = ", ".join(f"{reward:.1f}" for reward in returns)
-    print(f"Wrote {output}: the policy of frame {playback.frame}, with a return of {scores}")
+    when = playback.config.at(playback.frame)
+    print(f"Wrote {output}: the policy of {when}, with a return of {scores}")
 
 
 if __name__ == "__main__":

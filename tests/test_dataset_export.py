@@ -123,6 +123,10 @@ def test_mistakes_in_arrays_name_the_episode_and_leave_nothing(tmp_path):
         "reward holds object": [good | {"reward": [None, 0, 0]}],
         "rows of action differ": [good | {"action": [0, [0, 0], [0, 0]]}],
         "observation action": [good | {"observation": {"action": [[0]]}}],
+        "done is not read": [
+            {"observation": [0, 0], "action": [0, 0], "reward": [0, 0], "done": 1}
+        ],
+        "terminates at row 1": [good | {"is_terminal": [0, 1, 0]}],
         "not all text": [good | {"observation": {"a": [0, 0, 0], 1: [0, 0, 0]}}],
         "Give a list of dicts": good,
         "no episode with a step": episodes([0]),

@@ -319,3 +319,11 @@ cli.main(sys.argv[1:])
     assert_holds(tmp_path / "out", long)
     assert json.loads(drqv2("dataset", "info", tmp_path / "out", "--json")[1])["steps"] == 1205
     assert sorted(os.listdir(tmp_path)) == ["in", "out"]
+
+
+def test_one_odd_first_file_does_not_displace_the_rest(refused, tmp_path):
+    (tmp_path / "buffer").mkdir()
+    for number, episode in enumerate([*episodes([2], shape=(8, 8, 3)), *episodes([2, 2])]):
+        np.savez(tmp_path / f"buffer/{number}.npz", **official(episode))
+    command = ["dataset", "import", tmp_path / "buffer", tmp_path / "data", "--skip_bad"]
+    assert "Most files differ" in refused(*command) and not (tmp_path / "data").exists()

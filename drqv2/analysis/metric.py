@@ -46,9 +46,10 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
         raise UserError(
             f"There is no column {column!r} in {where}.\n{unknown_name('metric', column, known)}"
         )
+    other = "actor_loss" if runs[0].unit == "update" else "train/episode_reward"
     raise UserError(
         f"There is no value of {column} in {where}.\n"
-        "Wait for one, or choose another --metric, such as train/episode_reward."
+        f"Wait for one, or choose another --metric, such as {other}."
     )
 
 

@@ -31,7 +31,7 @@ class Resimulation:
     ) -> None:
         self._task, self._repeat = source.get("task", ""), source.get("action_repeat", 1)
         self._observation, self._size = observation, image_size or _IMAGE_SIZE
-        self._told_how_to_draw = bool(image_size or renderer)
+        self._told_how_to_draw, self._warned = bool(image_size or renderer), False
         if self._told_how_to_draw and observation != "pixels":
             raise UserError("--image_size and --renderer are for --observation=pixels. Add that.")
         self._renderer = tasks.choose_renderer(renderer or "gl", self._task or "no task", False)
@@ -46,6 +46,9 @@ class Resimulation:
             return piece.rows
         if self._observation == "pixels" and piece.physics is None:
             raise BadDataError("it holds neither images nor `physics` to render them from.")
+        if piece.physics is None and self._task and not self._warned:
+            self._warned = True
+            _log.warning("Files without `physics` keep their own rewards, whatever --task says.")
         if piece.physics is None or self._env is None:
             return piece.rows
         return self._resimulated(self._env, piece.rows, piece.physics)

@@ -38,7 +38,13 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
     if discount.min() < 0 or discount.max() > 1:
         raise BadDataError("its discounts lie outside [0, 1]. Use 1, or 0 at a termination.")
     if "is_terminal" in columns:
-        discount = discount * (scalars("is_terminal", columns["is_terminal"], first_row) == 0)
+        terminal = scalars("is_terminal", columns["is_terminal"], first_row) != 0
+        if terminal[:-1].any():
+            raise BadDataError(
+                f"it terminates at row {first_row + np.argmax(terminal)}, before its last. Give "
+                "each episode by itself."
+            )
+        discount = discount * ~terminal
     converted = {
         name: _frames(array) if array.ndim > 2 else _vectors(name, array, first_row)
         for name, array in observation.items()

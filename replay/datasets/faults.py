@@ -10,10 +10,15 @@ import numpy as np
 from drqv2.errors import UserError
 
 LARGEST_ARRAY = 10**9  # In bytes, of what is read at once.
+_TERMINATIONS = {"done", "dones", "terminal", "terminals", "terminated"}
 
 
 class BadDataError(UserError):
     """Arrays that cannot be stored. Whoever knows where they came from puts that first."""
+
+
+class OtherShapesError(BadDataError):
+    """Arrays that are sound, but unlike those before them."""
 
 
 @contextlib.contextmanager
@@ -50,6 +55,11 @@ def check_present(wanted: Collection[str], found: Collection[str]) -> None:
     if missing := [name for name in wanted if name not in found]:
         held = ", ".join(map(str, found)) or "nothing"
         raise BadDataError(f"it lacks {' and '.join(missing)}. It holds {held:.120}.")
+    if (unread := _TERMINATIONS & set(found)) and not {"discount", "is_terminal"} & set(found):
+        raise BadDataError(
+            f"its terminations would be lost, since {min(unread)} is not read. Name it "
+            "is_terminal, and leave time limits out of it."
+        )
 
 
 def check_lengths(shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode, Piece
-from drqv2.replay.datasets.faults import BadDataError
+from drqv2.replay.datasets.faults import BadDataError, OtherShapesError
 from drqv2.replay.datasets.files import find_files, is_shard, read_pieces
 from drqv2.replay.datasets.staging import refuse_nesting
 from drqv2.replay.datasets.writer import new_dataset
@@ -28,6 +28,7 @@ def import_files(
     files = find_files(source)
     refuse_nesting(source, destination)
     sizes = [path.stat().st_size if path.exists() else 0 for path in files]
+    unlike: list[str] = []
     left_out, under_way, folder = [], False, files[0].parent
     with (
         new_dataset(destination, facts) as dataset,
@@ -50,8 +51,11 @@ def import_files(
                 if not skip_bad:
                     raise UserError(f"{path}: {error}\n--skip_bad leaves such files out.") from None
                 left_out.append(f"{path}: {error}")
+                unlike += left_out[-1:] * isinstance(error, OtherShapesError)
                 under_way = False
                 bar.update(size)
         if len(left_out) == len(files):
             raise UserError(f"No file in {source} can be imported. The first:\n{left_out[0]}")
+        if len(unlike) > len(files) - len(left_out):
+            raise UserError(f"{unlike[0]}\nMost files differ from that first one. Move it away.")
     return left_out

@@ -7,7 +7,7 @@ from typing import Any
 
 from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
-from drqv2.replay.datasets.faults import BadDataError
+from drqv2.replay.datasets.faults import OtherShapesError
 from drqv2.replay.datasets.staging import staged_folder
 from drqv2.replay.manifest import Manifest
 from drqv2.replay.writer import StoreWriter
@@ -26,7 +26,7 @@ class DatasetWriter:
 
     def check(self, episode: Episode) -> None:
         if self._first and episode.shapes != self._first[0]:
-            raise BadDataError(
+            raise OtherShapesError(
                 f"it holds {episode.shapes}, but {self._first[1]} holds {self._first[0]}. "
                 "A dataset's shapes must agree."
             )
