@@ -65,7 +65,8 @@ def cql_from_pixels(preset: str, task: str) -> dict[str, Any]:
 
 def iql(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK | {"agent.inverse_temperature": 10.0, "agent.decay_updates": 0}
+        own = {"agent.inverse_temperature": 10.0, "agent.expectile": 0.9}
+        return _QUICK | own | {"agent.decay_updates": _QUICK["updates"]}
     return dict(_PAPER)
 
 
@@ -77,7 +78,13 @@ def iql_from_pixels(preset: str, task: str) -> dict[str, Any]:
 
 def awac(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
-        return _QUICK | {"agent.advantage_temperature": 0.03, "agent.actor_layers": 2}
+        return _QUICK | {
+            "agent.advantage_temperature": 0.1,
+            "agent.actor_layers": 2,
+            "agent.batch_size": 256,
+            "agent.n_step": 1,
+            "agent.learning_rate": 5e-4,
+        }
     return _PAPER | {"updates": 50_000}
 
 
