@@ -284,3 +284,10 @@ def test_a_subclasss_own_preset_is_not_overridden_from_pixels(tmp_path, monkeypa
         for agent in ("my_cloning:Mine", "bc")
     ]
     assert rates == [1e-5, 3e-4]
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_configs_own_settings_make_it_again(offline, tiny_run):
+    config = package.make_config({"preset": "quick", "dataset": tiny_run if offline else ""})
+    settings = {s.name: s.value for s in config.walk() if not s.name.startswith("re3.")}
+    assert package.make_config(settings) == config

@@ -55,11 +55,13 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
         if path := _chosen(config, given).dataset:
             given = Dataset("dataset", path).settings(given) | given
         config = _with_preset(_chosen(config, given))
+    usual = {setting.name: setting.value for setting in config.walk()}
     config = checked(config.updated(given))
     # A run's config.json has every setting, whether it has an effect or not.
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
     refuse_idle_re3_settings(config, chosen)
-    _refuse_the_other_loops_settings(config, chosen)
+    # A program may hand back every setting of a config, and so these at their usual values.
+    _refuse_the_other_loops_settings(config, [n for n in chosen if given.get(n) != usual.get(n)])
     return config
 
 
