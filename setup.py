@@ -6,11 +6,12 @@ from setuptools import setup
 # Users keep their own envs/ and scripts/, so these three folders install inside the package.
 MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
 PARTS = ("agents", "analysis", "config", "nn", "reporting", "training")
-PARTS += ("replay.datasets", "replay.reverb")
+PARTS += ("replay.datasets", "replay.reverb", "training.distributed")
 # Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
 # platforms the extra is empty, and a run says why.
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
 HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
+RAY = "ray>=2.61,<3"
 CHECKS = ("build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard")
 
 setup(
@@ -46,9 +47,10 @@ setup(
     extras_require={
         "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
-        "dev": [*CHECKS, "gymnasium", "h5py", "pygame-ce", "wandb"],
+        "dev": [*CHECKS, "gymnasium", "h5py", "pygame-ce", RAY, "wandb"],
         "gymnasium": ["gymnasium>=1,<2"],
         "hdf5": ["h5py>=3.10,<4"],
+        "ray": [RAY],
         "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
         "wandb": ["wandb>=0.20,<1"],
     },

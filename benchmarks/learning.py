@@ -5,6 +5,7 @@ The task is cartpole_swingup unless it is named. A seed that has a result is ski
 """
 
 import csv
+import itertools
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
 
@@ -20,6 +22,7 @@ VARIANTS = {
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
     "quick_reverb": ["--replay.backend=reverb"],
+    "quick_2_actors": ["--distributed.actors=2"],
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
     "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],
     "drqv2_state": ["--observation=state"],
@@ -28,6 +31,23 @@ VARIANTS = {
 
 def _rounded(value: str | float) -> float:
     return float(f"{float(value):.4g}")
+
+
+def _actors_figures(folder: Path, seed_frames: int) -> dict[str, float]:
+    """The least and the most updates per step in any row of the log after seeding, and the lag."""
+    with (folder / "metrics.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if int(row["frame"]) > seed_frames]
+    if "policy_lag" not in rows[0]:
+        return {}
+    ratios = [
+        (int(b["updates"]) - int(a["updates"])) / (int(b["step"]) - int(a["step"]))
+        for a, b in itertools.pairwise(rows)
+    ]
+    return {
+        "least_updates_per_step": min(ratios),
+        "most_updates_per_step": max(ratios),
+        "policy_lag": _rounded(statistics.fmean(float(row["policy_lag"]) for row in rows)),
+    }
 
 
 def run(variant: str, task: str, seed: int) -> None:
@@ -55,7 +75,7 @@ def run(variant: str, task: str, seed: int) -> None:
         "cores_allowed": len(os.sched_getaffinity(0)),
         "return_by_frame": curve,
     }
-    save(name, figures)
+    save(name, figures | _actors_figures(folder, seed_frames))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _PR_SET_PDEATHSIG = 1
 
 
@@ -28,13 +29,18 @@ def start_child(
 def follow_parent() -> list[str]:
     """In the child. Returns the arguments that it was given."""
     parent, *arguments = sys.argv[1:]
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)  # Slurm signals us too, but the run must checkpoint.
+    ignore_signals()
     if sys.platform == "linux":  # Ends even one that is stuck. Elsewhere, its closed pipe does.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != int(parent):
         sys.exit()
     return arguments
+
+
+def ignore_signals() -> None:
+    """Slurm signals a child too, but the run must checkpoint first."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def describe_death(status: int) -> str:

@@ -59,8 +59,7 @@ def keeping_the_traceback() -> Iterator[None]:
 
 def source_hashes(names: Iterable[str]) -> dict[str, str]:
     """The SHA-256 of each module that one of `names` refers to."""
-    modules = [name.partition(":")[0] for name in names if ":" in name]
-    files = {module: _file_of(module) for module in modules}
+    files = {module: file_of(module) for module in modules_named(names)}
     return {
         module: hashlib.sha256(Path(file).read_bytes()).hexdigest()
         for module, file in files.items()
@@ -68,7 +67,11 @@ def source_hashes(names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _file_of(module: str) -> str | None:
+def modules_named(names: Iterable[str]) -> list[str]:
+    return [name.partition(":")[0] for name in names if ":" in name]
+
+
+def file_of(module: str) -> str | None:
     """A task's module may have been imported by workers alone."""
     if module in sys.modules:
         return getattr(sys.modules[module], "__file__", None)

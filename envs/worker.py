@@ -13,7 +13,7 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from drqv2.children import describe_death, follow_parent, start_child
+from drqv2.children import ONE_THREAD, describe_death, follow_parent, start_child
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.factory import make_environment
@@ -21,9 +21,8 @@ from drqv2.envs.tasks import is_own_task
 from drqv2.errors import UserError, WorkerError
 from drqv2.specs import Observation, Spec
 
-_ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CLOSING_SECONDS = 5
-_FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
+FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
 
 class Worker:
@@ -44,7 +43,7 @@ class Worker:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             descriptors = (theirs.fileno(), self._memory)
-            variables = _ONE_THREAD | os.environ
+            variables = ONE_THREAD | os.environ
             self._process = start_child(__name__, descriptors, variables, pass_fds=descriptors)
         self.send(task, config, renderer, observation)
 
@@ -52,7 +51,7 @@ class Worker:
         if self._unread:  # Another worker's error cut the last round short.
             self._reply()
         self._unread = True
-        allowance = 0 if message[0] in self._called else _FIRST_CALL_SECONDS
+        allowance = 0 if message[0] in self._called else FIRST_CALL_SECONDS
         self._patience = max(self._timeout, allowance)
         self._called.add(message[0])
         with contextlib.suppress(ConnectionError):  # `receive` reports it.

@@ -1,5 +1,6 @@
 """Every setting of a run, but for each agent's own. Defaults are the DrQ-v2 paper's."""
 
+import math
 from dataclasses import dataclass, field
 
 from drqv2.config.settings import IMAGES, Rule, Settings, setting
@@ -95,6 +96,29 @@ class ReplayConfig(Settings):
 
 
 @dataclass(frozen=True)
+class DistributedConfig(Settings):
+    actors: int = setting(
+        0,
+        "Processes on Ray that each step num_envs environments, which needs the extra `ray`. "
+        "0 to step them beside the updates.",
+        minimum=0,
+        maximum=1024,
+    )
+    address: str = setting(
+        "",
+        "A Ray cluster to join, as HOST:PORT or auto. Empty to start a Ray on this machine.",
+        defines_run=False,
+    )
+    send_every: int = setting(
+        16,
+        "Steps of each environment that an actor sends at once. It sends after a second anyway.",
+        minimum=1,
+        maximum=1000,
+    )
+    publish_every: int = setting(32, "Updates between new policies for the actors.", minimum=1)
+
+
+@dataclass(frozen=True)
 class RE3Config(Settings):
     beta: float = setting(
         0.05, "The bonus's weight at first, beside the reward of a whole step.", minimum=0
@@ -156,7 +180,8 @@ class Config(Settings):
     first_updates: int = setting(1, "Updates made at once when seeding ends.", minimum=1)
     num_envs: int = setting(
         1,
-        "Environments that step together. Two or more get a process each.",
+        "Environments that step together, in the run or in each actor. "
+        "Two or more get a process each.",
         minimum=1,
         maximum=128,
     )
@@ -216,6 +241,7 @@ class Config(Settings):
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     re3: RE3Config = field(default_factory=RE3Config)
     agent: AgentConfig = field(default_factory=AgentConfig)
+    distributed: DistributedConfig = field(default_factory=DistributedConfig)
 
     @property
     def unit(self) -> str:
@@ -230,6 +256,14 @@ class Config(Settings):
     def tick(self) -> int:
         """How far a run can pass a point before it notices."""
         return 1 if self.dataset else self.num_envs * self.env.action_repeat
+
+    @property
+    def total_envs(self) -> int:
+        return self.num_envs * max(self.distributed.actors, 1)
+
+    @property
+    def seed_steps(self) -> int:
+        return math.ceil(self.seed_frames / self.env.action_repeat)
 
     @property
     def inherits_policy(self) -> bool:

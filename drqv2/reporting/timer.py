@@ -21,8 +21,8 @@ STAGES = (
 class StageTimer:
     """Sums seconds by stage. A stage inside another counts for the inner one alone."""
 
-    def __init__(self, workers: bool = False) -> None:
-        self.seconds = dict.fromkeys(STAGES + ("waiting_for_envs",) * workers, 0.0)
+    def __init__(self, workers: bool = False, more: tuple[str, ...] = ()) -> None:
+        self.seconds = dict.fromkeys(STAGES + ("waiting_for_envs",) * workers + more, 0.0)
         self._current: str | None = None
         self._since = self._lap_start = time.perf_counter()
 

@@ -1,4 +1,4 @@
-"""What the online and the offline loop share, and all that a run knows of either."""
+"""What every loop shares, and all that a run knows of one."""
 
 import abc
 import contextlib
@@ -42,10 +42,10 @@ class BaseLoop(abc.ABC):
     renderer_description: str
     evaluation_envs: EnvironmentPool | None = None  # If evaluation is to make none of its own.
 
-    def __init__(self, config: Config, workers: bool) -> None:
+    def __init__(self, config: Config, workers: bool, stages: tuple[str, ...] = ()) -> None:
         self.config, self.datasets = config, datasets_of(config)
         start_jax(config.device)
-        self.timer = StageTimer(workers)
+        self.timer = StageTimer(workers, stages)
         self._demos: FixedReplay | None = None
         self._closing = contextlib.ExitStack()
 
@@ -72,6 +72,11 @@ class BaseLoop(abc.ABC):
     def physics_errors(self) -> int:
         return 0
 
+    @property
+    def has_started(self) -> bool:
+        """Whether all that feeds it is at work."""
+        return True
+
     @abc.abstractmethod
     def start(self, replay_directory: Path) -> None: ...
 
@@ -82,6 +87,10 @@ class BaseLoop(abc.ABC):
     def after_evaluation(self) -> None:
         """Takes back the environments that evaluation borrowed."""
         return
+
+    def actor_figures(self, wall: float, stages: dict[str, float]) -> dict[str, Any]:
+        """For the timer's last lap, if the run has actors. Call it after each lap."""
+        return {}
 
     def retain(self, positions: Iterable[Position]) -> None:
         """Frees the disk of the steps that no checkpoint needs."""

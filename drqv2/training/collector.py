@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import is_own_task
-from drqv2.replay.online import Replay
 from drqv2.reporting.timer import StageTimer
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
@@ -33,11 +32,17 @@ class Episode:
     values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
 
 
+class Sink(Protocol):
+    """A replay, or an actor that sends the steps on to one."""
+
+    def add(self, stream: int, action: NDArray[np.float32] | None, timestep: Any) -> None: ...
+
+
 class Collector:
     def __init__(
         self,
         envs: EnvironmentPool,
-        replay: Replay,
+        replay: Sink,
         policy: Policy,
         config: Config,
         timer: StageTimer,

@@ -62,9 +62,9 @@ def open_replay(
     if config.replay.backend == "reverb":
         from drqv2.replay.reverb.online import ReverbReplay
 
-        return ReverbReplay(directory, position, spec, batch_spec, settings, config.num_envs)
+        return ReverbReplay(directory, position, spec, batch_spec, settings, config.total_envs)
     seed = derive_seed(config.seed, Purpose.BATCHES)
-    arguments = (directory, position, spec, batch_spec, settings, seed, config.num_envs)
+    arguments = (directory, position, spec, batch_spec, settings, seed, config.total_envs)
     make = functools.partial(LocalReplay, *arguments)
     return _place(make, _steps_in_reach(config), spec, config, "Replay", ", and saved on disk")
 
@@ -139,6 +139,6 @@ def decoding_threads(config: Config) -> int:
 def _steps_in_reach(config: Config) -> int:
     """From the oldest that a scheduled batch may touch to the newest."""
     lag = math.ceil((config.replay.lag + 1) / config.updates_per_step)
-    margin = (config.env.frame_stack + 2) * config.num_envs
+    margin = (config.env.frame_stack + 2) * config.total_envs
     whole_run = config.frames // config.env.action_repeat
     return min(config.replay.capacity + lag, whole_run) + margin

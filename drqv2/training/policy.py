@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from drqv2.agents.protocol import Agent, Params
 from drqv2.config.schema import Config
+from drqv2.errors import DivergedError
 from drqv2.packing import pack, unpack
 from drqv2.specs import Observation, Spec
 from drqv2.training.compilation import compile_ahead
@@ -76,6 +77,19 @@ class Exploring(Policy):
 
     def act(self, params: Params, step: int) -> NDArray[np.float32]:
         return super().act(params, next(self._steps))
+
+
+def training_actions(
+    policy: Policy, params: Params, step: int, config: Config, spec: Spec
+) -> NDArray[np.float32]:
+    """Random ones until seeding ends, and then the policy's."""
+    if step < config.seed_steps and not config.inherits_policy:
+        random = np.random.default_rng(derive_seed(config.seed, Purpose.RANDOM_ACTIONS, step))
+        return random.uniform(-1, 1, (config.num_envs, spec.action_size)).astype(np.float32)
+    actions = policy.act(params, step)
+    if not np.isfinite(actions).all():
+        raise DivergedError("the action", config.at(step * config.env.action_repeat))
+    return actions
 
 
 def _stacked(frames: dict[str, Any]) -> dict[str, Any]:

@@ -106,6 +106,10 @@ def announce_machine(config: Config, renderer: str) -> None:
         f" Workers: {config.num_envs}." * (config.num_envs > 1),
     )
     _log.info(f"Device: {name}. Renderer: {renderer}.{workers}")
+    if actors := config.distributed.actors:
+        address = config.distributed.address
+        ray = f"the Ray cluster at {address}" if address else "a Ray of the run's own, on loopback"
+        _log.info(f"Actors: {actors}, on {ray}. The same seed will not repeat the run.")
     has_gpu = name != "cpu" or device.has_nvidia_gpu()
     if has_gpu and name == "cpu" and config.device != "cpu":
         _log.warning(

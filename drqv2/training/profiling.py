@@ -22,7 +22,7 @@ from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import play_episodes
 from drqv2.training.loop import Loop
-from drqv2.training.offline_loop import OfflineLoop
+from drqv2.training.loop_choice import make_loop
 from drqv2.training.placement import decoding_threads
 
 _WARM_UP_DISPATCHES = 2  # The first calls allocate memory, and fill the prefetcher.
@@ -34,7 +34,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
     config = config.updated({"first_updates": 1})  # They come once, and would not be timed.
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
-        contextlib.closing(OfflineLoop(config) if config.dataset else Loop(config)) as loop,
+        contextlib.closing(make_loop(config)) as loop,
         blame_memory(OUT_OF_MEMORY),
     ):
         if trace:
@@ -44,13 +44,13 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         loop.compile()
         loop.start(Path(scratch, "replay"))  # Warp compiles at its first frame.
         compilation, _ = loop.timer.lap()
-        while loop.learner.updates < _WARM_UP_DISPATCHES * loop.group:
+        while loop.learner.updates < _WARM_UP_DISPATCHES * loop.group or not loop.has_started:
             loop.tick()
         seeding, _ = loop.timer.lap()
 
         frame, updates = loop.frame, loop.learner.updates
         with _tracing(trace, Path(scratch)):
-            loop.timer.lap()
+            loop.actor_figures(*loop.timer.lap())
             deadline = time.monotonic() + seconds
             done = False
             while not done:  # Ends just before an update, so that it covers whole cycles.
@@ -63,6 +63,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         updates = loop.learner.updates - updates
         frames = 0 if config.dataset else loop.frame - frame
 
+        actors = loop.actor_figures(wall, stages)
         stages = {name: spent for name, spent in stages.items() if spent}
         evaluation = _seconds_per_evaluation(loop)
         return {
@@ -84,6 +85,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
             "prefetch_threads": decoding_threads(config),
+            **actors,
         }
 
 

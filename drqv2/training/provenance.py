@@ -28,6 +28,7 @@ _PACKAGES = (
     "dm_control",
     "dm-reverb",
     "gymnasium",
+    "ray",
 )
 
 

@@ -1,6 +1,7 @@
 """From the settings that a user gave to a whole, consistent config."""
 
 import math
+import operator
 import os
 import re
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from drqv2.training.agent_choice import (
 )
 from drqv2.training.datasets import Dataset, absolute
 from drqv2.training.run_folder import RunFolder
+from drqv2.user_code import modules_named
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
 _ONLINE_ONLY = (
@@ -80,6 +82,8 @@ def _refuse_the_other_loops_settings(config: Config, names: list[str]) -> None:
             raise UserError(
                 "updates is the length of a run on a --dataset. Add one, or use --frames."
             )
+        if name.startswith("distributed.") and not config.distributed.actors:
+            raise UserError(f"{name} has no effect without actors. Add --distributed.actors=N.")
         if name == "demo_share" and not config.demos:
             raise UserError("demo_share has no effect alone. Name a dataset with --demos.")
 
@@ -180,6 +184,7 @@ def checked(config: Config) -> Config:
     config = config.updated({setting.name: setting.value for setting in config.walk()})
     check_observation(config.agent.name, config.observation)
     _check_address(config.replay)
+    _check_actors(config)
     if config.replay.backend == "local" and config.replay.prefetch_depth > config.replay.lag:
         raise UserError(
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
@@ -212,8 +217,7 @@ def checked(config: Config) -> Config:
 def _check_address(replay: ReplayConfig) -> None:
     if not replay.address:
         return
-    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})(?:/.+)?", replay.address, re.ASCII)
-    if not match or not 0 < int(match[1]) < 2**16:
+    if not _is_address(replay.address, suffix="(?:/.+)?"):
         raise UserError(
             f"replay.address must be HOST:PORT or HOST:PORT/TABLE, not {replay.address!r:.60}."
         )
@@ -222,6 +226,29 @@ def _check_address(replay: ReplayConfig) -> None:
             "replay.address names a Reverb server, but replay.backend is local. "
             "Leave one of them out: a run keeps the backend that it started with."
         )
+
+
+def _check_actors(config: Config) -> None:
+    address = config.distributed.address
+    if address not in ("", "auto") and not _is_address(address):
+        raise UserError(
+            f"distributed.address must be HOST:PORT or auto, not {address!r:.60}. "
+            "Give the one that `ray start --head` printed, and run on one of the cluster's nodes."
+        )
+    if not config.distributed.actors:
+        return
+    if config.dataset:
+        raise UserError("A run on a --dataset plays no frames. Leave out --distributed.actors.")
+    for name in ("eval_in_training_env", "env.replay_on_resume"):
+        if operator.attrgetter(name)(config):
+            raise UserError(f"{name} cannot reach the environments of actors. Leave one out.")
+    if "__main__" in modules_named([config.task, config.agent.name]):
+        raise UserError("Actors cannot import __main__. Move your class to a module of its own.")
+
+
+def _is_address(text: str, suffix: str = "") -> bool:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})" + suffix, text, re.ASCII)
+    return match is not None and 0 < int(match[1]) < 2**16
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:

@@ -25,8 +25,7 @@ from drqv2.training.collector import Episode
 from drqv2.training.device import blame_memory
 from drqv2.training.evaluation import Evaluator, mean_values
 from drqv2.training.initial_weights import read_initial_weights, with_weights
-from drqv2.training.loop import Loop
-from drqv2.training.offline_loop import OfflineLoop
+from drqv2.training.loop_choice import make_loop
 from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
 from drqv2.training.provenance import with_new_sources
@@ -49,7 +48,7 @@ def train(config: Config) -> Path:
         preflight.check_folder(RunFolder(config.run_dir), config)
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
-        loop = OfflineLoop(config) if config.dataset else Loop(config)
+        loop = make_loop(config)
         stack.callback(loop.close)
         weights = _initial_weights(loop)
         name = re.sub(
@@ -228,6 +227,8 @@ class Run:
         means = learner.metric_means()
         wall, stages = loop.timer.lap()
         rate = (loop.frame - self._lap_frame) / wall
+        figures = loop.actor_figures(wall, stages)
+        figures.pop("actor_stages", None)
         row = {
             "frame": loop.frame,
             "step": loop.step,
@@ -235,6 +236,7 @@ class Run:
             **{name: means.get(name) for name in learner.metric_names},
             "physics_errors": loop.physics_errors,
             "updates_per_second" if self._config.dataset else "fps": round(rate, 2),
+            **figures,
             "total_time": self._seconds(),
             **{f"time_{name}": round(seconds, 4) for name, seconds in stages.items()},
         }

@@ -14,6 +14,7 @@ class Purpose(enum.IntEnum):
     TRAINING_EPISODES = 5
     EVALUATION_EPISODES = 6
     DEMONSTRATIONS = 7
+    ACTORS = 8
 
 
 def derive_seed(seed: int, purpose: Purpose, *counters: int) -> int:

@@ -1,0 +1,1 @@
+"""Actors on Ray that feed one learner."""

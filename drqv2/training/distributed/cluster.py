@@ -1,0 +1,188 @@
+"""The learner's line to Ray. No call blocks for longer than it says."""
+
+import contextlib
+import importlib.util
+import logging
+import multiprocessing
+import os
+import queue
+import secrets
+import socket
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from drqv2.children import ONE_THREAD, describe_death, start_child
+from drqv2.config.schema import Config
+from drqv2.errors import UserError, WorkerError
+from drqv2.training.distributed.shipping import copy_user_code
+
+_log = logging.getLogger(__name__)
+_RELAY = "drqv2.training.distributed.relay"
+_STARTING_SECONDS = 120  # Importing Ray from a network disk is slow.
+_REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 20, 15
+_OBJECT_STORE_BYTES = 500 * 10**6  # It holds parcels and policies alone, and spills to disk.
+_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On Linux too, despite its name.
+_ACTORS_VARIABLES = ONE_THREAD | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "NPROC": "1"}
+_STDERR = 2
+
+
+class Cluster:
+    """Starts a Ray or joins one. Threads work the pipe, so that a lost Ray stalls nothing."""
+
+    def __init__(self, config: Config) -> None:
+        _check_installed()
+        self._address = config.distributed.address
+        self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._connected = False
+        self.actors_variables = dict(_ACTORS_VARIABLES)
+        with contextlib.ExitStack() as stack:
+            # Not TMPDIR: Ray's sockets lie in it, and their paths are limited to 107 bytes.
+            parent = os.environ.get("RAY_TMPDIR", "/tmp")
+            scratch = tempfile.TemporaryDirectory("", "drqv2-", parent, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(scratch))
+            if self._address:
+                options, variables = _to_join(self._address, config, folder)
+            else:
+                options, variables = private_ray(config.total_envs, folder)
+                self.actors_variables["HOME"] = os.path.expanduser("~")
+            self._start_relay(variables, folder, stack)
+            self._connect(options, config.total_envs)
+            self._closing = stack.pop_all()
+
+    def send(self, method: str, *arguments: Any) -> None:
+        """Calls the relay's `method`, and returns at once."""
+        self._outbox.put((method, *arguments))
+
+    def receive(self, seconds: float) -> Any:
+        """The relay's next message, or None if there is none in that time."""
+        try:
+            message = self._inbox.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if message is EOFError:
+            raise self._death()
+        return message
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _start_relay(
+        self, variables: dict[str, str], folder: Path, stack: contextlib.ExitStack
+    ) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._log = folder / "relay.log"
+        with theirs, self._log.open("wb") as log:  # What actors print arrives on its stdout.
+            files = {"stdout": _STDERR, "stderr": log, "pass_fds": [theirs.fileno()]}
+            variables = variables | {"PYTHONUNBUFFERED": "1"}
+            self._process = start_child(_RELAY, [theirs.fileno()], variables, **files)
+        self._threads = [threading.Thread(target=f, daemon=True) for f in (self._read, self._write)]
+        for thread in self._threads:
+            thread.start()
+        stack.callback(self._stop_relay)
+
+    def _connect(self, options: dict[str, Any], cpus: int) -> None:
+        self.send("connect", options)
+        if self._wait(_STARTING_SECONDS) is None:
+            raise WorkerError(f"Ray did not load in {_STARTING_SECONDS} s.")
+        seconds = _JOINING_SECONDS if self._address else _STARTING_SECONDS
+        answer = self._wait(seconds)
+        if answer is None or isinstance(answer, str):
+            cause = (answer or f"It gave no answer in {seconds} s").rstrip(".")
+            if not self._address:
+                raise UserError(f"Ray did not start: {cause:.300}.\nCheck RAY_ variables and /tmp.")
+            raise UserError(
+                f"Cannot join a Ray cluster at {self._address}: {cause:.300}.\n"
+                "This machine must be one of its nodes, with the same Ray, Python and token. "
+                "Check that with `ray status`."
+            )
+        self._connected = True
+        if self._address and answer < cpus:
+            _log.warning(
+                f"The actors need {cpus} CPUs, and the cluster has {answer:g} free. One that gets "
+                "none within --env.timeout counts as failed."
+            )
+
+    def _wait(self, seconds: int) -> Any:
+        # A second at a time, so that a job that was suspended is not taken for one that hangs.
+        return next((m for _ in range(seconds) if (m := self.receive(1)) is not None), None)
+
+    def _read(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                self._inbox.put(self._pipe.recv())
+        self._inbox.put(EOFError)
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports it.
+            while (message := self._outbox.get()) is not None:
+                self._pipe.send(message)
+
+    def _death(self) -> WorkerError:
+        self._inbox.put(EOFError)
+        death = describe_death(self._process.wait())
+        lines = self._log.read_text(errors="replace").strip().splitlines()
+        words = f" It last said: {lines[-1]:.300}" if lines else ""
+        return WorkerError(f"Ray is lost: its driver {death}{words}")
+
+    def _stop_relay(self) -> None:
+        self.send("close")
+        self._outbox.put(None)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSING_SECONDS if self._connected else 0)
+        self._process.kill()  # A Ray that it started follows it, and so do its actors elsewhere.
+        self._process.wait()
+        for thread in self._threads:
+            thread.join(_CLOSING_SECONDS)
+        self._pipe.close()
+
+
+def private_ray(cpus: int, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """The options of `ray.init`, and the variables, for a Ray that keeps to this machine."""
+    # Without this file in its home, Ray asks the clouds' metadata servers where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    options = {
+        "address": "local",
+        "num_cpus": cpus,
+        "num_gpus": 0,
+        "resources": {"TPU": 0},  # Or it asks Google's metadata server about them.
+        "include_dashboard": False,
+        "object_store_memory": _OBJECT_STORE_BYTES,
+        "_temp_dir": str(folder),
+    }
+    variables = {
+        "HOME": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    return options, {**os.environ, **_ON_LOOPBACK, **variables}
+
+
+def _to_join(address: str, config: Config, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]")
+    if address != "auto":
+        try:
+            socket.create_connection((host, int(port)), _REACHING_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise UserError(
+                f"Nothing answers at {address}: {getattr(error, 'strerror', None) or error}.\n"
+                "Give the address that `ray start --head` printed, or --distributed.address= with "
+                "no value to start a Ray here."
+            ) from error
+    options: dict[str, Any] = {"address": address}
+    if copy_user_code(config, folder / "code"):
+        options["runtime_env"] = {"working_dir": str(folder / "code")}
+    # Ray would swap a loopback address for the one that it finds on its way to a public server.
+    usual = _ON_LOOPBACK if host in ("localhost", "127.0.0.1", "::1") else {}
+    return options, {**usual, **os.environ}
+
+
+def _check_installed() -> None:
+    spec = importlib.util.find_spec("ray")
+    if spec is None or spec.origin is None:  # The second is a folder of logs by that name.
+        raise UserError('Actors need Ray. Run `pip install ".[ray]"` in the checkout.')

@@ -1,0 +1,152 @@
+"""The learner's view of its actors: it orders parcels from them, and replaces those that fail."""
+
+import collections
+import dataclasses
+import logging
+import math
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from drqv2.config.schema import Config
+from drqv2.envs.worker import FIRST_CALL_SECONDS
+from drqv2.errors import UserError, WorkerError
+from drqv2.specs import Spec
+from drqv2.training.distributed.cluster import Cluster
+from drqv2.training.distributed.messages import Failure, Greeting, Order, Parcel, Recipe, decode
+
+_log = logging.getLogger(__name__)
+_ORDERS_AHEAD = 2  # One to work on, and one so that the actor need not wait for the next.
+_MOST_FAILURES = 3
+_FORGIVEN_SECONDS = 600  # An actor that has worked so long starts with a clean record.
+
+
+@dataclasses.dataclass
+class _Life:
+    """One process in an actor's place."""
+
+    name: tuple[int, int]  # The actor's number, and how many processes it has had before.
+    failures: int  # Of those, the ones that count against it.
+    began: float = dataclasses.field(default_factory=time.monotonic)
+    heard: float = dataclasses.field(default_factory=time.monotonic)
+    parcels: int = 0
+    unread: int = 0
+
+
+class Fleet:
+    """An actor collects only what was ordered, and an order goes out only when a parcel is opened.
+
+    That bounds every queue, and holds the actors to the learner's pace.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        config: Config,
+        spec: Spec,
+        renderer: str,
+        restart: Callable[[int], list[int]],
+    ) -> None:
+        """`restart` cuts an actor's episodes, and returns the numbers of the next ones."""
+        self._cluster, self._config, self._spec, self._restart = cluster, config, spec, restart
+        self._renderers = {renderer}
+        self._lives: dict[int, _Life] = {}
+        self._unread: collections.deque[tuple[_Life, bytes | str]] = collections.deque()
+        self.version = -math.inf  # Of the policy that orders name.
+        self.replaced = 0
+
+    @property
+    def has_started(self) -> bool:
+        return all(life.parcels for life in self._lives.values())
+
+    def start(self, step: int) -> None:
+        for number in range(self._config.distributed.actors):
+            self._launch(_Life((number, 0), failures=0), step)
+
+    def publish(self, params: Any, version: int) -> None:
+        leaves = jax.device_get(jax.tree.leaves(params))
+        self._cluster.send("publish", pickle.dumps(leaves, pickle.HIGHEST_PROTOCOL))
+        self.version = version
+
+    def wait(self, seconds: float) -> None:
+        """Until there is something to open, or for so long."""
+        while message := self._cluster.receive(0 if self._unread else seconds):
+            name, answer = message
+            if (life := self._lives[name[0]]).name == name:
+                life.unread += 1
+                self._unread.append((life, answer))
+
+    def open(self, step: int) -> Parcel | None:
+        """The oldest parcel, if that is what comes next. `step` goes into the orders."""
+        self._replace_the_silent(step)
+        if not self._unread:
+            return None
+        life, answer = self._unread.popleft()
+        if life is not self._lives[life.name[0]]:
+            return None
+        life.unread -= 1
+        message = Failure(answer) if isinstance(answer, str) else decode(answer)
+        if isinstance(message, Failure):
+            self._replace(life, message, step)
+            return None
+        life.heard = time.monotonic()
+        if isinstance(message, Greeting):
+            self._check(life.name[0], message)
+            return None
+        life.parcels += 1
+        self._order(life, step)
+        return message
+
+    def _launch(self, life: _Life, step: int) -> None:
+        config, number = self._config, life.name[0]
+        self._lives[number] = life
+        settings = {setting.name: setting.value for setting in config.walk()}
+        recipe = pickle.dumps(Recipe(number, settings, self._restart(number)))
+        variables = self._cluster.actors_variables
+        self._cluster.send("start", life.name, recipe, config.num_envs, variables)
+        for _ in range(_ORDERS_AHEAD):
+            self._order(life, step)
+
+    def _order(self, life: _Life, step: int) -> None:
+        self._cluster.send("collect", life.name, pickle.dumps(Order(step, int(self.version))))
+
+    def _check(self, number: int, greeting: Greeting) -> None:
+        ours, theirs = vars(self._spec), vars(greeting.spec)
+        if name := next((name for name in ours if ours[name] != theirs[name]), None):
+            raise UserError(
+                f"The environment of actor {number} has the {name} {theirs[name]}, and the "
+                f"learner's has {ours[name]}.\nGive every node the same packages and files."
+            )
+        if self._spec.images and greeting.renderer not in self._renderers:
+            self._renderers.add(greeting.renderer)
+            _log.warning(
+                f"Actor {number} renders with '{greeting.renderer}', unlike the learner. Its "
+                "images may differ from those of the evaluations, and so may its returns."
+            )
+
+    def _replace_the_silent(self, step: int) -> None:
+        timeout, now = self._config.env.timeout, time.monotonic()
+        for life in list(self._lives.values()):
+            patience = timeout + 1 if life.parcels else max(timeout, FIRST_CALL_SECONDS)
+            if not life.unread and now - life.heard > patience:
+                cause = (
+                    f"It sent nothing in {patience} s. If it is only slow, or waits for the "
+                    "cluster's CPUs, raise --env.timeout."
+                )
+                self._replace(life, Failure(cause), step)
+
+    def _replace(self, life: _Life, failure: Failure, step: int) -> None:
+        number, before = life.name
+        if failure.fatal:
+            raise failure.fatal(f"In actor {number}: {failure.cause}")
+        failures = 1 + (life.failures if life.heard - life.began < _FORGIVEN_SECONDS else 0)
+        cause = "\n" * ("\n" in failure.cause) + failure.cause
+        if failures == _MOST_FAILURES:
+            raise WorkerError(f"Actor {number} has failed {failures} times in a row. {cause}")
+        _log.warning(f"Actor {number} failed, and is being replaced. {cause}")
+        self._cluster.send("kill", life.name)
+        self.replaced += 1
+        self._launch(_Life((number, before + 1), failures), step)

@@ -1,0 +1,123 @@
+"""The only code that touches Ray: a child of the learner, which passes bytes to and from actors.
+
+Ray's driver takes over signals, reads variables as it is imported, blocks without a time limit, and
+ends its process when it loses the cluster. In a process of its own, none of that reaches the run.
+"""
+
+import contextlib
+import multiprocessing.connection
+import os
+import queue
+import sys
+import threading
+from typing import Any
+
+import drqv2
+from drqv2.children import follow_parent, ignore_signals
+
+_CLOSING_SECONDS = 5
+
+
+class _OnRay:
+    """Ray sends this class to the nodes as code, so it can tell what is wrong with their drqv2."""
+
+    def start(self, recipe: bytes, variables: dict[str, str], version: str) -> bytes:
+        os.environ.update(variables)  # Before JAX and MuJoCo are imported.
+        import drqv2
+
+        if drqv2.__version__ != version:
+            raise ImportError(f"The node has drqv2 {drqv2.__version__}, and the run {version}.")
+        from drqv2.training.distributed.actor import Actor
+
+        self._actor = Actor()
+        return self._actor.start(recipe)
+
+    def collect(self, order: bytes, published: list[Any]) -> bytes:
+        """The parameters are in a list, or Ray would fetch them for every call."""
+        import ray
+
+        return self._actor.collect(order, lambda: ray.get(published[0]))
+
+    def close(self) -> None:
+        self._actor.close()
+
+
+class _Relay:
+    """Each message from the learner names one of the public methods."""
+
+    def __init__(self, pipe: multiprocessing.connection.Connection) -> None:
+        import ray
+
+        self._ray: Any = ray
+        self._pipe, self._sending = pipe, threading.Lock()
+        self._actors: dict[object, tuple[Any, queue.SimpleQueue[Any]]] = {}
+        self._class = self._ray.remote(_OnRay)
+        self._send("Ray is loaded")
+
+    def connect(self, options: dict[str, Any]) -> None:
+        try:
+            self._ray.init(**options, logging_level="error")
+            self._send(self._ray.available_resources().get("CPU", 0))
+        except Exception as error:
+            self._send(" ".join(str(error).split()))
+        ignore_signals()
+
+    def publish(self, params: bytes) -> None:
+        self._params = self._ray.put(params)
+
+    def start(self, name: object, recipe: bytes, cpus: int, variables: dict[str, str]) -> None:
+        actor, calls = self._class.options(num_cpus=cpus).remote(), queue.SimpleQueue[Any]()
+        self._actors[name] = actor, calls
+        calls.put(actor.start.remote(recipe, variables, drqv2.__version__))
+        threading.Thread(target=self._pass_on, args=(name, calls), daemon=True).start()
+
+    def collect(self, name: object, order: bytes) -> None:
+        actor, calls = self._actors[name]
+        calls.put(actor.collect.remote(order, [self._params]))
+
+    def kill(self, name: object) -> None:
+        actor, calls = self._actors.pop(name)
+        self._ray.kill(actor)
+        calls.put(None)
+
+    def close(self) -> None:
+        """An environment may have a simulator or a connection to shut."""
+        if calls := [actor.close.remote() for actor, _ in self._actors.values()]:
+            self._ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_SECONDS)
+        for name in list(self._actors):
+            self.kill(name)
+        self._ray.shutdown(wait_for_processes=True)
+        sys.stdout.flush()
+        os._exit(0)  # Threads may still be inside Ray.
+
+    def _pass_on(self, name: object, calls: queue.SimpleQueue[Any]) -> None:
+        """An actor's answers in order: bytes, or text if Ray has lost it."""
+        while (call := calls.get()) is not None:
+            try:
+                answer = self._ray.get(call)
+            except self._ray.exceptions.RayTaskError as error:
+                answer = f"{type(error.cause).__name__}: {error.cause}"
+            except self._ray.exceptions.RayError as error:
+                answer = _describe_loss(error)
+            self._send((name, answer))
+
+    def _send(self, message: object) -> None:
+        with self._sending, contextlib.suppress(ConnectionError):
+            self._pipe.send(message)
+
+
+def _describe_loss(error: Exception) -> str:
+    """Ray lists the actor's ids, and ends with a page of possible causes."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
+    said = " ".join(lines[1:] or lines).partition(" Worker exit type")[0]
+    return f"It was killed, or it crashed. Ray says: {said:.300}"
+
+
+if __name__ == "__main__":
+    pipe = multiprocessing.connection.Connection(int(follow_parent()[0]))
+    relay = _Relay(pipe)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, *arguments = pipe.recv()
+            getattr(relay, method)(*arguments)
+    relay.close()
