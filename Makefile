@@ -7,7 +7,7 @@ REVERB_VENV ?= .venv-reverb
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install install-benchmark test test-slow test-reverb lint lock
+.PHONY: quick install install-benchmark test test-slow test-ray test-reverb lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -19,10 +19,14 @@ install-benchmark: $(VENV)/.installed
 	$(BIN)/pip install -c requirements.lock -e ".[benchmark]" torch==2.13.0
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow and not reverb"
+	$(PYTEST) -m "not slow and not ray and not reverb"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
+
+# These get a network with nothing but loopback, in case Ray reaches out after all.
+test-ray: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.isolated $(PYTEST) -m ray
 
 # Reverb's server listens on every interface, so these get a network of their own. The agents' tests
 # run too, since the extra brings the oldest JAX that we support.

@@ -23,7 +23,24 @@ _ADVICE = {
     "storing": "Compressing and writing frames sets the pace.",
     "waiting_for_batch": "Use --replay.location=device, or raise --replay.prefetch_threads.",
     "updating": "Smaller networks or batches help, and on a GPU so may --agent.precision=bfloat16.",
+    "waiting_for_actors": "Raise --distributed.actors if the cluster has idle cores.",
+    "receiving": "Raise --distributed.send_every.",
+    "publishing": "Raise --distributed.publish_every.",
 }
+
+
+def describe_actors(report: dict[str, Any]) -> str:
+    if report["actors_fps"] is None:
+        return "The actors sent nothing in that time. Raise --seconds."
+    shares = sorted(report["actor_stages"].items(), key=lambda item: -item[1])
+    return (
+        f"The learner could take {report['learner_fps']:.1f} FPS, and waits "
+        f"{report['learner_waiting']:.0%} of its time for the actors.\n"
+        f"The actors could give {report['actors_fps']:.1f} FPS, and wait "
+        f"{report['actors_waiting']:.0%} of theirs for the learner.\n"
+        f"Their time: {', '.join(f'{name} {share:.0%}' for name, share in shares)}.\n"
+        f"They act with a policy that is {report['policy_lag']:.1f} updates old."
+    )
 
 
 def _as_text(report: dict[str, Any]) -> str:
@@ -46,6 +63,7 @@ def _as_text(report: dict[str, Any]) -> str:
             rates,
             *(f"  {name:<18}{spent:9.3f} s {spent / wall:7.1%}" for name, spent in rows),
             f"\nBottleneck: {report['bottleneck']}. {advice}",
+            *([describe_actors(report)] if "actor_stages" in report else []),
             f"An update alone takes {1000 * report['seconds_per_update_alone']:.1f} ms.",
             f"Not counted above: {report['compilation_seconds']:.1f} s of compilation and "
             f"{report['seeding_seconds']:.1f} s of seeding.",

@@ -66,7 +66,7 @@ assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before
 assert not jax._src.xla_bridge.backends_are_initialized()
 heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"}
-heavy |= {"gymnasium", "h5py", "wandb"}
+heavy |= {"gymnasium", "h5py", "ray", "wandb"}
 assert not heavy & set(sys.modules)
 """
     # An inherited variable would hide that an import sets it.

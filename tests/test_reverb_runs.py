@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -14,17 +13,12 @@ import numpy as np
 import pytest
 
 from drqv2.replay.reverb import memory, support
-from tests.processes import children_of, is_running
+from tests.processes import children_of, free_port, is_running, wait_until_gone
 from tests.runs import DRQV2, TINY, flags, frames_of, table, wait_for_checkpoint
 
 REVERB = TINY | {"replay.backend": "reverb"}
 SERVER = "drqv2.replay.reverb.server"
 reverb = pytest.mark.reverb
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -69,9 +63,7 @@ def test_a_killed_run_takes_its_server_along_and_resumes_with_its_table(drqv2, t
     with training(tmp_path, {"replay.capacity": 10**6}) as run:
         (server,) = children_of(run.pid, SERVER)
         assert b"\0CUDA_VISIBLE_DEVICES=\0" in b"\0" + Path(f"/proc/{server}/environ").read_bytes()
-    deadline = time.monotonic() + 60
-    while is_running(server):
-        assert time.monotonic() < deadline
+    wait_until_gone([server])
     frame = frames_of(tmp_path, "state")[-1]
     status, _, err = drqv2("train", f"--run_dir={tmp_path}", f"--frames={frame + 200}")
     assert status == 0 and f"Filling the table with the checkpoint's {frame // 2:,} steps" in err

@@ -105,6 +105,9 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     settings["eval_max_frames"] = values["eval_max_frames"]
     if values["eval_in_training_env"]:  # Each evaluation then cuts a training episode.
         settings["eval_every"] = values["eval_every"]
+    settings["distributed.actors"] = values["distributed.actors"]
+    if values["distributed.actors"]:  # They decide how stale the policy is that collects.
+        settings |= {n: values[n] for n in ("distributed.send_every", "distributed.publish_every")}
     driver = ""
     if values["observation"] == "pixels":
         driver = str(config.provenance.get("renderer", ""))

@@ -103,6 +103,7 @@ class DistributedConfig(Settings):
         "0 to step them beside the updates.",
         minimum=0,
         maximum=1024,
+        defines_run=False,
     )
     address: str = setting(
         "",
@@ -114,8 +115,11 @@ class DistributedConfig(Settings):
         "Steps of each environment that an actor sends at once. It sends after a second anyway.",
         minimum=1,
         maximum=1000,
+        defines_run=False,
     )
-    publish_every: int = setting(32, "Updates between new policies for the actors.", minimum=1)
+    publish_every: int = setting(
+        32, "Updates between new policies for the actors.", minimum=1, defines_run=False
+    )
 
 
 @dataclass(frozen=True)
@@ -173,9 +177,13 @@ class Config(Settings):
     demos: str = setting(
         "", "A dataset or run that fills a share of each batch.", defines_run=False
     )
-    demo_share: float = setting(0.5, "That share.", above=0, maximum=1)
+    demo_share: float = setting(0.5, "The share of each batch that demos fill.", above=0, maximum=1)
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
-    seed_frames: int = setting(4000, "Frames of random actions before the first update.", minimum=1)
+    seed_frames: int = setting(
+        4000,
+        "Frames before the first update. Their actions are random, unless init_from has a policy.",
+        minimum=1,
+    )
     updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
     first_updates: int = setting(1, "Updates made at once when seeding ends.", minimum=1)
     num_envs: int = setting(

@@ -5,7 +5,7 @@ import contextlib
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -31,6 +31,11 @@ OUT_OF_MEMORY = (
     "a new run a lower --agent.batch_size."
 )
 _UPDATES_PER_GPU_DISPATCH = 8
+
+
+class ActorsLap(NamedTuple):
+    figures: dict[str, float | None]  # None where nothing came to measure.
+    stages: dict[str, float]  # As shares of the actors' time.
 
 
 class BaseLoop(abc.ABC):
@@ -88,9 +93,9 @@ class BaseLoop(abc.ABC):
         """Takes back the environments that evaluation borrowed."""
         return
 
-    def actor_figures(self, wall: float, stages: dict[str, float]) -> dict[str, Any]:
-        """For the timer's last lap, if the run has actors. Call it after each lap."""
-        return {}
+    def actors_lap(self, wall: float, stages: dict[str, float]) -> ActorsLap:
+        """Call it with each of the timer's laps. It is empty if the run has no actors."""
+        return ActorsLap({}, {})
 
     def retain(self, positions: Iterable[Position]) -> None:
         """Frees the disk of the steps that no checkpoint needs."""

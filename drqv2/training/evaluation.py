@@ -1,4 +1,4 @@
-"""Plays a policy's mean actions, to score it or to film it."""
+"""Plays a policy, to score it or to film it."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence

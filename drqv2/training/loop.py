@@ -59,7 +59,7 @@ class Loop(OnlineLoop):
         self.collector.begin_step(actions)
         self._dispatch_updates()
         ended = self.collector.end_step()  # While the device updates.
-        self._end_tick()
+        self._end_tick()  # The next actions need the new weights, so its wait is free.
         return ended
 
     def after_evaluation(self) -> None:
@@ -68,7 +68,10 @@ class Loop(OnlineLoop):
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         episodes, size = self.collector.episodes, self.spec.action_size
-        header, trees = self._snapshot(episodes)
+        header, trees = super().snapshot()
+        header["episodes"] = [
+            {"number": e.number, "reward": e.reward, "steps": e.steps} for e in episodes
+        ]
         trees |= {
             "carry": self.policy.carry,
             "observations": self.policy.observations,

@@ -41,6 +41,16 @@ class OnlineLoop(BaseLoop):
     def retain(self, positions: Iterable[Position]) -> None:
         self.replay.retain(positions)
 
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Also commits the replay."""
+        header, trees = super().snapshot()
+        header |= {
+            "step": self.step,
+            "physics_errors": self.physics_errors,
+            "replay": self.replay.commit(),
+        }
+        return header, trees
+
     def restore(self, replay_directory: Path, saved: Saved) -> list[Episode]:
         super().restore(replay_directory, saved)
         self._step = saved.header["step"]
@@ -56,21 +66,8 @@ class OnlineLoop(BaseLoop):
 
     def _end_tick(self) -> None:
         self._step += self.config.num_envs
-        with self.timer.stage("updating"):  # The next actions need the new weights anyway.
+        with self.timer.stage("updating"):
             self.learner.wait()
-
-    def _snapshot(self, episodes: list[Episode]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Also commits the replay."""
-        header, trees = super().snapshot()
-        header |= {
-            "step": self.step,
-            "physics_errors": self.physics_errors,
-            "episodes": [
-                {"number": e.number, "reward": e.reward, "steps": e.steps} for e in episodes
-            ],
-            "replay": self.replay.commit(),
-        }
-        return header, trees
 
     def _check_settings(self) -> None:
         config, window = self.config, self.agent.batch_spec.steps

@@ -50,7 +50,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
 
         frame, updates = loop.frame, loop.learner.updates
         with _tracing(trace, Path(scratch)):
-            loop.actor_figures(*loop.timer.lap())
+            loop.actors_lap(*loop.timer.lap())
             deadline = time.monotonic() + seconds
             done = False
             while not done:  # Ends just before an update, so that it covers whole cycles.
@@ -63,7 +63,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         updates = loop.learner.updates - updates
         frames = 0 if config.dataset else loop.frame - frame
 
-        actors = loop.actor_figures(wall, stages)
+        actors = loop.actors_lap(wall, stages)
         stages = {name: spent for name, spent in stages.items() if spent}
         evaluation = _seconds_per_evaluation(loop)
         return {
@@ -85,7 +85,8 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
             "prefetch_threads": decoding_threads(config),
-            **actors,
+            **actors.figures,
+            **({"actor_stages": actors.stages} if actors.figures else {}),
         }
 
 

@@ -258,10 +258,11 @@ def refuse_changes(recorded: Config, config: Config) -> None:
         for setting in config.walk()
         if setting.rule.defines_run and setting.value != before.get(setting.name)
     ]
-    changes += [  # The data may have moved, and its contents are compared when it is opened.
-        f"{name} from {before[name]!r} to {getattr(config, name)!r}"
-        for name in ("dataset", "demos")
-        if bool(before[name]) != bool(getattr(config, name))
+    after = {setting.name: setting.value for setting in config.walk()}
+    changes += [  # Actors may come and go, and data may move: it is compared when it is opened.
+        f"{name} from {before[name]!r} to {after[name]!r}"
+        for name in ("dataset", "demos", "distributed.actors")
+        if bool(before[name]) != bool(after[name])
     ]
     if changes:
         raise _cannot_change(config.run_dir, changes)

@@ -227,8 +227,6 @@ class Run:
         means = learner.metric_means()
         wall, stages = loop.timer.lap()
         rate = (loop.frame - self._lap_frame) / wall
-        figures = loop.actor_figures(wall, stages)
-        figures.pop("actor_stages", None)
         row = {
             "frame": loop.frame,
             "step": loop.step,
@@ -236,7 +234,7 @@ class Run:
             **{name: means.get(name) for name in learner.metric_names},
             "physics_errors": loop.physics_errors,
             "updates_per_second" if self._config.dataset else "fps": round(rate, 2),
-            **figures,
+            **loop.actors_lap(wall, stages).figures,
             "total_time": self._seconds(),
             **{f"time_{name}": round(seconds, 4) for name, seconds in stages.items()},
         }

@@ -59,11 +59,11 @@ class Actor:
     def close(self) -> None:
         self._closing.close()
 
-    def _start(self, recipe: Recipe) -> Greeting:
+    def _start(self, recipe: Recipe) -> bytes:
         start_jax("cpu")
         self._config = config = _config_of(recipe)
         self._first_env = recipe.number * config.num_envs
-        self._timer = timer = StageTimer(config.num_envs > 1, ("fetching", "waiting_for_learner"))
+        self._timer = timer = StageTimer(config.num_envs > 1, ("fetching", "sending"))
         envs = EnvironmentPool(config, config.num_envs, lambda: timer.stage("rendering"))
         self._closing.callback(envs.close)
         agent, self._spec = make_agent(config, envs.spec), envs.spec
@@ -75,10 +75,11 @@ class Actor:
         collector.episodes = [Episode(env, first - 1) for env, first in enumerate(recipe.episodes)]
         collector.next_episodes(range(config.num_envs))
         timer.lap()
-        return Greeting(envs.spec, envs.renderer_description)
+        return encode(Greeting(envs.spec, envs.renderer_description))
 
-    def _collect(self, order: Order, fetch_params: Callable[[], bytes]) -> Parcel:
-        waited, _ = self._timer.lap()
+    def _collect(self, order: Order, fetch_params: Callable[[], bytes]) -> bytes:
+        between, before = self._timer.lap()
+        gap = {"sending": before["sending"], "waiting_for_learner": between - before["sending"]}
         if order.version != self._version:
             with self._timer.stage("fetching"):
                 leaves = jax.device_put(pickle.loads(fetch_params()))
@@ -88,8 +89,9 @@ class Actor:
         deadline, rounds = time.monotonic() + _LONGEST_PARCEL_SECONDS, [self._round()]
         while len(rounds) < self._config.distributed.send_every and time.monotonic() < deadline:
             rounds.append(self._round())
-        _, stages = self._timer.lap()
-        return Parcel(rounds, order.version, stages | {"waiting_for_learner": waited})
+        wall, stages = self._timer.lap()
+        with self._timer.stage("sending"):  # The next parcel reports it.
+            return encode(Parcel(rounds, order.version, between + wall, stages | gap))
 
     def _round(self) -> Round:
         collector = self._collector
@@ -104,9 +106,9 @@ class Actor:
         rows, self._rows = self._rows, []
         return Round(rows, ended, collector.physics_errors)
 
-    def _answer(self, work: Callable[[], Greeting | Parcel]) -> bytes:
+    def _answer(self, work: Callable[[], bytes]) -> bytes:
         try:
-            return encode(work())
+            return work()
         except WorkerError as error:
             failure = Failure(str(error))
         except UserError as error:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import queue
 import secrets
+import site
 import socket
 import subprocess
 import tempfile
@@ -22,10 +23,12 @@ from drqv2.training.distributed.shipping import copy_user_code
 _log = logging.getLogger(__name__)
 _RELAY = "drqv2.training.distributed.relay"
 _STARTING_SECONDS = 120  # Importing Ray from a network disk is slow.
-_REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 20, 15
+_REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 20, 20
 _OBJECT_STORE_BYTES = 500 * 10**6  # It holds parcels and policies alone, and spills to disk.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On Linux too, despite its name.
-_ACTORS_VARIABLES = ONE_THREAD | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "NPROC": "1"}
+# Under `uv run`, Ray would have uv download a new environment for the actors.
+_RELAYS_VARIABLES = {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_ACTORS_VARIABLES = ONE_THREAD | {"JAX_PLATFORMS": "cpu", "NPROC": "1"}  # XLA's threads.
 _STDERR = 2
 
 
@@ -48,7 +51,9 @@ class Cluster:
                 options, variables = _to_join(self._address, config, folder)
             else:
                 options, variables = private_ray(config.total_envs, folder)
-                self.actors_variables["HOME"] = os.path.expanduser("~")
+                # Ray has a home of its own, and may hide the card that GL should render on.
+                kept = {"HOME", "CUDA_VISIBLE_DEVICES"} & os.environ.keys()
+                self.actors_variables |= {name: os.environ[name] for name in kept}
             self._start_relay(variables, folder, stack)
             self._connect(options, config.total_envs)
             self._closing = stack.pop_all()
@@ -74,11 +79,11 @@ class Cluster:
         self, variables: dict[str, str], folder: Path, stack: contextlib.ExitStack
     ) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
-        self._log = folder / "relay.log"
-        with theirs, self._log.open("wb") as log:  # What actors print arrives on its stdout.
-            files = {"stdout": _STDERR, "stderr": log, "pass_fds": [theirs.fileno()]}
-            variables = variables | {"PYTHONUNBUFFERED": "1"}
-            self._process = start_child(_RELAY, [theirs.fileno()], variables, **files)
+        self._noise = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with theirs:  # What actors print arrives on its stdout.
+            files = {"stdout": _STDERR, "stderr": self._noise, "pass_fds": [theirs.fileno()]}
+            arguments, variables = [theirs.fileno(), folder], variables | _RELAYS_VARIABLES
+            self._process = start_child(_RELAY, arguments, variables, **files)
         self._threads = [threading.Thread(target=f, daemon=True) for f in (self._read, self._write)]
         for thread in self._threads:
             thread.start()
@@ -89,11 +94,13 @@ class Cluster:
         if self._wait(_STARTING_SECONDS) is None:
             raise WorkerError(f"Ray did not load in {_STARTING_SECONDS} s.")
         seconds = _JOINING_SECONDS if self._address else _STARTING_SECONDS
-        answer = self._wait(seconds)
+        answer = self._wait(seconds)  # The number of free CPUs, or an error's text.
         if answer is None or isinstance(answer, str):
             cause = (answer or f"It gave no answer in {seconds} s").rstrip(".")
             if not self._address:
-                raise UserError(f"Ray did not start: {cause:.300}.\nCheck RAY_ variables and /tmp.")
+                raise UserError(
+                    f"Ray did not start: {cause:.300}.\nCheck the memory, and the room in /tmp."
+                )
             raise UserError(
                 f"Cannot join a Ray cluster at {self._address}: {cause:.300}.\n"
                 "This machine must be one of its nodes, with the same Ray, Python and token. "
@@ -124,7 +131,8 @@ class Cluster:
     def _death(self) -> WorkerError:
         self._inbox.put(EOFError)
         death = describe_death(self._process.wait())
-        lines = self._log.read_text(errors="replace").strip().splitlines()
+        self._noise.seek(0)
+        lines = self._noise.read().decode(errors="replace").strip().splitlines()
         words = f" It last said: {lines[-1]:.300}" if lines else ""
         return WorkerError(f"Ray is lost: its driver {death}{words}")
 
@@ -155,11 +163,14 @@ def private_ray(cpus: int, folder: Path) -> tuple[dict[str, Any], dict[str, str]
     }
     variables = {
         "HOME": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
     }
-    return options, {**os.environ, **_ON_LOOPBACK, **variables}
+    # A job's own may name a Redis to connect to, or packages to download.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    return options, inherited | _ON_LOOPBACK | variables
 
 
 def _to_join(address: str, config: Config, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:

@@ -3,10 +3,8 @@
 import collections
 import dataclasses
 import logging
-import math
 import pickle
 import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,12 +26,17 @@ _FORGIVEN_SECONDS = 600  # An actor that has worked so long starts with a clean 
 class _Life:
     """One process in an actor's place."""
 
-    name: tuple[int, int]  # The actor's number, and how many processes it has had before.
+    actor: int
+    predecessors: int
     failures: int  # Of those, the ones that count against it.
-    began: float = dataclasses.field(default_factory=time.monotonic)
-    heard: float = dataclasses.field(default_factory=time.monotonic)
+    began: float  # By the fleet's clock.
+    heard: float
     parcels: int = 0
     unread: int = 0
+
+    @property
+    def name(self) -> tuple[int, int]:
+        return self.actor, self.predecessors
 
 
 class Fleet:
@@ -48,14 +51,16 @@ class Fleet:
         config: Config,
         spec: Spec,
         renderer: str,
-        restart: Callable[[int], list[int]],
+        episodes_begun: list[int],
     ) -> None:
-        """`restart` cuts an actor's episodes, and returns the numbers of the next ones."""
-        self._cluster, self._config, self._spec, self._restart = cluster, config, spec, restart
+        """The caller keeps `episodes_begun` up to date, for each environment."""
+        self._cluster, self._config, self._spec = cluster, config, spec
+        self._episodes_begun = episodes_begun
         self._renderers = {renderer}
         self._lives: dict[int, _Life] = {}
         self._unread: collections.deque[tuple[_Life, bytes | str]] = collections.deque()
-        self.version = -math.inf  # Of the policy that orders name.
+        self._clock, self._looked = 0.0, time.monotonic()
+        self.version = 0  # Of the policy that orders name.
         self.replaced = 0
 
     @property
@@ -64,7 +69,7 @@ class Fleet:
 
     def start(self, step: int) -> None:
         for number in range(self._config.distributed.actors):
-            self._launch(_Life((number, 0), failures=0), step)
+            self._launch(number, step)
 
     def publish(self, params: Any, version: int) -> None:
         leaves = jax.device_get(jax.tree.leaves(params))
@@ -79,39 +84,41 @@ class Fleet:
                 life.unread += 1
                 self._unread.append((life, answer))
 
-    def open(self, step: int) -> Parcel | None:
-        """The oldest parcel, if that is what comes next. `step` goes into the orders."""
+    def next_parcel(self, step: int) -> Parcel | None:
+        """Deals with the oldest message, and returns it if it is a parcel. `step` is the run's."""
         self._replace_the_silent(step)
         if not self._unread:
             return None
         life, answer = self._unread.popleft()
-        if life is not self._lives[life.name[0]]:
+        if life is not self._lives[life.actor]:
             return None
         life.unread -= 1
         message = Failure(answer) if isinstance(answer, str) else decode(answer)
         if isinstance(message, Failure):
             self._replace(life, message, step)
             return None
-        life.heard = time.monotonic()
+        life.heard = self._clock
         if isinstance(message, Greeting):
-            self._check(life.name[0], message)
+            self._check(life.actor, message)
             return None
         life.parcels += 1
         self._order(life, step)
         return message
 
-    def _launch(self, life: _Life, step: int) -> None:
-        config, number = self._config, life.name[0]
-        self._lives[number] = life
+    def _launch(self, number: int, step: int, predecessors: int = 0, failures: int = 0) -> None:
+        """It begins with a reset, which tells the replay that any episode before was truncated."""
+        config, now = self._config, self._clock
+        self._lives[number] = life = _Life(number, predecessors, failures, began=now, heard=now)
+        episodes = self._episodes_begun[number * config.num_envs :][: config.num_envs]
         settings = {setting.name: setting.value for setting in config.walk()}
-        recipe = pickle.dumps(Recipe(number, settings, self._restart(number)))
+        recipe = pickle.dumps(Recipe(number, settings, episodes))
         variables = self._cluster.actors_variables
         self._cluster.send("start", life.name, recipe, config.num_envs, variables)
         for _ in range(_ORDERS_AHEAD):
             self._order(life, step)
 
     def _order(self, life: _Life, step: int) -> None:
-        self._cluster.send("collect", life.name, pickle.dumps(Order(step, int(self.version))))
+        self._cluster.send("collect", life.name, pickle.dumps(Order(step, self.version)))
 
     def _check(self, number: int, greeting: Greeting) -> None:
         ours, theirs = vars(self._spec), vars(greeting.spec)
@@ -129,9 +136,11 @@ class Fleet:
 
     def _replace_the_silent(self, step: int) -> None:
         timeout, now = self._config.env.timeout, time.monotonic()
+        # A second at most, so that a job that was suspended is not taken for one that hangs.
+        self._clock, self._looked = self._clock + min(now - self._looked, 1), now
         for life in list(self._lives.values()):
             patience = timeout + 1 if life.parcels else max(timeout, FIRST_CALL_SECONDS)
-            if not life.unread and now - life.heard > patience:
+            if not life.unread and self._clock - life.heard > patience:
                 cause = (
                     f"It sent nothing in {patience} s. If it is only slow, or waits for the "
                     "cluster's CPUs, raise --env.timeout."
@@ -139,7 +148,7 @@ class Fleet:
                 self._replace(life, Failure(cause), step)
 
     def _replace(self, life: _Life, failure: Failure, step: int) -> None:
-        number, before = life.name
+        number = life.actor
         if failure.fatal:
             raise failure.fatal(f"In actor {number}: {failure.cause}")
         failures = 1 + (life.failures if life.heard - life.began < _FORGIVEN_SECONDS else 0)
@@ -149,4 +158,4 @@ class Fleet:
         _log.warning(f"Actor {number} failed, and is being replaced. {cause}")
         self._cluster.send("kill", life.name)
         self.replaced += 1
-        self._launch(_Life((number, before + 1), failures), step)
+        self._launch(number, step, life.predecessors + 1, failures)

@@ -8,6 +8,7 @@ from typing import Any
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.training.base_loop import ActorsLap
 from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Episode
 from drqv2.training.distributed.cluster import Cluster
@@ -29,9 +30,9 @@ class DistributedLoop(OnlineLoop):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config, workers=False, stages=_STAGES)
-        self.episodes = [Episode(env, 0) for env in range(config.total_envs)]
+        self._episodes_begun = [0] * config.total_envs
         self._rounds: collections.deque[Round] = collections.deque()  # Of the open parcel.
-        self._ended: list[Episode] = []  # Not yet returned.
+        self._parcels_version = 0
         self._physics_errors, self._traffic = 0, Traffic(config)
         try:
             self._meet_task()
@@ -39,7 +40,8 @@ class DistributedLoop(OnlineLoop):
             self._check_settings()
             cluster = Cluster(config)
             self._closing.callback(cluster.close)
-            self.fleet = Fleet(cluster, config, self.spec, self.renderer_description, self._restart)
+            renderer = self.renderer_description
+            self.fleet = Fleet(cluster, config, self.spec, renderer, self._episodes_begun)
         except BaseException:
             self.close()
             raise
@@ -50,7 +52,7 @@ class DistributedLoop(OnlineLoop):
 
     @property
     def episodes_ended(self) -> int:
-        return sum(episode.number for episode in self.episodes)
+        return sum(begun - 1 for begun in self._episodes_begun if begun)
 
     @property
     def physics_errors(self) -> int:
@@ -64,35 +66,36 @@ class DistributedLoop(OnlineLoop):
         """Makes no progress if nothing arrives in a moment."""
         if not self._rounds and (parcel := self._receive()):
             self._rounds.extend(parcel.rounds)
-            self._version = parcel.version
+            self._parcels_version = parcel.version
             self._traffic.note_parcel(parcel)
-        if self._rounds:
-            self._dispatch_updates()
-            with self.timer.stage("storing"):  # While the device updates.
-                self._store(self._rounds.popleft())
-            self._end_tick()
-            self._traffic.note_lag(self.learner.updates - self._version)
-        ended, self._ended = self._ended, []
+        if not self._rounds:
+            return []
+        self._dispatch_updates()
+        with self.timer.stage("storing"):  # While the device updates.
+            ended = self._store(self._rounds.popleft())
+        self._end_tick()
+        self._traffic.note_lag(self.learner.updates - self._parcels_version)
         return ended
 
-    def actor_figures(self, wall: float, stages: dict[str, float]) -> dict[str, Any]:
-        return self._traffic.lap(wall, stages) | {"actors_replaced": self.fleet.replaced}
+    def actors_lap(self, wall: float, stages: dict[str, float]) -> ActorsLap:
+        lap = self._traffic.lap(wall, stages)
+        return lap._replace(figures=lap.figures | {"actors_replaced": self.fleet.replaced})
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        header, trees = self._snapshot(self.episodes)
-        return header | {"actors_replaced": self.fleet.replaced}, trees
+        header, trees = super().snapshot()
+        ours = {"episodes_begun": self._episodes_begun, "actors_replaced": self.fleet.replaced}
+        return header | ours, trees
 
     def restore(self, replay_directory: Path, saved: Saved) -> list[Episode]:
         super().restore(replay_directory, saved)
-        header = saved.header
-        self.episodes = [Episode(env, **each) for env, each in enumerate(header["episodes"])]
-        self._physics_errors = header["physics_errors"]
-        self.fleet.replaced = header["actors_replaced"]
+        begun = saved.header["episodes_begun"]
+        self._episodes_begun[: len(begun)] = begun  # The number of actors may have changed.
+        self._physics_errors = saved.header["physics_errors"]
+        self.fleet.replaced = saved.header["actors_replaced"]
         self._start_actors()
-        cut, self._ended = self._ended, []
-        if cut:
+        if self.step:
             _log.info("The actors' episodes under way are truncated.")
-        return cut
+        return []
 
     def _meet_task(self) -> None:
         """Here first, where a mistake in the task is found at once. Evaluation stays here too."""
@@ -111,12 +114,6 @@ class DistributedLoop(OnlineLoop):
         self.fleet.publish(self.learner.policy_params, self.learner.updates)
         self.fleet.start(self.step)
 
-    def _restart(self, actor: int) -> list[int]:
-        """The replay takes a stream's next reset for a truncation."""
-        envs = range(actor * self.config.num_envs, (actor + 1) * self.config.num_envs)
-        self._end([self.episodes[env] for env in envs if self.episodes[env].steps])
-        return [self.episodes[env].number for env in envs]
-
     def _receive(self) -> Parcel | None:
         stage, learner, fleet = self.timer.stage, self.learner, self.fleet
         if learner.updates - fleet.version >= self.config.distributed.publish_every:
@@ -126,20 +123,11 @@ class DistributedLoop(OnlineLoop):
         with stage("waiting_for_actors"):
             fleet.wait(_LONGEST_WAIT_SECONDS)
         with stage("receiving"):
-            return fleet.open(self.step)
+            return fleet.next_parcel(self.step)
 
-    def _store(self, round: Round) -> None:
+    def _store(self, round: Round) -> list[Episode]:
         for env, action, timestep in round.rows:
             self.replay.add(env, action, timestep)
-            if action is not None:
-                self.episodes[env].steps += 1
-                self.episodes[env].reward += timestep.reward
-        if round.physics_errors:
-            self._physics_errors += round.physics_errors
-            _log.warning(f"A physics error ended an episode at {self.config.at(self.frame)}.")
-        self._end(round.ended)
-
-    def _end(self, episodes: list[Episode]) -> None:
-        self._ended += episodes
-        for episode in episodes:
-            self.episodes[episode.env] = Episode(episode.env, episode.number + 1)
+            self._episodes_begun[env] += action is None
+        self._physics_errors += round.physics_errors
+        return round.ended

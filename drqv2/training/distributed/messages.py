@@ -47,7 +47,8 @@ class Round(NamedTuple):
 class Parcel(NamedTuple):
     rounds: list[Round]
     version: int
-    stages: dict[str, float]  # The actor's seconds since its last parcel.
+    seconds: float  # Since the actor's last parcel,
+    stages: dict[str, float]  # and where they went.
 
 
 class Failure(NamedTuple):

@@ -8,6 +8,8 @@ import contextlib
 import multiprocessing.connection
 import os
 import queue
+import shutil
+import signal
 import sys
 import threading
 from typing import Any
@@ -15,7 +17,7 @@ from typing import Any
 import drqv2
 from drqv2.children import follow_parent, ignore_signals
 
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS = 10
 
 
 class _OnRay:
@@ -55,12 +57,16 @@ class _Relay:
         self._send("Ray is loaded")
 
     def connect(self, options: dict[str, Any]) -> None:
+        """Answers with the number of free CPUs, or with the text of an error."""
         try:
             self._ray.init(**options, logging_level="error")
             self._send(self._ray.available_resources().get("CPU", 0))
         except Exception as error:
             self._send(" ".join(str(error).split()))
         ignore_signals()
+        sys.stderr = (
+            sys.stdout
+        )  # For the actors' own, which Ray prints. Its native noise stays out.
 
     def publish(self, params: bytes) -> None:
         self._params = self._ray.put(params)
@@ -82,8 +88,11 @@ class _Relay:
 
     def close(self) -> None:
         """An environment may have a simulator or a connection to shut."""
-        if calls := [actor.close.remote() for actor, _ in self._actors.values()]:
-            self._ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_SECONDS)
+        for _, calls in self._actors.values():
+            with contextlib.suppress(queue.Empty):
+                self._ray.cancel(calls.get_nowait())
+        if closings := [actor.close.remote() for actor, _ in self._actors.values()]:
+            self._ray.wait(closings, num_returns=len(closings), timeout=_CLOSING_SECONDS)
         for name in list(self._actors):
             self.kill(name)
         self._ray.shutdown(wait_for_processes=True)
@@ -113,8 +122,28 @@ def _describe_loss(error: Exception) -> str:
     return f"It was killed, or it crashed. Ray says: {said:.300}"
 
 
+def _leave_a_warden(pipe: int, folder: str) -> None:
+    """However this process ends, its twin then kills what it started, and deletes `folder`.
+
+    Ray's own agents would linger for minutes, looking for the rest of it.
+    """
+    group, (ended, alive) = os.getpid(), os.pipe()
+    if os.fork():
+        return
+    for descriptor in (alive, pipe, sys.stdout.fileno()):
+        os.close(descriptor)
+    os.setsid()
+    os.read(ended, 1)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
 if __name__ == "__main__":
-    pipe = multiprocessing.connection.Connection(int(follow_parent()[0]))
+    descriptor, scratch = follow_parent()
+    _leave_a_warden(int(descriptor), scratch)
+    pipe = multiprocessing.connection.Connection(int(descriptor))
     relay = _Relay(pipe)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:

@@ -17,8 +17,8 @@ _NOT_CODE = ({"config.json", "train.csv"}, {"store.json"}, {"pyvenv.cfg"}, {"con
 def copy_user_code(config: Config, target: Path) -> bool:
     """Returns whether there is any.
 
-    A module in the working folder takes that folder along, for what it imports and opens. One from
-    elsewhere on the path takes its package. An installed one must be installed on the nodes too.
+    A module takes its folder along, for what it imports and opens. So does a package in the
+    working folder, but one from elsewhere goes alone. Whatever is installed stays behind.
     """
     files: dict[Path, Path] = {}
     total = 0
@@ -48,12 +48,10 @@ def _sources(config: Config) -> Iterator[tuple[Path, Path]]:
         depth = module.count(".") + (path.stem == "__init__")
         top, root = chain[depth : depth + 2]
         if root.name not in ("site-packages", "dist-packages"):
-            yield root, root if root == Path.cwd() else top
+            yield root, top if top.is_dir() and root != Path.cwd() else root
 
 
 def _files_in(top: Path) -> Iterator[Path]:
-    if top.is_file():
-        yield top
     for folder, inner, names in os.walk(top, followlinks=True):
         if Path(folder) != top and any(marks <= {*inner, *names} for marks in _NOT_CODE):
             inner.clear()

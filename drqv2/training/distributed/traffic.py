@@ -1,9 +1,9 @@
 """Sums up how fast each side works, how stale the policy is, and who waits for whom."""
 
 import collections
-from typing import Any
 
 from drqv2.config.schema import Config
+from drqv2.training.base_loop import ActorsLap
 from drqv2.training.distributed.messages import Parcel
 
 
@@ -14,6 +14,7 @@ class Traffic:
 
     def note_parcel(self, parcel: Parcel) -> None:
         self._frames_received += len(parcel.rounds) * self._frames_per_round
+        self._actors_seconds += parcel.seconds
         for name, seconds in parcel.stages.items():
             self._seconds[name] += seconds
 
@@ -21,10 +22,10 @@ class Traffic:
         """For each round that is stored."""
         self._lags.append(updates)
 
-    def lap(self, wall: float, stages: dict[str, float]) -> dict[str, Any]:
-        """Since the last lap, in which the learner took these times. None if nothing came."""
+    def lap(self, wall: float, stages: dict[str, float]) -> ActorsLap:
+        """Since the last lap, in which the learner took these times."""
         waited = stages["waiting_for_actors"]
-        total, held = sum(self._seconds.values()), self._seconds["waiting_for_learner"]
+        total, held = self._actors_seconds, self._seconds["waiting_for_learner"]
         stored = len(self._lags) * self._frames_per_round
         figures = {
             "learner_fps": _ratio(stored, wall - waited),
@@ -32,13 +33,13 @@ class Traffic:
             "learner_waiting": _ratio(waited, wall),
             "actors_waiting": _ratio(held, total),
             "policy_lag": _ratio(sum(self._lags), len(self._lags)),
-            "actor_stages": {name: s / total for name, s in self._seconds.items() if s},
         }
+        shares = {name: seconds / total for name, seconds in self._seconds.items() if seconds}
         self._clear()
-        return figures
+        return ActorsLap(figures, shares)
 
     def _clear(self) -> None:
-        self._frames_received = 0
+        self._frames_received, self._actors_seconds = 0, 0.0
         self._lags: list[int] = []
         self._seconds: dict[str, float] = collections.defaultdict(float)
 
