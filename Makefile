@@ -26,7 +26,7 @@ test-slow: $(VENV)/.installed-dev
 
 # These get a network with nothing but loopback, in case Ray reaches out after all.
 test-ray: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.isolated $(PYTEST) -m ray
+	$(BIN)/python -m tests.isolated $(PYTEST) -m "ray and not reverb"
 
 # Reverb's server listens on every interface, so these get a network of their own. The agents' tests
 # run too, since the extra brings the oldest JAX that we support.

@@ -53,6 +53,7 @@ def _actors_figures(folder: Path, seed_frames: int) -> dict[str, float]:
 def run(variant: str, task: str, seed: int) -> None:
     name = f"{variant}_{task.rpartition(':')[2]}_seed{seed}"
     if (RESULTS / f"{name}.json").exists():
+        print(f"{name} has a result. Delete {RESULTS / name}.json to run it again.")
         return
     folder = SCRATCH / name
     flags = ["--preset=quick", f"--task={task}", *VARIANTS[variant], f"--seed={seed}"]

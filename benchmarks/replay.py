@@ -158,7 +158,9 @@ def train() -> dict[str, float]:
     config = drqv2.make_config({"task": "cheetah_run", "seed_frames": 6})
     with contextlib.closing(Loop(config)) as loop:
         loop.compile()
-        loop._open_replay(STORE, {"store": Manifest.read(STORE).to_json(), "batches": 0, "as_of": []})
+        loop._open_replay(
+            STORE, {"store": Manifest.read(STORE).to_json(), "batches": 0, "as_of": []}
+        )
         loop.collector.next_episodes([0])
         while loop.learner.updates < 8:
             loop.tick()

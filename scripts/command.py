@@ -56,7 +56,8 @@ def parse(
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(usage)
         for name in values:
-            text = textwrap.indent(textwrap.fill(values[name].help, 90), " " * 6)
+            said = re.sub(r";\s+repeat this option.*", "", values[name].help)  # absl adds that.
+            text = textwrap.indent(textwrap.fill(said, 90), " " * 6)
             print(f"  --{'[no]' * values[name].boolean}{name}\n{text}")
         raise _HelpShown
     rest = parse_known(values, arguments, known_only=False)

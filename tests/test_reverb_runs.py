@@ -59,6 +59,15 @@ def test_a_run_says_where_it_listens_and_leaves_no_server(changes, drqv2, tmp_pa
 
 
 @reverb
+@pytest.mark.ray
+def test_actors_feed_a_table_and_their_run_resumes(drqv2, tmp_path):
+    settings = REVERB | {"distributed.actors": 2, "run_dir": tmp_path}
+    assert drqv2("train", *flags(settings))[0] == 0
+    assert drqv2("train", f"--run_dir={tmp_path}", "--frames=600")[0] == 0
+    assert_holds_the_updates_per_step(tmp_path)
+
+
+@reverb
 def test_a_killed_run_takes_its_server_along_and_resumes_with_its_table(drqv2, tmp_path):
     with training(tmp_path, {"replay.capacity": 10**6}) as run:
         (server,) = children_of(run.pid, SERVER)

@@ -44,7 +44,7 @@ class EncoderConfig(Settings):
     trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096, needs=IMAGES)
     motion_gain: float = setting(  # In none of the papers.
         0.0,
-        "Encode the changes between frames, times this, for the older frames. 0 for off.",
+        "Replaces the stack's older frames by the changes between frames, times this. 0 for off.",
         minimum=0,
         needs=IMAGES,
     )

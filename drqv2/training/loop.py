@@ -11,6 +11,7 @@ from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import DivergedError
+from drqv2.replay.online import Position
 from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Collector, Episode
 from drqv2.training.online_loop import OnlineLoop
@@ -49,7 +50,6 @@ class Loop(OnlineLoop):
 
     def start(self, replay_directory: Path) -> None:
         self._open_replay(replay_directory, None)
-        self.collector = Collector(self.envs, self.replay, self.policy, self.config, self.timer)
         self.collector.next_episodes(range(self.config.num_envs))
 
     def tick(self) -> list[Episode]:
@@ -82,7 +82,6 @@ class Loop(OnlineLoop):
     def restore(self, replay_directory: Path, saved: Saved) -> list[Episode]:
         self.policy.carry = saved.tree("carry", self.policy.carry)
         super().restore(replay_directory, saved)
-        self.collector = Collector(self.envs, self.replay, self.policy, self.config, self.timer)
         self.collector.physics_errors = saved.header["physics_errors"]
         episodes = []
         for env, progress in enumerate(saved.header["episodes"]):
@@ -96,6 +95,10 @@ class Loop(OnlineLoop):
         if cut:
             _log.warning("An episode under way did not play the same again, so it is truncated.")
         return cut
+
+    def _open_replay(self, directory: Path, position: Position | None) -> None:
+        super()._open_replay(directory, position)
+        self.collector = Collector(self.envs, self.replay, self.policy, self.config, self.timer)
 
     def _choose_actions(self) -> NDArray[np.float32]:
         params = self.learner.policy_params
