@@ -15,12 +15,12 @@ from tests.processes import children_of, descendants_of
 
 # `ray start` adds no second node to a cluster that keeps to loopback.
 _PROGRAM = """
-import os, signal
+import signal
 from ray.cluster_utils import Cluster
 
-cluster, options = Cluster(), {"include_dashboard": False, "temp_dir": os.environ["HOME"]}
+cluster = Cluster()
 for _ in range(2):
-    cluster.add_node(num_cpus=1, resources={"TPU": 0}, **options)
+    cluster.add_node(num_cpus=1, resources={"TPU": 0}, include_dashboard=False)
 print(cluster.address, flush=True)
 signal.pause()
 """

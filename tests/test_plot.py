@@ -156,6 +156,13 @@ def test_runs_that_differ_are_split(run, table, settings, provenance, name):
     assert "not averaged together" in rows["10"]["notes"]
 
 
+def test_runs_with_other_actors_are_split_but_their_address_does_not_matter(run, table):
+    run()
+    for address in ("", "auto"):
+        run(settings={"distributed.actors": 2, "distributed.address": address})
+    assert [row["seeds"] for row in table()] == ["1", "2"]
+
+
 def test_renderers_do_not_matter_to_states(run, table):
     run(observation="state")
     run(observation="state", renderer="warp")

@@ -60,10 +60,10 @@ def test_a_run_says_where_it_listens_and_leaves_no_server(changes, drqv2, tmp_pa
 
 @reverb
 @pytest.mark.ray
-def test_actors_feed_a_table_and_their_run_resumes(drqv2, tmp_path):
+def test_actors_feed_a_table_and_their_run_resumes_with_fewer(drqv2, tmp_path):
     settings = REVERB | {"distributed.actors": 2, "run_dir": tmp_path}
     assert drqv2("train", *flags(settings))[0] == 0
-    assert drqv2("train", f"--run_dir={tmp_path}", "--frames=600")[0] == 0
+    assert drqv2("train", f"--run_dir={tmp_path}", "--frames=600", "--distributed.actors=1")[0] == 0
     assert_holds_the_updates_per_step(tmp_path)
 
 

@@ -47,6 +47,7 @@ class ReverbReplay(Replay):
     ) -> None:
         super().__init__(directory, position)
         self._spec, self._batch_spec, self._config = spec, batch_spec, config
+        streams = max(streams, 1 + max(self._store.manifest.tails, default=0))  # Actors may leave.
         self._steps_kept = config.capacity + spec.frame_stack * streams
         # Fewer would force chunks to be cut short, since an item waits for its last one to fill.
         self._most_unconfirmed = 4 * items.CHUNK_LENGTH + batch_spec.steps
