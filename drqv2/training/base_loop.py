@@ -144,6 +144,20 @@ class BaseLoop(abc.ABC):
     def close(self) -> None:
         self._closing.close()
 
+    def _open_evaluation_envs(self) -> Spec:
+        """For a loop that steps none of its own. With no evaluation, one is made and closed."""
+        config = self.config
+        envs = EnvironmentPool(config, max(min(config.num_envs, config.eval_episodes), 1))
+        self.renderer_description = envs.renderer_description
+        if not config.eval_episodes:
+            envs.close()
+            return envs.spec
+        self._closing.callback(envs.close)
+        self.evaluation_envs = envs
+        if config.video_size and not envs.spec.images:
+            envs.render(config.video_size)  # Only the videos will need the renderer.
+        return envs.spec
+
     def _check_datasets(self) -> None:
         for dataset in self.datasets.values():
             dataset.check_fits(self.spec, self.config)

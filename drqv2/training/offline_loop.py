@@ -7,7 +7,6 @@ from drqv2.agents.protocol import Standardizer
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.factory import environment_of
-from drqv2.envs.pool import EnvironmentPool
 from drqv2.replay.fixed import FixedReplay
 from drqv2.specs import Spec
 from drqv2.training.base_loop import BaseLoop
@@ -71,9 +70,4 @@ class OfflineLoop(BaseLoop):
             with contextlib.closing(environment_of(config)) as env:
                 spec: Spec = env.spec
                 return spec
-        envs = EnvironmentPool(config, min(config.num_envs, config.eval_episodes))
-        self._closing.callback(envs.close)
-        self.evaluation_envs, self.renderer_description = envs, envs.renderer_description
-        if config.video_size and not envs.spec.images:
-            envs.render(config.video_size)  # Only the videos will need the renderer.
-        return envs.spec
+        return self._open_evaluation_envs()

@@ -1,9 +1,7 @@
 """From the settings that a user gave to a whole, consistent config."""
 
 import math
-import operator
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from drqv2.agents.own import own_defaults
 from drqv2.agents.registry import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
-from drqv2.config.schema import Config, ReplayConfig
+from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
 from drqv2.training.agent_choice import (
@@ -21,8 +19,8 @@ from drqv2.training.agent_choice import (
     refuse_other_agents_settings,
 )
 from drqv2.training.datasets import Dataset, absolute
+from drqv2.training.remote_settings import check_actors, check_reverb
 from drqv2.training.run_folder import RunFolder
-from drqv2.user_code import modules_named
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
 _ONLINE_ONLY = (
@@ -183,8 +181,8 @@ def checked(config: Config) -> Config:
     """Checks each setting and how they combine, and resolves the task's name and the renderer."""
     config = config.updated({setting.name: setting.value for setting in config.walk()})
     check_observation(config.agent.name, config.observation)
-    _check_address(config.replay)
-    _check_actors(config)
+    check_reverb(config.replay)
+    check_actors(config)
     if config.replay.backend == "local" and config.replay.prefetch_depth > config.replay.lag:
         raise UserError(
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
@@ -212,43 +210,6 @@ def checked(config: Config) -> Config:
     resolved = {"task": task, "renderer": renderer, "env.camera": camera}
     paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
     return config.updated(resolved | paths | ({} if task else {"eval_episodes": 0}))
-
-
-def _check_address(replay: ReplayConfig) -> None:
-    if not replay.address:
-        return
-    if not _is_address(replay.address, suffix="(?:/.+)?"):
-        raise UserError(
-            f"replay.address must be HOST:PORT or HOST:PORT/TABLE, not {replay.address!r:.60}."
-        )
-    if replay.backend != "reverb":
-        raise UserError(
-            "replay.address names a Reverb server, but replay.backend is local. "
-            "Leave one of them out: a run keeps the backend that it started with."
-        )
-
-
-def _check_actors(config: Config) -> None:
-    address = config.distributed.address
-    if address not in ("", "auto") and not _is_address(address):
-        raise UserError(
-            f"distributed.address must be HOST:PORT or auto, not {address!r:.60}. "
-            "Give the one that `ray start --head` printed, and run on one of the cluster's nodes."
-        )
-    if not config.distributed.actors:
-        return
-    if config.dataset:
-        raise UserError("A run on a --dataset plays no frames. Leave out --distributed.actors.")
-    for name in ("eval_in_training_env", "env.replay_on_resume"):
-        if operator.attrgetter(name)(config):
-            raise UserError(f"{name} cannot reach the environments of actors. Leave one out.")
-    if "__main__" in modules_named([config.task, config.agent.name]):
-        raise UserError("Actors cannot import __main__. Move your class to a module of its own.")
-
-
-def _is_address(text: str, suffix: str = "") -> bool:
-    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})" + suffix, text, re.ASCII)
-    return match is not None and 0 < int(match[1]) < 2**16
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
-from drqv2.envs.pool import EnvironmentPool
 from drqv2.training.base_loop import ActorsLap
 from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Episode
@@ -35,7 +34,7 @@ class DistributedLoop(OnlineLoop):
         self._parcels_version = 0
         self._physics_errors, self._traffic = 0, Traffic(config)
         try:
-            self._meet_task()
+            self.spec = self._open_evaluation_envs()  # A mistake in the task is found here first.
             self.agent = make_agent(config, self.spec)
             self._check_settings()
             cluster = Cluster(config)
@@ -96,19 +95,6 @@ class DistributedLoop(OnlineLoop):
         if self.step:
             _log.info("The actors' episodes under way are truncated.")
         return []
-
-    def _meet_task(self) -> None:
-        """Here first, where a mistake in the task is found at once. Evaluation stays here too."""
-        config = self.config
-        envs = EnvironmentPool(config, max(min(config.num_envs, config.eval_episodes), 1))
-        self.spec, self.renderer_description = envs.spec, envs.renderer_description
-        if not config.eval_episodes:
-            envs.close()
-            return
-        self._closing.callback(envs.close)
-        self.evaluation_envs = envs
-        if config.video_size and not self.spec.images:
-            envs.render(config.video_size)  # Only the videos will need the renderer.
 
     def _start_actors(self) -> None:
         self.fleet.publish(self.learner.policy_params, self.learner.updates)
