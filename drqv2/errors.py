@@ -23,6 +23,10 @@ class WorkerError(UserError):
     """An environment's process, or the replay's server, died or hung."""
 
 
+class ActorsError(WorkerError):
+    """The actors, or their Ray, are lost. The learner is sound, and can still be saved."""
+
+
 class TaskError(UserError):
     """A user's environment gave something that cannot be stored."""
 
@@ -50,7 +54,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = ""
     """An error that suggests the nearest names. `otherwise` stands in for a long list of all."""
     known = sorted(known)
     spelled_out = re.sub(r"(?<![a-z])lr\b", "learning_rate", name.lower())
-    nearest = difflib.get_close_matches(spelled_out, known, n=3)
+    nearest = [each for each in known if each.endswith(f".{spelled_out.lstrip('-')}")][:3]
+    nearest = nearest or difflib.get_close_matches(spelled_out, known, n=3)
     if nearest:
         return UserError(f"Unknown {kind} {name!r}. Did you mean {' or '.join(nearest)}?")
     remedy = otherwise or f"Choose from: {', '.join(known)}."

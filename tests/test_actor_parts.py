@@ -27,6 +27,7 @@ ACTORS = TINY | {"distributed.actors": 2}
     [
         ({"distributed.actors": 0, "distributed.address": "auto"}, "Add --distributed.actors"),
         ({"distributed.actors": 0, "distributed.send_every": 2}, "Add --distributed.actors"),
+        ({"actors": 2}, "Did you mean --distributed.actors?"),
         ({"distributed.actors": 2000}, "at most 1024"),
         ({"distributed.address": "ray://127.0.0.1:10001"}, "HOST:PORT or auto"),
         ({"distributed.address": "127.0.0.1"}, "HOST:PORT or auto"),
@@ -41,11 +42,13 @@ def test_settings_that_cannot_work_are_refused(changes, said, refused, monkeypat
     assert said in refused("train", *flags(ACTORS | changes))
 
 
-def test_a_missing_extra_and_a_closed_port_are_named(refused, monkeypatch, tmp_path):
+def test_a_closed_port_a_long_folder_and_a_missing_extra_are_named(refused, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     address = f"127.0.0.1:{free_port()}"
     error = refused("train", *flags(ACTORS), f"--distributed.address={address}")
     assert f"Nothing answers at {address}" in error
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path / "missing"))
+    assert "RAY_TMPDIR is too long" in refused("train", *flags(ACTORS))
     monkeypatch.setitem(sys.modules, "ray", None)
     assert 'pip install ".[ray]"' in refused("train", *flags(ACTORS))
     assert not list(tmp_path.iterdir())
@@ -82,11 +85,11 @@ def test_what_would_stop_a_local_run_is_fatal_and_a_users_exception_is_not():
 
 
 def test_the_figures_of_a_lap_as_worked_out_by_hand():
-    traffic = Traffic(drqv2.make_config(ACTORS | {"num_envs": 3}))  # Six frames a round.
+    traffic = Traffic(frames_per_round=6)
     traffic.note_parcel(Parcel([None] * 5, 0, 4.0, {"physics": 1.0, "waiting_for_learner": 3.0}))
     for lag in (10, 20):
         traffic.note_lag(lag)
-    lap = traffic.lap(2.0, {"waiting_for_actors": 0.5})
+    lap = traffic.lap(2.5, {"waiting_for_actors": 0.625, "evaluating": 0.375}, actors=2)
     assert lap.figures == {
         "learner_fps": 8,
         "actors_fps": 60,
@@ -96,7 +99,10 @@ def test_the_figures_of_a_lap_as_worked_out_by_hand():
     }
     text = describe_actors(lap.figures | {"actor_stages": lap.stages})
     assert "could take 8.0 FPS, and waits 25%" in text and "physics 25%" in text
-    assert traffic.lap(1.0, {"waiting_for_actors": 0.0}).figures["actors_fps"] is None
+    assert (
+        traffic.lap(1.0, {"waiting_for_actors": 0, "evaluating": 0}, 2).figures["actors_fps"]
+        is None
+    )
 
 
 def shipped(tmp_path, monkeypatch, task, files):

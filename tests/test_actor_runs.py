@@ -122,7 +122,8 @@ def test_each_step_arrives_once_from_a_policy_as_stale_as_the_log_says(project):
     wait_until_gone(family)
     streams, err = project.assert_logs_agree(envs=2), project.errors.read_text()
     assert sorted(streams) == [0, 1, 2, 3] and "Warning" not in err
-    assert project.noted("closed") >= project.noted("stepped") and err.count("a probe moves") > 1
+    assert project.noted("closed") >= project.noted("stepped")
+    assert len(re.findall(r"^\(Actor [01] pid=\d+\) a probe moves$", err, re.M)) == 4
     assert {path.read_text() for path in project.diary.glob("*.stepped")} == {str(Path.home())}
     episodes = [episode for stream in streams.values() for episode in stream]
     first_tags = [episode["state"][0, 1] for stream in streams.values() for episode in stream[:3]]
@@ -164,6 +165,7 @@ def test_a_killed_or_frozen_actor_is_replaced_and_its_episode_is_a_truncation(pr
         assert run.wait(120) == 75
     wait_until_gone([frozen, *family])
     err = project.errors.read_text()
+    assert "raylet" not in err
     assert "being replaced. It was killed" in err and "being replaced. It sent nothing" in err
     for episodes in project.assert_logs_agree().values():
         cut, *_, going = episodes
@@ -177,7 +179,7 @@ def test_a_killed_learner_takes_ray_along_and_resumes_with_fewer_actors(project)
         before = project.wait_for_probes(run, 2)
         family, (relay, *_) = descendants_of(run.pid), children_of(run.pid, "relay")
         scratch = Path(Path(f"/proc/{relay}/cmdline").read_text().split("\0")[-2])
-        assert before < set(family) and scratch.is_dir()
+        assert before < set(family) and scratch.stat().st_mode & 0o777 == 0o700
     wait_until_gone(family)
     frame = frames_of(project.run, "state")[-1]
     status, err = project.train(ENDLESS | {"frames": frame + 500, "distributed.actors": 1})
@@ -201,7 +203,7 @@ def test_our_own_ray_wants_its_token_and_its_loss_ends_the_run(project, refused,
         address = re.search(r"--gcs-address=([\d.:]+)", words)[1]
         monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
         joining = flags(TINY | {"distributed.actors": 1, "distributed.address": address})
-        assert re.search("Cannot join .*[Aa]uthenticat", refused("train", *joining))
+        assert re.search("Cannot join .* authentication failed", refused("train", *joining))
         os.kill(raylet, signal.SIGKILL)
         assert run.wait(120) == 1
     wait_until_gone(family)
@@ -211,9 +213,10 @@ def test_our_own_ray_wants_its_token_and_its_loss_ends_the_run(project, refused,
 
 def test_an_actor_that_keeps_failing_stops_the_run_with_its_traceback(project):
     status, err = project.train({"distributed.actors": 1, "env.arguments.fault": "raise"})
-    _, _, last = err.partition("Error: Actor 0 has failed 3 times in a row.")
+    _, _, last = err.partition("Error: Actor 0 has failed 3 times")
     assert status == 1 and "probes.py" in last and "ValueError: the gripper fell off" in last
-    assert len(project.noted("stepped")) == 3
+    assert len(project.noted("stepped")) == 3 and "collector.py" not in err
+    assert frames_of(project.run, "state")[-1] >= 3  # What they had sent is saved.
     wait_until_gone(project.noted("stepped"))
 
 
@@ -228,11 +231,13 @@ def test_a_cluster_of_two_nodes_that_cannot_see_the_learners_folder(project, mon
             actors = project.wait_for_probes(run, 2)
             assert not any(list(Path(f"/proc/{a}/root{project.folder}").iterdir()) for a in actors)
         wait_until_gone(actors)  # With the learner, which was killed.
-        status, err = project.train(changes | {"frames": frames_of(project.run, "state")[-1] + 200})
-        assert status == 0 and "Warning" not in err
+        changes |= {"frames": frames_of(project.run, "state")[-1] + 200, "distributed.actors": 3}
+        status, err = project.train(changes)
+        assert status == 0 and "room for 2 of the 3 actors" in err and "failed" not in err
+        assert table(project.run, "metrics")[-1]["actors_working"] in ("1", "2")
         wait_until_gone(project.noted("stepped"))
     streams = project.assert_logs_agree()
-    assert {episodes[0]["state"][0, 3] for episodes in streams.values()} == set(nodes)
+    assert {streams[env][0]["state"][0, 3] for env in (0, 1)} == set(nodes)
     assert {row["episode_reward"] for row in table(project.run, "train")[:10]} == {"6.25"}
 
 

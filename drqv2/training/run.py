@@ -14,7 +14,7 @@ import numpy as np
 
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.errors import DivergedError, Preempted, TaskError, UserError, WorkerError
+from drqv2.errors import ActorsError, DivergedError, Preempted, TaskError, UserError, WorkerError
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
@@ -158,7 +158,11 @@ class Run:
         loop = self._loop
         self._attend()
         while not self._finished:
-            ended = loop.tick()
+            try:
+                ended = loop.tick()
+            except ActorsError:
+                self._save(with_state=True)
+                raise
             with loop.timer.stage("logging"):
                 self._log_episodes(ended)
                 self._bar.advance_to(loop.frame)

@@ -113,11 +113,20 @@ class Actor:
             failure = Failure(str(error))
         except UserError as error:
             failure = Failure(str(error), TaskError if isinstance(error, TaskError) else UserError)
-        except Exception:  # As text, since not every exception survives pickling.
-            failure = Failure(traceback.format_exc().rstrip())
+        except Exception as error:  # As text, since not every exception survives pickling.
+            failure = Failure(_describe(error))
         with contextlib.suppress(Exception):
             self.close()
         return encode(failure)
+
+
+def _describe(error: Exception) -> str:
+    """With its traceback from the user's code on, or all of it if that is not involved."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("drqv2."):
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
+    return f"It raised {type(error).__name__}.\n{''.join(lines).rstrip()}"
 
 
 def _config_of(recipe: Recipe) -> Config:

@@ -11,13 +11,14 @@ import site
 import socket
 import subprocess
 import tempfile
+import textwrap
 import threading
 from pathlib import Path
 from typing import Any
 
 from drqv2.children import ONE_THREAD, describe_death, start_child
 from drqv2.config.schema import Config
-from drqv2.errors import UserError, WorkerError
+from drqv2.errors import ActorsError, UserError
 from drqv2.training.distributed.shipping import copy_user_code
 
 _log = logging.getLogger(__name__)
@@ -26,8 +27,12 @@ _STARTING_SECONDS = 120  # Importing Ray from a network disk is slow.
 _REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 20, 20
 _OBJECT_STORE_BYTES = 500 * 10**6  # It holds parcels and policies alone, and spills to disk.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On Linux too, despite its name.
-# Under `uv run`, Ray would have uv download a new environment for the actors.
-_RELAYS_VARIABLES = {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_RELAYS_VARIABLES = {
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_DEDUP_LOGS": "0",  # It takes lines that differ in their numbers for repeats.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, uv would download a new environment.
+}
+_LONGEST_TMPDIR = 24  # Ray's sockets lie deep inside it, and their paths are limited to 107 bytes.
 _ACTORS_VARIABLES = ONE_THREAD | {"JAX_PLATFORMS": "cpu", "NPROC": "1"}  # XLA's threads.
 _STDERR = 2
 
@@ -43,8 +48,12 @@ class Cluster:
         self._connected = False
         self.actors_variables = dict(_ACTORS_VARIABLES)
         with contextlib.ExitStack() as stack:
-            # Not TMPDIR: Ray's sockets lie in it, and their paths are limited to 107 bytes.
-            parent = os.environ.get("RAY_TMPDIR", "/tmp")
+            parent = os.environ.get("RAY_TMPDIR") or "/tmp"
+            if len(parent) > _LONGEST_TMPDIR and not self._address:
+                raise UserError(
+                    f"RAY_TMPDIR is too long for Ray's sockets. Choose a path of at most "
+                    f"{_LONGEST_TMPDIR} characters, or unset it."
+                )
             scratch = tempfile.TemporaryDirectory("", "drqv2-", parent, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(scratch))
             if self._address:
@@ -55,7 +64,7 @@ class Cluster:
                 kept = {"HOME", "CUDA_VISIBLE_DEVICES"} & os.environ.keys()
                 self.actors_variables |= {name: os.environ[name] for name in kept}
             self._start_relay(variables, folder, stack)
-            self._connect(options, config.total_envs)
+            self._connect(options, config.distributed.actors, config.num_envs)
             self._closing = stack.pop_all()
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -89,29 +98,34 @@ class Cluster:
             thread.start()
         stack.callback(self._stop_relay)
 
-    def _connect(self, options: dict[str, Any], cpus: int) -> None:
-        self.send("connect", options)
+    def _connect(self, options: dict[str, Any], actors: int, cpus: int) -> None:
+        self.send("connect", options, cpus)
         if self._wait(_STARTING_SECONDS) is None:
-            raise WorkerError(f"Ray did not load in {_STARTING_SECONDS} s.")
+            raise UserError(f"Ray did not load in {_STARTING_SECONDS} s. Try `import ray` alone.")
         seconds = _JOINING_SECONDS if self._address else _STARTING_SECONDS
-        answer = self._wait(seconds)  # The number of free CPUs, or an error's text.
+        answer = self._wait(seconds)  # How many actors fit, or an error's text.
         if answer is None or isinstance(answer, str):
-            cause = (answer or f"It gave no answer in {seconds} s").rstrip(".")
-            if not self._address:
-                raise UserError(
-                    f"Ray did not start: {cause:.300}.\nCheck the memory, and the room in /tmp."
-                )
-            raise UserError(
-                f"Cannot join a Ray cluster at {self._address}: {cause:.300}.\n"
-                "This machine must be one of its nodes, with the same Ray, Python and token. "
-                "Check that with `ray status`."
-            )
+            raise self._refusal(answer or f"It gave no answer in {seconds} s")
         self._connected = True
-        if self._address and answer < cpus:
+        if self._address and answer < actors:
             _log.warning(
-                f"The actors need {cpus} CPUs, and the cluster has {answer:g} free. One that gets "
-                "none within --env.timeout counts as failed."
+                f"The cluster has room for {answer} of the {actors} actors, each of which takes "
+                f"num_envs ({cpus}) CPUs of one node. The others start when there is room."
             )
+
+    def _refusal(self, cause: str) -> UserError:
+        said = textwrap.shorten(cause, 300, placeholder=" ...").rstrip(".")
+        if not self._address:
+            return UserError(f"Ray did not start: {said}.\nCheck the memory, and the room in /tmp.")
+        if "authentication" in cause.lower():
+            return UserError(
+                f"Cannot join the Ray cluster at {self._address}: authentication failed.\n"
+                "Give the run the RAY_AUTH_MODE and RAY_AUTH_TOKEN that the cluster started with."
+            )
+        return UserError(
+            f"Cannot join a Ray cluster at {self._address}: {said}.\nThis machine must be one of "
+            "its nodes, with the same Ray and Python. Check that with `ray status`."
+        )
 
     def _wait(self, seconds: int) -> Any:
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
@@ -128,13 +142,13 @@ class Cluster:
             while (message := self._outbox.get()) is not None:
                 self._pipe.send(message)
 
-    def _death(self) -> WorkerError:
+    def _death(self) -> ActorsError:
         self._inbox.put(EOFError)
         death = describe_death(self._process.wait())
         self._noise.seek(0)
         lines = self._noise.read().decode(errors="replace").strip().splitlines()
         words = f" It last said: {lines[-1]:.300}" if lines else ""
-        return WorkerError(f"Ray is lost: its driver {death}{words}")
+        return ActorsError(f"Ray is lost: its driver {death}{words}")
 
     def _stop_relay(self) -> None:
         self.send("close")
@@ -159,7 +173,7 @@ def private_ray(cpus: int, folder: Path) -> tuple[dict[str, Any], dict[str, str]
         "resources": {"TPU": 0},  # Or it asks Google's metadata server about them.
         "include_dashboard": False,
         "object_store_memory": _OBJECT_STORE_BYTES,
-        "_temp_dir": str(folder),
+        "_temp_dir": str(folder / "ray"),  # Ray opens it to all users, but `folder` stays shut.
     }
     variables = {
         "HOME": str(folder),

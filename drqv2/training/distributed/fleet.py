@@ -11,7 +11,7 @@ import jax
 
 from drqv2.config.schema import Config
 from drqv2.envs.worker import FIRST_CALL_SECONDS
-from drqv2.errors import UserError, WorkerError
+from drqv2.errors import ActorsError, UserError
 from drqv2.specs import Spec
 from drqv2.training.distributed.cluster import Cluster
 from drqv2.training.distributed.messages import Failure, Greeting, Order, Parcel, Recipe, decode
@@ -19,7 +19,8 @@ from drqv2.training.distributed.messages import Failure, Greeting, Order, Parcel
 _log = logging.getLogger(__name__)
 _ORDERS_AHEAD = 2  # One to work on, and one so that the actor need not wait for the next.
 _MOST_FAILURES = 3
-_FORGIVEN_SECONDS = 600  # An actor that has worked so long starts with a clean record.
+_PLACING_SECONDS = 60  # After which the run says that it goes on without an actor.
+_FORGIVEN_MINUTES = 10  # An actor that has worked so long starts with a clean record.
 
 
 @dataclasses.dataclass
@@ -31,6 +32,8 @@ class _Life:
     failures: int  # Of those, the ones that count against it.
     began: float  # By the fleet's clock.
     heard: float
+    placed: bool = False  # Until then it waits for CPUs, which is no fault of its own.
+    missed: bool = False
     parcels: int = 0
     unread: int = 0
 
@@ -58,18 +61,22 @@ class Fleet:
         self._episodes_begun = episodes_begun
         self._renderers = {renderer}
         self._lives: dict[int, _Life] = {}
-        self._unread: collections.deque[tuple[_Life, bytes | str]] = collections.deque()
+        self._unread: collections.deque[tuple[_Life, bytes | str | None]] = collections.deque()
         self._clock, self._looked = 0.0, time.monotonic()
         self.version = 0  # Of the policy that orders name.
         self.replaced = 0
 
     @property
     def has_started(self) -> bool:
-        return all(life.parcels for life in self._lives.values())
+        return all(life.parcels or life.missed for life in self._lives.values())
 
-    def start(self, step: int) -> None:
+    @property
+    def working(self) -> int:
+        return sum(life.parcels > 0 for life in self._lives.values())
+
+    def start(self) -> None:
         for number in range(self._config.distributed.actors):
-            self._launch(number, step)
+            self._launch(number)
 
     def publish(self, params: Any, version: int) -> None:
         leaves = jax.device_get(jax.tree.leaves(params))
@@ -86,36 +93,38 @@ class Fleet:
 
     def next_parcel(self, step: int) -> Parcel | None:
         """Deals with the oldest message, and returns it if it is a parcel. `step` is the run's."""
-        self._replace_the_silent(step)
+        self._watch()
         if not self._unread:
             return None
         life, answer = self._unread.popleft()
         if life is not self._lives[life.actor]:
             return None
         life.unread -= 1
+        if answer is None:
+            life.placed, life.began, life.heard = True, self._clock, self._clock
+            return None
         message = Failure(answer) if isinstance(answer, str) else decode(answer)
         if isinstance(message, Failure):
-            self._replace(life, message, step)
+            self._replace(life, message)
             return None
         life.heard = self._clock
         if isinstance(message, Greeting):
             self._check(life.actor, message)
+            for _ in range(_ORDERS_AHEAD):
+                self._order(life, step)
             return None
         life.parcels += 1
         self._order(life, step)
         return message
 
-    def _launch(self, number: int, step: int, predecessors: int = 0, failures: int = 0) -> None:
+    def _launch(self, number: int, predecessors: int = 0, failures: int = 0) -> None:
         """It begins with a reset, which tells the replay that any episode before was truncated."""
         config, now = self._config, self._clock
         self._lives[number] = life = _Life(number, predecessors, failures, began=now, heard=now)
         episodes = self._episodes_begun[number * config.num_envs :][: config.num_envs]
         settings = {setting.name: setting.value for setting in config.walk()}
         recipe = pickle.dumps(Recipe(number, settings, episodes))
-        variables = self._cluster.actors_variables
-        self._cluster.send("start", life.name, recipe, config.num_envs, variables)
-        for _ in range(_ORDERS_AHEAD):
-            self._order(life, step)
+        self._cluster.send("start", life.name, recipe, self._cluster.actors_variables)
 
     def _order(self, life: _Life, step: int) -> None:
         self._cluster.send("collect", life.name, pickle.dumps(Order(step, self.version)))
@@ -134,28 +143,41 @@ class Fleet:
                 "images may differ from those of the evaluations, and so may its returns."
             )
 
-    def _replace_the_silent(self, step: int) -> None:
+    def _watch(self) -> None:
+        """For actors that hang, and for those that the cluster has no room for."""
         timeout, now = self._config.env.timeout, time.monotonic()
+        starting = max(timeout, FIRST_CALL_SECONDS)
         # A second at most, so that a job that was suspended is not taken for one that hangs.
         self._clock, self._looked = self._clock + min(now - self._looked, 1), now
-        for life in list(self._lives.values()):
-            patience = timeout + 1 if life.parcels else max(timeout, FIRST_CALL_SECONDS)
-            if not life.unread and self._clock - life.heard > patience:
-                cause = (
-                    f"It sent nothing in {patience} s. If it is only slow, or waits for the "
-                    "cluster's CPUs, raise --env.timeout."
-                )
-                self._replace(life, Failure(cause), step)
+        quiet = [(life, self._clock - life.heard) for life in self._lives.values()]
+        if all(not life.placed and seconds > starting for life, seconds in quiet):
+            raise ActorsError(
+                f"No actor has found {self._config.num_envs} free CPUs on a node in {starting} s. "
+                "Add nodes, or raise --env.timeout to wait longer."
+            )
+        for life, seconds in quiet:
+            patience = timeout + 1 if life.parcels else starting
+            if life.placed and not life.unread and seconds > patience:
+                cause = f"It sent nothing in {patience} s. If it is only slow, raise --env.timeout."
+                self._replace(life, Failure(cause))
+            elif not (life.placed or life.unread or life.missed) and seconds > _PLACING_SECONDS:
+                life.missed = True
+                _log.warning(f"Actor {life.actor} is still waiting for CPUs. The run goes on.")
 
-    def _replace(self, life: _Life, failure: Failure, step: int) -> None:
-        number = life.actor
+    def _replace(self, life: _Life, failure: Failure) -> None:
+        number, cause = life.actor, failure.cause
         if failure.fatal:
-            raise failure.fatal(f"In actor {number}: {failure.cause}")
-        failures = 1 + (life.failures if life.heard - life.began < _FORGIVEN_SECONDS else 0)
-        cause = "\n" * ("\n" in failure.cause) + failure.cause
+            raise failure.fatal(f"In actor {number}: {cause}")
+        forgiven = life.heard - life.began >= 60 * _FORGIVEN_MINUTES
+        failures = 1 if forgiven else life.failures + 1
         if failures == _MOST_FAILURES:
-            raise WorkerError(f"Actor {number} has failed {failures} times in a row. {cause}")
+            if self._config.distributed.address and "NotFoundError" in cause:
+                cause += "\nNodes get no hidden file, and nothing from outside your code's folder."
+            raise ActorsError(
+                f"Actor {number} has failed {failures} times, with no {_FORGIVEN_MINUTES} minutes "
+                f"of work between. {cause}"
+            )
         _log.warning(f"Actor {number} failed, and is being replaced. {cause}")
         self._cluster.send("kill", life.name)
         self.replaced += 1
-        self._launch(number, step, life.predecessors + 1, failures)
+        self._launch(number, life.predecessors + 1, failures)

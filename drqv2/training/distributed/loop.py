@@ -32,7 +32,7 @@ class DistributedLoop(OnlineLoop):
         self._episodes_begun = [0] * config.total_envs
         self._rounds: collections.deque[Round] = collections.deque()  # Of the open parcel.
         self._parcels_version = 0
-        self._physics_errors, self._traffic = 0, Traffic(config)
+        self._physics_errors, self._traffic = 0, Traffic(config.tick)
         try:
             self.spec = self._open_evaluation_envs()  # A mistake in the task is found here first.
             self.agent = make_agent(config, self.spec)
@@ -77,8 +77,9 @@ class DistributedLoop(OnlineLoop):
         return ended
 
     def actors_lap(self, wall: float, stages: dict[str, float]) -> ActorsLap:
-        lap = self._traffic.lap(wall, stages)
-        return lap._replace(figures=lap.figures | {"actors_replaced": self.fleet.replaced})
+        lap = self._traffic.lap(wall, stages, self.fleet.working)
+        counts = {"actors_working": self.fleet.working, "actors_replaced": self.fleet.replaced}
+        return lap._replace(figures=lap.figures | counts)
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         header, trees = super().snapshot()
@@ -98,7 +99,7 @@ class DistributedLoop(OnlineLoop):
 
     def _start_actors(self) -> None:
         self.fleet.publish(self.learner.policy_params, self.learner.updates)
-        self.fleet.start(self.step)
+        self.fleet.start()
 
     def _receive(self) -> Parcel | None:
         stage, learner, fleet = self.timer.stage, self.learner, self.fleet

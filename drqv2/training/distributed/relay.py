@@ -5,6 +5,7 @@ ends its process when it loses the cluster. In a process of its own, none of tha
 """
 
 import contextlib
+import io
 import multiprocessing.connection
 import os
 import queue
@@ -20,8 +21,18 @@ from drqv2.children import follow_parent, ignore_signals
 _CLOSING_SECONDS = 10
 
 
-class _OnRay:
+class ActorOnRay:
     """Ray sends this class to the nodes as code, so it can tell what is wrong with their drqv2."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __repr__(self) -> str:
+        """Ray puts it before each line that the actor prints."""
+        return f"Actor {self._number}"
+
+    def arrive(self) -> None:
+        """Answers as soon as the cluster has found it a place."""
 
     def start(self, recipe: bytes, variables: dict[str, str], version: str) -> bytes:
         os.environ.update(variables)  # Before JAX and MuJoCo are imported.
@@ -44,6 +55,16 @@ class _OnRay:
         self._actor.close()
 
 
+class _Prints(io.TextIOBase):
+    """Ray prints actors' lines among its own. The run shows stdout, and keeps stderr to itself."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            stream = sys.__stdout__ if text.startswith("(Actor") else sys.__stderr__
+            print(text, file=stream, flush=True)
+        return len(text)
+
+
 class _Relay:
     """Each message from the learner names one of the public methods."""
 
@@ -53,27 +74,28 @@ class _Relay:
         self._ray: Any = ray
         self._pipe, self._sending = pipe, threading.Lock()
         self._actors: dict[object, tuple[Any, queue.SimpleQueue[Any]]] = {}
-        self._class = self._ray.remote(_OnRay)
         self._send("Ray is loaded")
 
-    def connect(self, options: dict[str, Any]) -> None:
-        """Answers with the number of free CPUs, or with the text of an error."""
+    def connect(self, options: dict[str, Any], cpus: int) -> None:
+        """Answers with how many actors there is room for, or with the text of an error."""
+        sys.stdout = sys.stderr = _Prints()
         try:
             self._ray.init(**options, logging_level="error")
-            self._send(self._ray.available_resources().get("CPU", 0))
+            nodes = [node["Resources"].get("CPU", 0) for node in self._ray.nodes() if node["Alive"]]
+            free = self._ray.available_resources().get("CPU", 0)
+            self._send(int(min(free // cpus, sum(node // cpus for node in nodes))))
         except Exception as error:
             self._send(" ".join(str(error).split()))
         ignore_signals()
-        sys.stderr = (
-            sys.stdout
-        )  # For the actors' own, which Ray prints. Its native noise stays out.
+        self._class = self._ray.remote(num_cpus=cpus)(ActorOnRay)
 
     def publish(self, params: bytes) -> None:
         self._params = self._ray.put(params)
 
-    def start(self, name: object, recipe: bytes, cpus: int, variables: dict[str, str]) -> None:
-        actor, calls = self._class.options(num_cpus=cpus).remote(), queue.SimpleQueue[Any]()
+    def start(self, name: tuple[int, int], recipe: bytes, variables: dict[str, str]) -> None:
+        actor, calls = self._class.remote(name[0]), queue.SimpleQueue[Any]()
         self._actors[name] = actor, calls
+        calls.put(actor.arrive.remote())
         calls.put(actor.start.remote(recipe, variables, drqv2.__version__))
         threading.Thread(target=self._pass_on, args=(name, calls), daemon=True).start()
 
@@ -96,11 +118,10 @@ class _Relay:
         for name in list(self._actors):
             self.kill(name)
         self._ray.shutdown(wait_for_processes=True)
-        sys.stdout.flush()
         os._exit(0)  # Threads may still be inside Ray.
 
     def _pass_on(self, name: object, calls: queue.SimpleQueue[Any]) -> None:
-        """An actor's answers in order: bytes, or text if Ray has lost it."""
+        """An actor's answers in order: None on arriving, then bytes, or text if Ray has lost it."""
         while (call := calls.get()) is not None:
             try:
                 answer = self._ray.get(call)
@@ -119,7 +140,7 @@ def _describe_loss(error: Exception) -> str:
     """Ray lists the actor's ids, and ends with a page of possible causes."""
     lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
     said = " ".join(lines[1:] or lines).partition(" Worker exit type")[0]
-    return f"It was killed, or it crashed. Ray says: {said:.300}"
+    return f"It was killed, it crashed, or its node was lost. Ray says: {said:.300}"
 
 
 def _leave_a_warden(pipe: int, folder: str) -> None:

@@ -2,14 +2,13 @@
 
 import collections
 
-from drqv2.config.schema import Config
 from drqv2.training.base_loop import ActorsLap
 from drqv2.training.distributed.messages import Parcel
 
 
 class Traffic:
-    def __init__(self, config: Config) -> None:
-        self._actors, self._frames_per_round = config.distributed.actors, config.tick
+    def __init__(self, frames_per_round: int) -> None:
+        self._frames_per_round = frames_per_round
         self._clear()
 
     def note_parcel(self, parcel: Parcel) -> None:
@@ -22,14 +21,14 @@ class Traffic:
         """For each round that is stored."""
         self._lags.append(updates)
 
-    def lap(self, wall: float, stages: dict[str, float]) -> ActorsLap:
+    def lap(self, wall: float, stages: dict[str, float], actors: int) -> ActorsLap:
         """Since the last lap, in which the learner took these times."""
         waited = stages["waiting_for_actors"]
         total, held = self._actors_seconds, self._seconds["waiting_for_learner"]
         stored = len(self._lags) * self._frames_per_round
         figures = {
-            "learner_fps": _ratio(stored, wall - waited),
-            "actors_fps": _ratio(self._actors * self._frames_received, total - held),
+            "learner_fps": _ratio(stored, wall - waited - stages["evaluating"]),
+            "actors_fps": _ratio(actors * self._frames_received, total - held),
             "learner_waiting": _ratio(waited, wall),
             "actors_waiting": _ratio(held, total),
             "policy_lag": _ratio(sum(self._lags), len(self._lags)),
