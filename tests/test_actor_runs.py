@@ -241,7 +241,8 @@ def test_a_cluster_of_two_nodes_that_cannot_see_the_learners_folder(project, mon
     assert {row["episode_reward"] for row in table(project.run, "train")[:10]} == {"6.25"}
 
 
-def test_a_port_that_is_not_rays_is_refused(refused, tmp_path):
+def test_a_port_that_is_not_rays_is_refused(refused, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")  # With none, Ray would not even try.
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         settings = TINY | {"distributed.actors": 1, "distributed.address": address}
