@@ -24,7 +24,7 @@ from drqv2.training.distributed.shipping import copy_user_code
 _log = logging.getLogger(__name__)
 _RELAY = "drqv2.training.distributed.relay"
 _STARTING_SECONDS = 120  # Importing Ray from a network disk is slow.
-_REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 20, 20
+_REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 15, 20
 _OBJECT_STORE_BYTES = 500 * 10**6  # It holds parcels and policies alone, and spills to disk.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On Linux too, despite its name.
 _RELAYS_VARIABLES = {
