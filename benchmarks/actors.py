@@ -22,9 +22,10 @@ from drqv2.training.distributed.loop import DistributedLoop
 _RECORDING = SCRATCH / "actors_frames.npy"
 _ROUNDS, _SECONDS = 3, 20
 _IDLE = {"agent": "benchmarks.loop:Idle"}
+_PARCELS = {"distributed.send_every": 16, "distributed.publish_every": 32}
 # A run's settings, the seconds that each step sleeps, and the numbers of actors.
 _CASES: dict[str, tuple[dict[str, Any], float, tuple[int, ...]]] = {
-    "learning": ({"preset": "quick", "updates_per_step": 0.25}, 0.1, (1, 8)),
+    "learning": (_PARCELS | {"preset": "quick", "updates_per_step": 0.25}, 0.1, (1, 8)),
     "receiving": (_IDLE | {"updates_per_step": 1e-6}, 0.002, (2,)),
     "receiving_single_steps": (
         _IDLE | {"updates_per_step": 1e-6, "distributed.send_every": 1},

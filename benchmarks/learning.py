@@ -23,10 +23,10 @@ VARIANTS = {
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
     "quick_reverb": ["--replay.backend=reverb"],
     "quick_2_actors": ["--distributed.actors=2"],
-    "quick_2_actors_low_lag": [
+    "quick_2_actors_high_lag": [
         "--distributed.actors=2",
-        "--distributed.send_every=4",
-        "--distributed.publish_every=4",
+        "--distributed.send_every=16",
+        "--distributed.publish_every=32",
     ],
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
     "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],

@@ -51,6 +51,9 @@ _QUICK = {
     "agent.hidden_size": 128,
     "agent.reward_per_frame": True,
     "agent.head_layer_norm": True,
+    # At these learning rates a policy soon goes stale, and actors that hold one cost returns.
+    "distributed.send_every": 4,
+    "distributed.publish_every": 4,
 }
 QUICK_PIXELS = _QUICK | {
     "frames": 190_000,
