@@ -84,6 +84,18 @@ def test_a_real_task_resumes_exactly_and_films_with_workers(drqv2, tmp_path, mon
     assert report["mean_return"] == float(table(whole, "eval")[-1]["episode_reward"])
 
 
+def played_in_its_row(alone, episode):
+    """Without AVX-512, two rows of one batch can round the same action differently."""
+    timestep = alone.envs.reset({0: derive_seed(1, Purpose.EVALUATION_EPISODES, episode)})[0]
+    total = 0.0
+    while not timestep.last():
+        alone._policy.observe(episode, timestep)
+        alone.envs.begin_step({0: alone._policy.act(alone._params, 0)[episode]})
+        [(_, timestep)] = alone.envs.end_step()
+        total += timestep.reward
+    return total
+
+
 def test_each_action_reaches_its_own_environment_and_stream(tmp_path):
     """Played again in this process, a stream's actions and an evaluation give the same rewards."""
     real = {"task": "cartpole_swingup", "preset": "quick", "num_envs": 2, "env.action_repeat": 50}
@@ -97,8 +109,8 @@ def test_each_action_reaches_its_own_environment_and_stream(tmp_path):
             for row in steps:
                 alone.envs.begin_step({0: rows.get("action", row)})
                 assert np.float32(next(alone.envs.end_step())[1].reward) == rows.get("reward", row)
-        mean = np.mean([outcome.reward for outcome in alone.play(2)])
-    assert float(table(folder, "eval")[-1]["episode_reward"]) == pytest.approx(mean, rel=1e-6)
+        mean = np.mean([played_in_its_row(alone, episode) for episode in range(2)])
+    assert float(table(folder, "eval")[-1]["episode_reward"]) == mean
 
 
 def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
