@@ -85,7 +85,7 @@ def test_a_real_task_resumes_exactly_and_films_with_workers(drqv2, tmp_path, mon
 
 
 def played_in_its_row(alone, episode):
-    """Without AVX-512, two rows of one batch can round the same action differently."""
+    """On some processors, two rows of one batch can round the same action differently."""
     timestep = alone.envs.reset({0: derive_seed(1, Purpose.EVALUATION_EPISODES, episode)})[0]
     total = 0.0
     while not timestep.last():
