@@ -1,0 +1,61 @@
+"""Usage: python -m tests.compat.same_weights [COMMIT] [--agents=drqv2,sac]
+
+Trains each agent briefly under COMMIT and under the working tree, and fails unless the final states
+are equal bit for bit. Rounding differs between processors, so no weights are stored for this.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tests.compat import short_runs
+from tests.compat.versions import RELEASED, ROOT, call_under
+
+_IMAGE_SIDE = 20  # The encoder leaves 3x3 of it, so the order of the features matters.
+
+
+def compare(old_run, new_run):
+    """Whether the agent's arrays are the same, and a line that says how far apart they are."""
+    (header, old), (_, new) = (short_runs.last_checkpoint(r, "state") for r in (old_run, new_run))
+    old, new = ({k: v for k, v in side.items() if k.startswith("agent/")} for side in (old, new))
+    if not (old and header["updates"]):
+        return False, "nothing was trained"
+    one, other = ({(k, v.shape, v.dtype) for k, v in side.items()} for side in (old, new))
+    if misfits := {name for name, *_ in one ^ other}:
+        return False, f"{len(misfits)} arrays differ in name, shape or type, as {min(misfits)}"
+    gaps = {
+        name: np.abs(np.float64(old[name]) - new[name]).max()
+        for name in old
+        if old[name].tobytes() != new[name].tobytes()
+    }
+    if not gaps:
+        return True, f"0 in {len(old)} arrays, after {header['updates']} updates"
+    worst = max(gaps, key=gaps.get)
+    return False, f"{gaps[worst]:.3g} in {worst} ({len(gaps)} of {len(old)} arrays differ)"
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__.removeprefix("Usage: "))
+    parser.add_argument("commit", nargs="?", default=RELEASED, help="or a checkout's folder")
+    known = short_runs.ONLINE | short_runs.OFFLINE
+    parser.add_argument("--agents", type=lambda text: text.split(","), default=list(known))
+    options = parser.parse_args()
+    if unknown := set(options.agents) - known.keys():
+        parser.error(f"there is no agent {min(unknown)!r}. Choose from {', '.join(known)}.")
+    cases = [c for c in short_runs.CASES if short_runs.settings_of(c)["agent"] in options.agents]
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        for version, folder in ((options.commit, old), (ROOT, new)):
+            print(f"Training under {version}:", flush=True)
+            call_under(version, short_runs.__name__, "train", folder, cases, _IMAGE_SIDE)
+        results = {case: compare(Path(old, case), Path(new, case)) for case in cases}
+    print("The largest differences:")
+    for case, (same, line) in results.items():
+        print(f"{'same' if same else 'DIFFERENT':<11}{case:<{max(map(len, cases))}}  {line}")
+    return 0 if all(same for same, _ in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

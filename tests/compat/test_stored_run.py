@@ -1,0 +1,112 @@
+"""The runs in tests/data were written in format version 1. Never write them again: add a _v2."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from drqv2.replay.sampler import Sampler
+from drqv2.replay.store import Store
+from drqv2.specs import BatchSpec
+from tests.compat import packing, snapshot
+from tests.compat.short_runs import last_checkpoint
+from tests.compat.snapshot import DATA
+from tests.runs import DRQV2, contents, table
+
+STORED = DATA / "run_v1"
+
+
+def test_its_replay_reads_back(drqv2):
+    assert drqv2("dataset", "verify", STORED)[0] == 0
+    info = json.loads(drqv2("dataset", "info", STORED, "--json")[1])
+    assert (info["steps"], info["episodes"]) == (1100, len(table(STORED, "train")) + 1)
+    store = Store(STORED / "replay")
+    batch = Sampler(store, BatchSpec(5000, 1), 1, 1100, seed=0).sample(0, 1100)
+    counts = batch.frames["pixels"][:, :, 0, 0, 0]
+    np.testing.assert_array_equal(counts[:, 1], counts[:, 0] + 1)
+    np.testing.assert_array_equal(counts[:, 1], batch.reward[:, 0])
+
+
+def test_it_evaluates_and_continues(drqv2, tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "run")
+    report = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=2", "--json")[1])
+    assert report["mean_return"] == float(table(STORED, "eval")[-1]["episode_reward"])
+    status, _, err = drqv2("train", f"--run_dir={folder}", "--frames=1200")
+    assert status == 0 and "Continuing from frame 1100" in err and "truncated" not in err
+    for name in ("train", "metrics", "eval"):
+        before, after = table(STORED, name), table(folder, name)
+        assert after[: len(before)] == before and len(after) > len(before)
+    # New weights would start again from a Q of about 0.
+    before, after = (float(row["q1"]) for row in table(folder, "metrics")[-2:])
+    assert after > 0.8 * before > 50
+
+
+@pytest.mark.parametrize(
+    ("name", "chunks", "steps"), [("re3_v1", 3, 200), ("actors_v1", 3, 300), ("dataset_v1", 1, 132)]
+)
+def test_each_store_verifies(name, chunks, steps, drqv2):
+    assert drqv2("dataset", "verify", DATA / name)[:2] == (0, f"{chunks} chunks are sound.\n")
+    assert json.loads(drqv2("dataset", "info", DATA / name, "--json")[1])["steps"] == steps
+
+
+@pytest.mark.parametrize("name", ["re3_v1", "actors_v1", "offline_v1"])
+def test_each_run_evaluates_with_no_actors_and_no_dataset(name, drqv2, tmp_path):
+    folder = shutil.copytree(DATA / name, tmp_path / "run")
+    report = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=2", "--json")[1])
+    last = table(folder, "eval")[-1]
+    assert report["frame"] == int(last["frame"])
+    assert report["mean_return"] == float(last["episode_reward"])
+
+
+def test_each_policy_takes_the_actions_that_it_took():
+    now = snapshot.actions()
+    for name, steps in packing.read("actions").items():
+        found = [now[name][step] for step in steps]
+        np.testing.assert_allclose(found, list(steps.values()), atol=1e-4, err_msg=name)
+
+
+def assert_continued(stored, folder, logs):
+    """Returns the arrays before and after."""
+    for name in logs:
+        before, after = table(stored, name), table(folder, name)
+        assert after[: len(before)] == before and len(after) > len(before), name
+    (first, before), (last, after) = (last_checkpoint(run, "state") for run in (stored, folder))
+    # A new state would count from 0.
+    (count,) = (name for name in before if "critic_optimizer" in name and name.endswith("count"))
+    assert after[count] == last["updates"] > first["updates"] == before[count]
+    return before, after
+
+
+def test_the_re3_run_continues_with_its_encoder_and_its_moments(drqv2, tmp_path):
+    folder = shutil.copytree(DATA / "re3_v1", tmp_path / "run")
+    status, _, err = drqv2("train", f"--run_dir={folder}", "--frames=250")
+    assert status == 0 and "Continuing from frame 200" in err and "truncated" not in err
+    before, after = assert_continued(DATA / "re3_v1", folder, ("train", "metrics", "eval"))
+    assert after["agent/distances/samples"] > before["agent/distances/samples"]
+    distances = [float(row["re3_distance"]) for row in table(folder, "metrics")[-2:]]
+    assert distances[1] == pytest.approx(distances[0], rel=0.5)
+
+
+def test_the_offline_run_continues_once_it_is_told_where_its_data_lies(drqv2, refused, tmp_path):
+    folder = shutil.copytree(DATA / "offline_v1", tmp_path / "run")
+    command, data = ("train", f"--run_dir={folder}", "--updates=250"), contents(DATA / "dataset_v1")
+    assert "/data/dataset_v1" in refused(*command)
+    assert "does not hold the steps" in refused(*command, f"--dataset={DATA / 'actors_v1'}")
+    status, _, err = drqv2(*command, f"--dataset={DATA / 'dataset_v1'}")
+    assert status == 0 and "Continuing from update 200" in err
+    assert_continued(DATA / "offline_v1", folder, ("metrics", "eval"))
+    assert contents(DATA / "dataset_v1") == data
+
+
+@pytest.mark.ray
+def test_the_actors_run_continues(drqv2, tmp_path):
+    folder = shutil.copytree(DATA / "actors_v1", tmp_path / "run")
+    command = [*DRQV2, "train", f"--run_dir={folder}", "--frames=500"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and "Continuing from frame 300" in done.stderr, done.stderr
+    assert "Actors: 2" in done.stderr
+    assert_continued(DATA / "actors_v1", folder, ("train", "metrics", "eval"))
+    assert drqv2("dataset", "verify", folder)[0] == 0
+    assert json.loads(drqv2("dataset", "info", folder, "--json")[1])["steps"] == 500
