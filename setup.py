@@ -5,7 +5,7 @@ from setuptools import setup
 
 # Users keep their own envs/ and scripts/, so these three folders install inside the package.
 MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
-PARTS = ("agents", "analysis", "config", "nn", "reporting", "training")
+PARTS = ("agents", "analysis", "config", "kernels", "nn", "reporting", "training")
 PARTS += ("replay.datasets", "replay.reverb", "training.distributed")
 # Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
 # platforms the extra is empty, and a run says why.
@@ -24,7 +24,11 @@ setup(
     python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
     packages=["drqv2", *MAPPED, *(f"drqv2.{name}" for name in PARTS)],
     package_dir={"drqv2": "drqv2", **MAPPED},
-    package_data={"drqv2": ["py.typed"], "drqv2.analysis": ["published/*"]},
+    package_data={
+        "drqv2": ["py.typed"],
+        "drqv2.analysis": ["published/*"],
+        "drqv2.kernels": ["native/*.h", "native/freestanding/*.h"],
+    },
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
     install_requires=[
         "absl-py>=2.1,<3",
@@ -42,6 +46,7 @@ setup(
         "pillow>=10,<14",
         "tensorboardX>=2.6,<3",
         "tqdm>=4.66,<5",
+        "warp-lang>=1.20.1,<2",
         "zstandard>=0.23,<1",
     ],
     extras_require={

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from drqv2.kernels.pixels import stack
 from drqv2.specs import BatchSpec, Spec
 
 Array = Any  # NumPy on the host, JAX on the device.
@@ -33,12 +34,7 @@ class Batch(NamedTuple):
         """The stacked observation after 0 to T steps: one number, or one for each window."""
         size, window = self.mask.shape
         starts = jnp.broadcast_to(steps, (size,))
-
-        def stack(frames: jax.Array, start: jax.Array) -> jax.Array:
-            depth = len(frames) - window
-            return jnp.concatenate(list(jax.lax.dynamic_slice_in_dim(frames, start, depth)), -1)
-
-        return {name: jax.vmap(stack)(frames, starts) for name, frames in self.frames.items()}
+        return {name: stack(x, starts, x.shape[1] - window) for name, x in self.frames.items()}
 
     def shortened(self, steps: int) -> "Batch":
         """The same windows, cut after their first `steps` steps."""

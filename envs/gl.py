@@ -73,14 +73,25 @@ class GLRenderer:
             driver = context.call(GL.glGetString, GL.GL_RENDERER).decode()
         software = any(name in driver.lower() for name in _SOFTWARE_DRIVERS)
         self.description = f"OpenGL {IN_SOFTWARE}: {driver}" if software else f"OpenGL: {driver}"
-        self._camera = camera
+        self._camera_id = camera
+        self._model: Any = None
+        self._cameras: dict[int, Any] = {}  # By size. Making one takes milliseconds.
 
     def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
+        if physics.model is not self._model:  # A manipulation task makes a new one at each reset.
+            self._model, self._cameras = physics.model, {}
+        if size not in self._cameras:
+            self._cameras[size] = self._new_camera(physics, size)
+        image: NDArray[np.uint8] = self._cameras[size].render().copy()  # It reuses its buffer.
+        return image
+
+    def _new_camera(self, physics: Any, size: int) -> Any:
         buffer = physics.model.vis.global_
         if size > min(buffer.offwidth, buffer.offheight):
             buffer.offwidth = buffer.offheight = size
             _resize_buffer(physics.contexts, size)
-        return np.ascontiguousarray(physics.render(size, size, self._camera))
+        engine = importlib.import_module("dm_control.mujoco.engine")
+        return engine.Camera(physics, size, size, self._camera_id)
 
 
 def _resize_buffer(contexts: Any, size: int) -> None:

@@ -1,7 +1,5 @@
 """Ray traces frames on the CPU with mujoco-warp, which needs no system library."""
 
-import functools
-import os
 from typing import Any
 
 import mujoco_warp
@@ -9,31 +7,19 @@ import numpy as np
 import warp
 from numpy.typing import NDArray
 
+from drqv2.warp_runtime import start_warp
+
 # Physics stays in ordinary MuJoCo. These are what it, or a task's reset, changes in the picture.
 _DATA_FIELDS = ("geom_xpos", "geom_xquat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")
 _MODEL_FIELDS = ("geom_size", "geom_rgba", "mat_rgba")
 _SAMPLES_PER_AXIS = 2  # GL smooths edges too. With 1, thin parts flicker in small images.
 
 
-@functools.cache
-def _start_warp() -> None:
-    """Its native code warns on stderr of a missing CUDA driver, which this renderer never uses."""
-    warp.config.log_level = warp.LOG_WARNING
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as silence:
-            os.dup2(silence.fileno(), 2)
-            warp.init()
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
-
-
 class WarpRenderer:
     description = "mujoco-warp on the CPU"
 
     def __init__(self, physics: Any, camera: int) -> None:
-        _start_warp()
+        start_warp()
         self._camera = camera
         self._contexts: dict[int, Any] = {}  # By image size.
         with warp.ScopedDevice("cpu"):

@@ -5,9 +5,9 @@ import pytest
 
 from drqv2.agents.drqv2 import DrQV2, DrQV2Config
 from drqv2.batch import abstract_batch
+from drqv2.kernels.convolutions import emphasize_motion
 from drqv2.nn.augmentations import random_shift, shift, shift_transition
 from drqv2.nn.distributions import noisy_action
-from drqv2.nn.encoder import emphasize_motion
 from drqv2.specs import ArraySpec, Spec
 from drqv2.training.compilation import compile_ahead
 from drqv2.training.learner import Learner

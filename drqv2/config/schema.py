@@ -199,6 +199,13 @@ class Config(Settings):
         choices=("auto", "cpu", "gpu"),
         defines_run=False,
     )
+    kernels: str = setting(
+        "auto",
+        "On a CPU, auto takes our tuned kernels if they can be built, and xla takes XLA's own "
+        "slower code. It changes the rounding.",
+        choices=("auto", "xla"),
+        defines_run=False,
+    )
     updates_per_dispatch: int = setting(
         0,
         "The most updates in one call to the device. 0 for 1 on a CPU, and 8 on a GPU. "

@@ -6,18 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.batch import Transition
+from drqv2.kernels import pixels
 
 
 def shift(images: jax.Array, offsets: jax.Array, pad: int) -> jax.Array:
     """Crops [B, H, W, C], as if padded with its edge, at offsets [B, (y, x)] in 0..2 pad."""
-
-    def crop(image: jax.Array, offset: jax.Array) -> jax.Array:
-        height, width, _ = image.shape
-        rows = jnp.clip(jnp.arange(height) + offset[0] - pad, 0, height - 1)
-        columns = jnp.clip(jnp.arange(width) + offset[1] - pad, 0, width - 1)
-        return image[rows[:, None], columns]
-
-    return jax.vmap(crop)(images, offsets)
+    return pixels.shift(images, offsets - pad)
 
 
 def random_shift(

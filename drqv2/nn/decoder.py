@@ -6,7 +6,8 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from drqv2.nn.encoder import delta_orthogonal, stored_relu
+from drqv2.kernels.convolutions import stored_relu
+from drqv2.nn.encoder import delta_orthogonal
 from drqv2.nn.heads import orthogonal_linear
 from drqv2.specs import Spec
 

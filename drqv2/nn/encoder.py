@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.errors import UserError
+from drqv2.kernels.convolutions import Recipe
+from drqv2.kernels.encoder import convolve
 from drqv2.specs import Spec
 
 _STRIDES = (2, 1, 1, 1)
@@ -35,29 +37,6 @@ def check_image_sizes(spec: Spec, shift: int) -> None:
             )
 
 
-def emphasize_motion(stack: jax.Array, depth: int, gain: float) -> jax.Array:
-    """Keeps the newest of `depth` frames, and replaces the others by the changes between frames."""
-    channels = stack.shape[-1] // depth
-    changes = stack[..., channels:] - stack[..., :-channels]
-    return jnp.concatenate([gain * changes, stack[..., -channels:]], -1)
-
-
-@jax.custom_jvp
-def stored_relu(x: jax.Array) -> jax.Array:
-    """A ReLU whose output is all that the gradients keep.
-
-    Without the barrier, XLA computes it again inside the weight gradient's transposition, which
-    then takes six times as long on a CPU.
-    """
-    activation = jnp.maximum(x, 0)
-    if jax.default_backend() == "cpu":
-        activation = jax.lax.optimization_barrier(activation)
-    return activation
-
-
-stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation > 0, tangent, 0))
-
-
 def orthogonal(shape: Sequence[int], dtype: Any) -> jax.Array:
     return hk.initializers.Orthogonal(math.sqrt(2))(shape, dtype)
 
@@ -67,14 +46,12 @@ def delta_orthogonal(shape: Sequence[int], dtype: Any) -> jax.Array:
     return jnp.zeros(shape, dtype).at[1, 1].set(orthogonal(shape[2:], dtype))
 
 
-def convolve(
-    x: jax.Array, channels: int, name: str, init: hk.initializers.Initializer
-) -> jax.Array:
-    """[B, H, W, C] -> [B, N]."""
-    for layer, stride in enumerate(_STRIDES):
-        conv = hk.Conv2D(channels, 3, stride, padding="VALID", w_init=init, name=f"{name}{layer}")
-        x = stored_relu(conv(x))
-    return x.reshape(len(x), -1)
+class _Layer(hk.Module):
+    """Holds a convolution's weights and bias. The layers are applied together."""
+
+    def __call__(self, inputs: int, channels: int, dtype: Any, init: Any) -> list[jax.Array]:
+        weights = hk.get_parameter("w", (3, 3, inputs, channels), dtype, init)
+        return [weights, hk.get_parameter("b", (channels,), dtype, jnp.zeros)]
 
 
 def encode(
@@ -90,14 +67,16 @@ def encode(
 
     The features are of the type `precision`.
     """
-    nothing = jnp.zeros((len(next(iter(observation.values()))), 0), precision)
+    nothing = jnp.zeros((next(iter(observation.values())).shape[0], 0), precision)
     images, vectors = [nothing], [nothing]
     for name, value in sorted(observation.items()):
         if value.dtype == jnp.uint8:
-            x = value.astype(jnp.float32) / 255 + black
-            if motion_gain:
-                x = emphasize_motion(x, frame_stack, motion_gain)
-            images.append(convolve(x.astype(precision), channels, f"{name}_conv", init))
+            params, inputs = [], value.shape[-1]
+            for layer in range(len(_STRIDES)):
+                params += _Layer(f"{name}_conv{layer}")(inputs, channels, precision, init)
+                inputs = channels
+            x = convolve(value, params, Recipe(_STRIDES, black, frame_stack, motion_gain))
+            images.append(x.reshape(x.shape[0], -1))
         else:
             vectors.append(value.astype(precision))
     return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))

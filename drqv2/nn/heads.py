@@ -11,20 +11,29 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from drqv2.kernels.dense import dot
 from drqv2.nn.encoder import Features
 
 Linear = Callable[[jax.Array, int, str], jax.Array]
 
 
+class _Linear(hk.Module):
+    """`hk.Linear`, on the tuned product."""
+
+    def __call__(self, x: jax.Array, size: int, w_init: Any, b_init: Any) -> jax.Array:
+        y = dot(x, hk.get_parameter("w", (x.shape[-1], size), x.dtype, w_init))
+        return y + jnp.broadcast_to(hk.get_parameter("b", (size,), x.dtype, b_init), y.shape)
+
+
 def orthogonal_linear(x: jax.Array, size: int, name: str) -> jax.Array:
-    return hk.Linear(size, w_init=hk.initializers.Orthogonal(), name=name)(x)
+    return _Linear(name)(x, size, hk.initializers.Orthogonal(), jnp.zeros)
 
 
 def uniform_linear(x: jax.Array, size: int, name: str, bound: float | None = None) -> jax.Array:
     """Weights and biases start within `bound`, or within 1 / sqrt(inputs), as in PyTorch."""
     bound = bound or x.shape[-1] ** -0.5
     init = hk.initializers.RandomUniform(-bound, bound)
-    return hk.Linear(size, w_init=init, b_init=init, name=name)(x)
+    return _Linear(name)(x, size, init, init)
 
 
 def _layer_norm(x: jax.Array, name: str) -> jax.Array:

@@ -105,7 +105,8 @@ def announce_machine(config: Config, renderer: str) -> None:
         provenance.describe_device(),
         f" Workers: {config.num_envs}." * (config.num_envs > 1),
     )
-    _log.info(f"Device: {name}. Renderer: {renderer}.{workers}")
+    kernels = f" Kernels: {provenance.describe_kernels(config)}." * (name == "cpu")
+    _log.info(f"Device: {name}.{kernels} Renderer: {renderer}.{workers}")
     if actors := config.distributed.actors:
         address = config.distributed.address
         ray = f"the Ray cluster at {address}" if address else "a Ray of the run's own, on loopback"

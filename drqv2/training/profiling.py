@@ -80,6 +80,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "seeding_seconds": seeding,
             "peak_rss_bytes": peak_rss_bytes(),
             "device": provenance.describe_device(),
+            "kernels": provenance.describe_kernels(config),
             "renderer": config.renderer,
             "renderer_description": loop.renderer_description,
             "num_envs": config.num_envs,

@@ -13,6 +13,7 @@ import jax
 
 import drqv2
 from drqv2.config.schema import Config
+from drqv2.kernels import library
 from drqv2.user_code import source_hashes
 
 _log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ _PACKAGES = (
     "numpy",
     "mujoco",
     "mujoco-warp",
+    "warp-lang",
     "dm_control",
     "dm-reverb",
     "gymnasium",
@@ -35,6 +37,12 @@ _PACKAGES = (
 def describe_device() -> str:
     device = jax.devices()[0]
     return "cpu" if device.platform == "cpu" else f"{device.platform}: {device.device_kind}"
+
+
+def describe_kernels(config: Config) -> str:
+    """Either "tuned" or "xla". The first call on a machine builds the tuned ones."""
+    with library.use_kernels(config.kernels):
+        return "tuned" if config.agent.precision == "float32" and library.in_use() else "xla"
 
 
 def package_versions() -> dict[str, str]:
@@ -49,6 +57,7 @@ def gather(renderer: str, config: Config) -> dict[str, Any]:
     return {
         "renderer": renderer,
         "device": describe_device(),
+        "kernels": describe_kernels(config),
         "git_commit": _git_commit(),
         "versions": package_versions(),
         "sources": source_hashes([config.agent.name, config.task]),
@@ -84,8 +93,13 @@ def changed_sources(recorded: Mapping[str, Any], names: list[str]) -> dict[str, 
     }
 
 
-def with_new_sources(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    """A module's record has each hash that the run has trained under, joined by +."""
+def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The record of the kernels, and of a module's hash, has each in turn, joined by +."""
+    before, now = recorded.get("kernels", "xla"), describe_kernels(config)
+    if not before.endswith(now):
+        last = before.split("+")[-1]
+        _log.info(f"The run goes on with {now} kernels in place of {last}, which round otherwise.")
+        recorded = {**recorded, "kernels": f"{before}+{now}"}
     changed = changed_sources(recorded, [config.agent.name, config.task])
     longer = {module: f"{recorded['sources'][module]}+{new}" for module, new in changed.items()}
     return {**recorded, "sources": recorded["sources"] | longer} if longer else dict(recorded)

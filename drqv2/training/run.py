@@ -15,6 +15,7 @@ import numpy as np
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.errors import ActorsError, DivergedError, Preempted, TaskError, UserError, WorkerError
+from drqv2.kernels.library import use_kernels
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
@@ -28,7 +29,7 @@ from drqv2.training.initial_weights import read_initial_weights, with_weights
 from drqv2.training.loop_choice import make_loop
 from drqv2.training.pictures import Glimpses, compile_pictures
 from drqv2.training.preemption import StopRequest
-from drqv2.training.provenance import with_new_sources
+from drqv2.training.provenance import continued
 from drqv2.training.resolve import checked
 from drqv2.training.run_folder import RunFolder
 
@@ -133,7 +134,8 @@ class Run:
             policy = loop.make_policy(explore=False)
             evaluator = Evaluator(self._config, policy, loop.evaluation_envs)
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
-            self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
+            with use_kernels(self._config.kernels):
+                self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
         cut = []
         if saved:
@@ -141,7 +143,7 @@ class Run:
                 cut = loop.restore(folder.replay, saved)
             # Only now that the checkpoint has proved usable is anything newer given up.
             self._checkpoints.discard_after(saved.frame)
-            recorded = with_new_sources(folder.recorded_provenance(), self._config)
+            recorded = continued(folder.recorded_provenance(), self._config)
             write_config(folder.config, self._config, recorded)
         else:
             loop.start(folder.replay)

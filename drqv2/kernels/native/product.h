@@ -1,0 +1,86 @@
+// The processor's vectors, and the matrix product in which every kernel spends most of its time.
+#pragma once
+
+#define INLINE __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+#define ROLLED _Pragma("GCC unroll 1")
+#define TWICE _Pragma("GCC unroll 2")
+#define APART __attribute__((noinline))  // A hot loop then has the registers to itself.
+
+namespace drqv2 {
+
+// A product keeps the sums of kRows rows and kBlock columns in registers.
+constexpr int kBlock = 16;
+#if defined(DRQV2_LANES)  // The tests build the other processors' shapes with this.
+constexpr int kLanes = DRQV2_LANES, kRows = DRQV2_ROWS;
+#elif defined(__AVX512F__)
+constexpr int kLanes = 16, kRows = 12;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRows = 6;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRows = 6;
+#else
+constexpr int kLanes = 4, kRows = 3;
+#endif
+
+typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+INLINE inline Vector load(const float* from) { return *reinterpret_cast<const Vector*>(from); }
+INLINE inline void store(float* to, Vector value) { *reinterpret_cast<Vector*>(to) = value; }
+INLINE inline Vector relu(Vector x) { return x < 0 ? Vector{} : x; }  // NaN stays NaN.
+
+constexpr long least(long a, long b) { return a < b ? a : b; }
+constexpr long most(long a, long b) { return a > b ? a : b; }
+constexpr long divide_up(long a, long b) { return (a + b - 1) / b; }
+
+inline void clear(float* values, long count) { __builtin_memset(values, 0, 4 * count); }
+
+// out = start + a @ b, for kBlock columns. The depth may come in several runs, such as a kernel's
+// three rows. Each sum is taken in one order, whatever the vectors' width.
+struct Product {
+  long rows, depth, runs;
+  struct { const float* at; long row, step, run; } a;  // The distances along each axis.
+  struct { const float* at; long step, run; } b;
+  struct { float* at; long row; } out;
+  struct { const float* at; long row; } start = {};  // None, a bias (row = 0), or `out` again.
+  bool rectify = false;
+};
+
+template <int Rows>
+INLINE inline void multiply_block(const Product& p, long row) {
+  constexpr int kParts = kBlock / kLanes;
+  Vector sums[Rows][kParts] = {};
+  if (p.start.at)
+    UNROLL for (int r = 0; r < Rows; r++)
+      UNROLL for (int k = 0; k < kParts; k++) sums[r][k] = load(p.start.at + (row + r) * p.start.row + k * kLanes);
+  ROLLED for (long run = 0; run < p.runs; run++) {
+    const float *a = p.a.at + run * p.a.run + row * p.a.row, *b = p.b.at + run * p.b.run;
+    TWICE for (long step = 0; step < p.depth; step++, a += p.a.step, b += p.b.step) {
+      Vector line[kParts];
+      UNROLL for (int k = 0; k < kParts; k++) line[k] = load(b + k * kLanes);
+      UNROLL for (int r = 0; r < Rows; r++)
+        UNROLL for (int k = 0; k < kParts; k++) sums[r][k] += a[r * p.a.row] * line[k];
+    }
+  }
+  UNROLL for (int r = 0; r < Rows; r++)
+    UNROLL for (int k = 0; k < kParts; k++)
+      store(p.out.at + (row + r) * p.out.row + k * kLanes, p.rectify ? relu(sums[r][k]) : sums[r][k]);
+}
+
+// Takes blocks of `Rows` from `row` on, for as long as smaller ones would need more of them.
+// So 15 rows go as 5 + 5 + 5: a last block of 3 could not keep the multipliers busy.
+template <int Rows>
+INLINE inline void multiply_rows(const Product& p, long row, long blocks) {
+  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--) multiply_block<Rows>(p, row);
+  if constexpr (Rows > 1)
+    if (blocks) multiply_rows<Rows - 1>(p, row, blocks);
+}
+
+// Inlined, so that distances which are constants cost no registers.
+INLINE inline void multiply(const Product& p) { multiply_rows<kRows>(p, 0, divide_up(p.rows, kRows)); }
+
+}  // namespace drqv2
