@@ -21,7 +21,7 @@ class WarpRenderer:
     def __init__(self, physics: Any, camera: int) -> None:
         start_warp()
         self._camera = camera
-        self._contexts: dict[int, Any] = {}  # By image size.
+        self._drawings: dict[int, Any] = {}  # By image size.
         with warp.ScopedDevice("cpu"):
             self._model = mujoco_warp.put_model(physics.model.ptr)
             self._data = mujoco_warp.make_data(physics.model.ptr)
@@ -33,21 +33,28 @@ class WarpRenderer:
         for source, views in ((physics.model, self._model_views), (physics.data, self._data_views)):
             for name, view in views.items():
                 view[...] = getattr(source.ptr, name).reshape(view.shape)
-        with warp.ScopedDevice("cpu"):
-            if size not in self._contexts:
-                self._contexts[size] = mujoco_warp.create_render_context(
-                    physics.model.ptr,
-                    cam_res=(size, size),
-                    cam_active=[self._camera],
-                    render_rgb=True,
-                    render_depth=False,
-                    render_seg=False,
-                    use_shadows=True,
-                    render_skybox=True,
-                    samples_per_pixel=_SAMPLES_PER_AXIS,
-                )
-            context = self._contexts[size]
-            mujoco_warp.refit_bvh(self._model, self._data, context)
-            mujoco_warp.render(self._model, self._data, context)
-        bgra = context.rgb_data.numpy().view(np.uint8).reshape(size, size, 4)
+        if size not in self._drawings:
+            self._drawings[size] = self._record(physics, size)
+        graph, _, bgra = self._drawings[size]
+        warp.capture_launch(graph)
         return np.ascontiguousarray(bgra[..., 2::-1])
+
+    def _record(self, physics: Any, size: int) -> tuple[Any, Any, NDArray[np.uint8]]:
+        """A graph of the launches, which replays with no Python, its context and its picture."""
+        with warp.ScopedDevice("cpu"):
+            context = mujoco_warp.create_render_context(
+                physics.model.ptr,
+                cam_res=(size, size),
+                cam_active=[self._camera],
+                render_rgb=True,
+                render_depth=False,
+                render_seg=False,
+                use_shadows=True,
+                render_skybox=True,
+                samples_per_pixel=_SAMPLES_PER_AXIS,
+            )
+            with warp.ScopedCapture(force_module_load=False) as capture:
+                mujoco_warp.refit_bvh(self._model, self._data, context)
+                mujoco_warp.render(self._model, self._data, context)
+        bgra = context.rgb_data.numpy().view(np.uint8).reshape(size, size, 4)
+        return capture.graph, context, bgra

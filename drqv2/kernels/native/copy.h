@@ -27,10 +27,7 @@ inline void transpose_4x4(const float* from, long from_row, float* to, long to_r
 
 inline void copy(const Matrix from, const Matrix to, long rows, long columns) {
   if (from.column != 1) return copy(from.transposed(), to.transposed(), columns, rows);
-  constexpr long kAhead = 8;  // The rows are too short for the processor to foresee them.
   for (long i = 0; i < rows; i += 4) {
-    for (long ahead = i + kAhead; ahead < least(i + kAhead + 4, rows); ahead++)
-      for (long j = 0; j < columns; j += 16) __builtin_prefetch(from.from(ahead, j).at);
     long done = 0;
     if (i + 4 <= rows && to.column == 1)
       for (; done + kLanes <= columns; done += kLanes)

@@ -2,6 +2,7 @@
 #pragma once
 #include "call.h"
 #include "copy.h"
+#include "lookahead.h"
 
 namespace drqv2 {
 
@@ -36,21 +37,47 @@ struct Dense : Kernel {
     b_at = scratch_layout.reserve(kDepth * kBRow);
   }
 
-  APART void work(long part, float* scratch) const {
+  // The block of the result that a part computes, and its slice of the depth.
+  struct Block { long top, left, height, width, slice, first, end; };
+
+  Block block_of(long part) const {
     const long slice = part / blocks, top = part % blocks / across * kHeight, left = part % across * kWidth;
-    const long height = least(kHeight, rows - top), width = least(kWidth, columns - left);
-    const long first = slice * depth / slices, end = (slice + 1) * depth / slices;
+    return {top, left, least(kHeight, rows - top), least(kWidth, columns - left),
+            slice, slice * depth / slices, (slice + 1) * depth / slices};
+  }
+
+  static void add(Lookahead& ahead, const Matrix matrix, long height, long width) {
+    if (matrix.column == 1) ahead.add(matrix.at, 4 * width, height, 4 * matrix.row);
+    else ahead.add(matrix.at, 4 * height, width, 4 * matrix.column);
+  }
+
+  void add_inputs(Lookahead& ahead, const Block& block, long k) const {
+    add(ahead, a.from(block.top, k), block.height, least(kDepth, block.end - k));
+    add(ahead, b.from(k, block.left), least(kDepth, block.end - k), block.width);
+  }
+
+  APART void work(long part, float* scratch) const {
+    const Block block = block_of(part);
+    const auto [top, left, height, width, slice, first, end] = block;
+    const Matrix to = slices > 1 ? Matrix{shared + slice * rows * columns, out.row, out.column} : out;
     float *a_block = scratch + a_at, *b_block = scratch + b_at, *sums = scratch + sums_at;
     if (width % kBlock) clear(b_block, least(kDepth, depth) * kBRow);
     for (long k = first; k < end; k += kDepth) {
       const long steps = least(kDepth, end - k);
       copy(a.from(top, k), {a_block, kARow, 1}, height, steps);
       copy(b.from(k, left), {b_block, kBRow, 1}, steps, width);
+      Lookahead ahead;
+      if (k + steps < end) {
+        add_inputs(ahead, block, k + steps);
+      } else {
+        add(ahead, to.from(top, left), height, width);
+        if (part + 1 < parts) add_inputs(ahead, block_of(part + 1), block_of(part + 1).first);
+      }
+      ahead.spread_over(divide_up(height, kRows) * divide_up(width, kBlock));
       for (long j = 0; j < width; j += kBlock)
-        multiply({height, steps, 1, {a_block, kARow, 1, 0}, {b_block + j, kBRow, 0},
-                  {sums + j, kBRow}, {k > first ? sums + j : nullptr, kBRow}});
+        multiply({height, steps, 1, {a_block, kARow, 1, 0}, {b_block + j, kBRow, 0}, {sums + j, kBRow},
+                  {k > first ? sums + j : nullptr, kBRow}}, [&]() INLINE { ahead.step(); });
     }
-    const Matrix to = slices > 1 ? Matrix{shared + slice * rows * columns, out.row, out.column} : out;
     copy({sums, kBRow, 1}, to.from(top, left), height, width);
   }
 

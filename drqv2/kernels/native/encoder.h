@@ -22,6 +22,13 @@ struct Encoder : Kernel {
   bool by_winograd(long index) const { return index > 0 && layers[index].stride == 1; }
   long points(long index) const { return by_winograd(index) ? winograd::kPoints : 9; }
 
+  long steps(long images) const {
+    long total = 0;
+    for (long index = 0; index < count; index++)
+      if (by_winograd(index)) total += winograd::steps(layers[index], images);
+    return total;
+  }
+
   void read(const Call& call) {
     const Array images = call.input(0);
     pixels = images.bytes(), batch = images.shape[0];
@@ -85,12 +92,18 @@ struct EncoderForward : Encoder {
 
   void work(long part, float* scratch) const {
     const long first = part * group, images = least(group, batch - first);
+    Lookahead ahead;
+    for (long index = 1; index < count; index++)
+      if (kept[index]) ahead.add(kept[index] + first * layers[index].out.size(), 4 * images * layers[index].out.size());
+    const long bytes = layers[0].in.size();
+    ahead.add(pixels + (first + images) * bytes, least(group, batch - first - images) * bytes);
+    ahead.spread_over(steps(images) * 3 / 4);
     const float* x = nullptr;
     for (long index = 0; index < count; index++) {
       const Layer& layer = layers[index];
       float* y = kept[index] ? kept[index] + first * layer.out.size() : scratch + turns_at[index % 2];
       if (by_winograd(index))
-        winograd::forward(layer, shared + u_at[index], images, x, y, scratch + tiles_at);
+        winograd::forward(layer, shared + u_at[index], images, x, y, scratch + tiles_at, ahead);
       else
         for (long i = 0; i < images; i++)
           direct::forward(layer, index ? x + i * layer.in.size() : scaled(first + i, scratch),
@@ -161,6 +174,7 @@ struct EncoderGradient : Encoder {
 
  private:
   void add_group(long first, long images, float* sums, float* scratch) const {
+    Lookahead ahead = upcoming(first, images);
     const float* from_above = last_gradient + first * layers[count - 1].out.size();
     for (long index = count - 1; index >= 0; index--) {
       const Layer& layer = layers[index];
@@ -171,7 +185,7 @@ struct EncoderGradient : Encoder {
                 sums + sum_at[2 * index + 1]);
       if (index) clear(dx, images * layer.in.size());
       if (by_winograd(index))
-        winograd::add_gradients(layer, transposed, images, x, dy, scratch + du_at[index], dx, scratch + tiles_at);
+        winograd::add_gradients(layer, transposed, images, x, dy, scratch + du_at[index], dx, scratch + tiles_at, ahead);
       else
         for (long i = 0; i < images; i++) {
           const float* dy_here = dy + i * layer.out.size();
@@ -181,6 +195,21 @@ struct EncoderGradient : Encoder {
         }
       from_above = dx;
     }
+  }
+
+  // What this group reads after its last layer, and what the next one reads for that layer.
+  Lookahead upcoming(long first, long images) const {
+    Lookahead ahead;
+    const auto add = [&](const float* array, long index, long from, long size) {
+      ahead.add(array + from * layers[index].out.size(), 4 * size * layers[index].out.size());
+    };
+    for (long index = count - 3; index >= 0; index--) add(activations[index], index, first, images);
+    ahead.add(pixels + first * layers[0].in.size(), images * layers[0].in.size());
+    const long next = first + images, more = least(group, batch - next);
+    add(last_gradient, count - 1, next, more);
+    for (long index = count - 1; index >= most(count - 2, 0); index--) add(activations[index], index, next, more);
+    ahead.spread_over(2 * steps(images));
+    return ahead;
   }
 
   // Writes the gradient before the ReLU to `dy`, and adds its sum over the pixels to `bias_sums`.

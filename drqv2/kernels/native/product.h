@@ -73,14 +73,19 @@ INLINE inline void multiply_block(const Product& p, long row) {
 
 // Takes blocks of `Rows` from `row` on, for as long as smaller ones would need more of them.
 // So 15 rows go as 5 + 5 + 5: a last block of 3 could not keep the multipliers busy.
-template <int Rows>
-INLINE inline void multiply_rows(const Product& p, long row, long blocks) {
-  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--) multiply_block<Rows>(p, row);
+template <int Rows, class Between>
+INLINE inline void multiply_rows(const Product& p, long row, long blocks, Between between) {
+  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--, between()) multiply_block<Rows>(p, row);
   if constexpr (Rows > 1)
-    if (blocks) multiply_rows<Rows - 1>(p, row, blocks);
+    if (blocks) multiply_rows<Rows - 1>(p, row, blocks, between);
 }
 
 // Inlined, so that distances which are constants cost no registers.
-INLINE inline void multiply(const Product& p) { multiply_rows<kRows>(p, 0, divide_up(p.rows, kRows)); }
+template <class Between>
+INLINE inline void multiply(const Product& p, Between between_blocks) {
+  multiply_rows<kRows>(p, 0, divide_up(p.rows, kRows), between_blocks);
+}
+
+INLINE inline void multiply(const Product& p) { multiply(p, [] {}); }
 
 }  // namespace drqv2

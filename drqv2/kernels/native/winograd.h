@@ -5,6 +5,7 @@
 // are 36 matrix products. The gradients take the same steps backwards, each transposed.
 #pragma once
 #include "direct.h"
+#include "lookahead.h"
 
 namespace drqv2::winograd {
 
@@ -86,12 +87,12 @@ struct OutputBack {  // A
 template <class Matrix, class Read, class Write>
 INLINE inline void transform(Read read, Write write) {
   Vector half[Matrix::kOut][Matrix::kIn], in[Matrix::kIn], out[Matrix::kOut];
-  UNROLL for (int j = 0; j < Matrix::kIn; j++) {
+  ROLLED for (int j = 0; j < Matrix::kIn; j++) {
     UNROLL for (int i = 0; i < Matrix::kIn; i++) in[i] = read(i, j);
     Matrix::line(in, out);
     UNROLL for (int i = 0; i < Matrix::kOut; i++) half[i][j] = out[i];
   }
-  UNROLL for (int i = 0; i < Matrix::kOut; i++) {
+  ROLLED for (int i = 0; i < Matrix::kOut; i++) {
     Matrix::line(half[i], out);
     UNROLL for (int j = 0; j < Matrix::kOut; j++) write(i, j, out[j]);
   }
@@ -192,21 +193,28 @@ INLINE inline void in_batches(const Layer& layer, long images, Visit visit) {
     visit(Tiles{first, least(size, tiles - first), down, across});
 }
 
+// About how many steps `forward` gives a Lookahead. The gradients give twice as many.
+inline long steps(const Layer& layer, long images) {
+  return images * layer.out.height * layer.out.width / 16 * kPoints / kTiles;
+}
+
 inline long scratch_size(const Layer& layer) {
   return (layer.in.channels + layer.out.channels) / kBlock * kPlane;
 }
 
 // At each point, `to` = `from` @ `weights`.
-APART inline void mix_channels(long tiles, long in, long out, const float* from, const float* weights, float* to) {
-  for (long point = 0; point < kPoints; point++)
+APART inline void mix_channels(long tiles, long in, long out, const float* from, const float* weights, float* to,
+                               Lookahead& ahead) {
+  for (long point = 0; point < kPoints; point++, ahead.step())
     for (long block = 0; block < out / kBlock; block++, weights += in * kBlock)
       multiply({tiles, kBlock, in / kBlock, {from + point * kPoint, kBlock, 1, kPlane},
                 {weights, kBlock, kBlock * kBlock}, {to + block * kPlane + point * kPoint, kBlock}});
 }
 
 // At each point, `du` += the transpose of `v` @ `dm`.
-APART inline void add_outer_products(long tiles, long in, long out, const float* v, const float* dm, float* du) {
-  for (long point = 0; point < kPoints * kPoint; point += kPoint)
+APART inline void add_outer_products(long tiles, long in, long out, const float* v, const float* dm, float* du,
+                                     Lookahead& ahead) {
+  for (long point = 0; point < kPoints * kPoint; point += kPoint, ahead.step())
     for (long o = 0; o < out / kBlock; o++)
       for (long i = 0; i < in / kBlock; i++, du += kBlock * kBlock)
         multiply({kBlock, tiles, 1, {v + i * kPlane + point, 1, kBlock, 0},
@@ -214,12 +222,13 @@ APART inline void add_outer_products(long tiles, long in, long out, const float*
 }
 
 // `u` is from transform_weights.
-inline void forward(const Layer& layer, const float* u, long images, const float* x, float* y, float* scratch) {
+inline void forward(const Layer& layer, const float* u, long images, const float* x, float* y, float* scratch,
+                    Lookahead& ahead) {
   const long in = layer.in.channels, out = layer.out.channels;
   float *v = scratch, *m = scratch + in / kBlock * kPlane;
   in_batches(layer, images, [&](const Tiles& tiles) {
     tiles.gather<Input>(layer.in, x, v);
-    mix_channels(tiles.count, in, out, v, u, m);
+    mix_channels(tiles.count, in, out, v, u, m, ahead);
     tiles.scatter<Output>(layer.out, m, y, [bias = layer.bias](float* to, long channel, Vector value) INLINE {
       store(to, relu(value + load(bias + channel)));
     });
@@ -228,14 +237,14 @@ inline void forward(const Layer& layer, const float* u, long images, const float
 
 // Adds to `du`, which has the shape of `u`, and to `dx`. `dy` is the gradient before the ReLU.
 inline void add_gradients(const Layer& layer, const float* transposed, long images, const float* x,
-                          const float* dy, float* du, float* dx, float* scratch) {
+                          const float* dy, float* du, float* dx, float* scratch, Lookahead& ahead) {
   const long in = layer.in.channels, out = layer.out.channels;
   float *v = scratch, *dm = scratch + in / kBlock * kPlane;
   in_batches(layer, images, [&](const Tiles& tiles) {
     tiles.gather<Input>(layer.in, x, v);
     tiles.gather<OutputBack>(layer.out, dy, dm);
-    add_outer_products(tiles.count, in, out, v, dm, du);
-    mix_channels(tiles.count, out, in, dm, transposed, v);  // The input's gradient takes its place.
+    add_outer_products(tiles.count, in, out, v, dm, du, ahead);
+    mix_channels(tiles.count, out, in, dm, transposed, v, ahead);  // `v` is free for its gradient.
     tiles.scatter<InputBack>(layer.in, v, dx, [](float* to, long, Vector value) INLINE {
       store(to, load(to) + value);
     });
