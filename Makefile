@@ -7,7 +7,7 @@ REVERB_VENV ?= .venv-reverb
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install install-benchmark test test-slow test-ray test-reverb lint lock
+.PHONY: quick install install-benchmark install-peers test test-slow test-full test-ray test-reverb lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -18,11 +18,19 @@ install: $(VENV)/.installed
 install-benchmark: $(VENV)/.installed
 	$(BIN)/pip install -c requirements.lock -e ".[benchmark]" torch==2.13.0
 
+install-peers: install-benchmark
+	$(BIN)/pip install -c requirements.lock -e ".[peers]" torch==2.13.0
+
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow and not ray and not reverb"
+	$(PYTEST) -m "not slow and not ray and not reverb and not peers"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
+
+# What is too slow for every change. The second needs git's history.
+test-full: $(VENV)/.installed-dev install-peers
+	$(PYTEST) -m peers
+	$(BIN)/python -m tests.compat.same_weights
 
 # These get a network with nothing but loopback, in case Ray reaches out after all.
 test-ray: $(VENV)/.installed-dev

@@ -55,6 +55,7 @@ setup(
         "dev": [*CHECKS, "gymnasium", "h5py", "pygame-ce", RAY, "wandb"],
         "gymnasium": ["gymnasium>=1,<2"],
         "hdf5": ["h5py>=3.10,<4"],
+        "peers": ["sbx-rl>=0.28,<1", "stable-baselines3>=2.9,<3"],
         "ray": [RAY],
         "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
         "wandb": ["wandb>=0.20,<1"],

@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,22 @@ def in_turns(calls: Mapping[str, tuple[tuple[Any, ...], Mapping[str, str]]]) -> 
                     results[name] = json.loads(line)
                     processes[name].wait()
     return {name: results[name] for name in calls}
+
+
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """For the processes that start inside it."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def median_ratio(slower: Sequence[float], faster: Sequence[float]) -> float:
+    """Of timings that were taken in turn, pair by pair, so that a drift cancels."""
+    return round(statistics.median(a / b for a, b in zip(slower, faster, strict=False)), 2)
 
 
 def _command(function: str, *arguments: Any) -> list[str]:

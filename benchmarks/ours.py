@@ -15,6 +15,8 @@ from drqv2.agents.protocol import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
+from drqv2.kernels.dense import dot
+from drqv2.kernels.library import xla_only
 from drqv2.specs import ArraySpec, Spec
 from drqv2.training import compilation
 from drqv2.training.device import start_jax
@@ -39,7 +41,8 @@ def update(
     if cpu_options is not None:
         compilation.CPU_OPTIONS = cpu_options
     (agent, spec), group = _cheetah_agent(config), max(config.updates_per_dispatch, 1)
-    learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
+    with xla_only(config.xla_only):
+        learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
     blank = abstract_batch(spec, agent.batch_spec, (group,))
     batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
     for name, frames in blank.frames.items():
@@ -61,14 +64,15 @@ def update_flops(settings: Settings) -> float:
     agent, spec = _cheetah_agent(drqv2.make_config(settings | {"device": "cpu"}))
     key = jax.random.PRNGKey(0)
     examples = jax.eval_shape(agent.init, key), abstract_batch(spec, agent.batch_spec), key, 0
-    costs: Any = jax.jit(agent.update).lower(*examples).cost_analysis()
+    with xla_only():  # It cannot count inside our kernels.
+        costs: Any = jax.jit(agent.update).lower(*examples).cost_analysis()
     return float(costs["flops"])
 
 
 def matrix_product_flops(side: int, precision: str = "float32") -> float:
     start_jax()
     matrix = jax.random.normal(jax.random.PRNGKey(0), (side, side), precision)
-    square = compilation.compile_ahead(lambda x: x @ x, matrix)
+    square = compilation.compile_ahead(lambda x: dot(x, x), matrix)
     return 2 * side**3 / min(timings(lambda: square(matrix).block_until_ready(), repeats=10))
 
 

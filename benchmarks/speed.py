@@ -1,13 +1,14 @@
-"""Ours and the PyTorch baseline in turn, on a CPU, at the paper's settings on cheetah_run.
+"""Ours and the PyTorch baseline in turn, on a CPU, on cheetah_run.
 
 `python -m benchmarks.speed [update] [run] [agents]` measures those parts, or all.
 """
 
 import collections
+import math
 import sys
 from typing import Any
 
-from benchmarks.measuring import in_a_process, in_turns, save, spread
+from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
 from drqv2.agents.registry import AGENTS
 
 PAPER = {"task": "cheetah_run", "device": "cpu"}
@@ -21,12 +22,9 @@ BASELINE_ROWS = {
     "compiled": (["channels_last", "compile"], KEEP_MEMORY | HUGE_PAGES),
     "bfloat16": (["channels_last", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
 }
-_OUR_ROWS = {
-    "as_it_comes": ({}, {}),
-    "tuned_allocator": ({}, HUGE_PAGES),
-    "bfloat16": ({"agent.precision": "bfloat16"}, HUGE_PAGES),
-}
-_UPDATES, _RUNS, _RUN_SECONDS, _MATRIX_SIDE = 21, 3, 25, 2048
+_FLOAT32_ROWS = ("as_it_comes", "channels_last", "compiled")
+_TIMINGS = {"quick": (15, 10), "paper": (5, 1)}  # How many, and the updates in each.
+_RUNS, _RUN_SECONDS, _MATRIX_SIDE = 3, 25, 2048
 
 
 def describe_update(result: dict[str, Any], flops: float, peak: float) -> dict[str, Any]:
@@ -39,21 +37,46 @@ def describe_update(result: dict[str, Any], flops: float, peak: float) -> dict[s
 
 
 def update() -> dict[str, Any]:
-    settings, flops = (in_a_process(f"ours:{f}", PAPER) for f in ("resolved", "update_flops"))
+    figures = {}
+    for preset in _TIMINGS:
+        given = PAPER | {"preset": preset}
+        settings, flops = (in_a_process(f"ours:{f}", given) for f in ("resolved", "update_flops"))
+        for cores in (1, 2):
+            with on_cores(cores):
+                figures[f"{preset}_on_{cores}"] = _updates_in_turn(settings, flops)
+    return figures
+
+
+def _updates_in_turn(settings: dict[str, Any], flops: float) -> dict[str, Any]:
+    counts = _TIMINGS[settings["preset"]]
     calls: dict[str, Any] = {
-        f"ours_{row}": (("ours:update", PAPER | changes, _UPDATES, 1), variables)
-        for row, (changes, variables) in _OUR_ROWS.items()
+        row: (("ours:update", settings | {"kernels": kernels}, *counts), {})
+        for row, kernels in (("ours", "auto"), ("ours_on_xla", "xla"))
     }
-    for row, (tuning, variables) in BASELINE_ROWS.items():
-        repeats = 3 if row == "bfloat16" else _UPDATES  # It is slow without AVX-512.
-        arguments = ("baseline.speed:update", settings, tuning, repeats, 1)
-        calls[f"baseline_{row}"] = arguments, variables
+    for row in _FLOAT32_ROWS:
+        tuning, variables = BASELINE_ROWS[row]
+        calls[f"baseline_{row}"] = ("baseline.speed:update", settings, tuning, *counts), variables
     for module in ("ours", "baseline.speed"):
-        calls[module] = (f"{module}:matrix_product_flops", _MATRIX_SIDE), {}
+        calls[module + "_peak"] = (f"{module}:matrix_product_flops", _MATRIX_SIDE), {}
     results = in_turns(calls)
-    peak = max(results.pop("ours"), results.pop("baseline.speed"))
-    figures = {"gflop": round(flops / 1e9, 1), "peak_gflops_per_second": round(peak / 1e9, 1)}
-    return figures | {row: describe_update(each, flops, peak) for row, each in results.items()}
+    peak = max(results.pop("ours_peak"), results.pop("baseline.speed_peak"))
+    ours, fewer = results["ours"]["seconds"], flops - _saved_by_winograd(settings)
+    figures: dict[str, Any] = {
+        "gflop": round(flops / 1e9, 2),
+        "gflop_with_winograd": round(fewer / 1e9, 2),
+        "peak_gflops_per_second": round(peak / 1e9, 1),
+    }
+    for row, each in results.items():
+        figures[row] = describe_update(each, fewer if row == "ours" else flops, peak)
+        figures[row]["times_ours"] = median_ratio(each["seconds"], ours)
+    return figures
+
+
+def _saved_by_winograd(settings: dict[str, Any]) -> float:
+    """In two forward passes and both gradients. The transforms' own arithmetic is not counted."""
+    sides = [(settings["env.image_size"] - 1) // 2 - 2 * layer for layer in (1, 2, 3)]
+    saved = sum(9 * side**2 - 36 * math.ceil(side / 4) ** 2 for side in sides)
+    return float(4 * 2 * saved * settings["agent.channels"] ** 2 * settings["agent.batch_size"])
 
 
 def run() -> dict[str, Any]:

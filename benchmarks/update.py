@@ -1,4 +1,4 @@
-"""What each change to the paper's update gains on a CPU. Each row adds to the one before."""
+"""What each of XLA's options gains with --kernels=xla. Each row adds to the one before."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from benchmarks.measuring import in_turns, save, spread
 from benchmarks.speed import HUGE_PAGES, PAPER
 from drqv2.training.compilation import CPU_OPTIONS
 
+_ON_XLA = PAPER | {"kernels": "xla"}
 _YNNPACK = "xla_cpu_experimental_ynn_fusion_type"
 _CHANGES = {
     "xla_defaults": {},
@@ -26,8 +27,8 @@ if __name__ == "__main__":
     for row, change in _CHANGES.items():
         options = options | change
         repeats = 11 if change else 2  # The defaults are slow.
-        calls[row] = ("ours:update", PAPER, repeats, 1, options), {}
-    calls["huge_pages"] = ("ours:update", PAPER, 11, 1), HUGE_PAGES
-    calls["two_in_a_dispatch"] = ("ours:update", PAPER | {"updates_per_dispatch": 2}, 2, 1), {}
+        calls[row] = ("ours:update", _ON_XLA, repeats, 1, options), {}
+    calls["huge_pages"] = ("ours:update", _ON_XLA, 11, 1), HUGE_PAGES
+    calls["two_in_a_dispatch"] = ("ours:update", _ON_XLA | {"updates_per_dispatch": 2}, 2, 1), {}
     results = in_turns(calls).items()
     save("update", {row: each | {"seconds": spread(each["seconds"])} for row, each in results})

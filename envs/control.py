@@ -97,6 +97,11 @@ class DmControl(Environment):
             models.add(self.physics.model.to_bytes())
         return len(models) > 1
 
+    def stop_observing(self) -> None:
+        """For an agent that sees pixels. A suite task's states cost a fifth of its step."""
+        if hasattr(self._env.task, "random"):  # A manipulation task's are not computed there.
+            self._env.task.get_observation = lambda physics: {}
+
     def observation_spec(self) -> Any:
         return self._env.observation_spec()
 

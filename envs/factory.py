@@ -53,6 +53,8 @@ def _with_its_own_actions(
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)
     env = fake() if fake else DmControl(task, renderer, config.camera)
+    if isinstance(env, DmControl) and observation == "pixels":
+        env.stop_observing()
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)

@@ -1,6 +1,6 @@
 """Usage: drqv2 doctor [--tasks]
 
-Says what JAX, the renderers and the video encoder can do here, and how to mend what they cannot.
+Says what works here of JAX, the CPU kernels, the renderers and video, and how to mend the rest.
 """
 
 import contextlib
@@ -17,10 +17,10 @@ from drqv2.config.schema import EnvConfig
 from drqv2.envs import gl, tasks
 from drqv2.envs.factory import make_environment
 from drqv2.errors import UserError
+from drqv2.kernels import library
 from drqv2.reporting.video import video_writer
 from drqv2.scripts.command import command, parse
 from drqv2.training import provenance
-from drqv2.training.compilation import CPU_OPTIONS, compiler_options
 from drqv2.training.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
 _TIMED_FRAMES = 10
@@ -32,10 +32,18 @@ def _jax() -> str:
     device = provenance.describe_device()
     if device != "cpu":
         return device
-    found = "cpu, with the fast convolutions" if compiler_options() == CPU_OPTIONS else "cpu"
     if has_nvidia_gpu():
-        return f"{found}. An NVIDIA GPU is here, but JAX does not use it.\n{CUDA_HINT}."
-    return f"{found}. Use --preset=quick.\n{CUDA_HINT}, on a machine with an NVIDIA GPU."
+        return f"cpu. An NVIDIA GPU is here, but JAX does not use it.\n{CUDA_HINT}."
+    return f"cpu. Use --preset=quick.\n{CUDA_HINT}, on a machine with an NVIDIA GPU."
+
+
+def _kernels() -> str:
+    start_jax()
+    if jax.default_backend() != "cpu":
+        return "XLA's, as on any GPU"
+    if reason := library.obstacle():
+        raise UserError(f"The tuned CPU kernels are off, so XLA's slower code runs.\n{reason}")
+    return "tuned for this processor"
 
 
 def _renderer(name: str) -> str:
@@ -72,6 +80,7 @@ def main(arguments: list[str]) -> None:
     print(", ".join(f"{name} {version}" for name, version in provenance.package_versions().items()))
     checks = {
         "jax": (_jax, "Reinstall JAX, or set JAX_PLATFORMS=cpu."),
+        "kernels": (_kernels, "Use --kernels=xla."),
         "gl": (lambda: _renderer("gl"), f"{gl.INSTALL_HINT}."),
         "warp": (lambda: _renderer("warp"), "Run pip install --upgrade mujoco-warp."),
         "video": (_video, "Run pip install --upgrade imageio-ffmpeg pillow."),
@@ -85,7 +94,7 @@ def main(arguments: list[str]) -> None:
             verdict = f"MISSING {error}"
         except Exception as error:  # Finding what is broken is the job.
             verdict = f"BROKEN  {error!s:.200}\n{remedy}"
-        print(f"{name:<6}" + verdict.replace("\n", "\n" + " " * 14), flush=True)
+        print(f"{name:<8}" + verdict.replace("\n", "\n" + " " * 16), flush=True)
     if "jax" not in working or not working & {"gl", "warp"}:
         raise UserError("Training needs JAX and a renderer. See the remedies above.")
 

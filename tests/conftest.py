@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from drqv2.envs import gl
+from drqv2.kernels import library
 from drqv2.replay.reverb import support
 from drqv2.scripts import cli
 from tests import isolated
@@ -59,6 +60,15 @@ def reverb_server(tmp_path):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture(params=["tuned", "xla"])
+def both_kernels(request):
+    with library.xla_only(request.param == "xla"):
+        if request.param == "tuned" and not hasattr(jax, "make_user_context"):
+            pytest.skip("left out: Reverb's JAX is too old for the tuned kernels")
+        assert library.in_use() == (request.param == "tuned")
+        yield
 
 
 @pytest.fixture

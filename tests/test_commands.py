@@ -134,7 +134,8 @@ def test_profile_as_text(drqv2):
 @pytest.mark.gl
 def test_doctor(drqv2):
     status, out, _ = drqv2("doctor")
-    assert status == 0 and all(f"{n:<6}ok" in out for n in ("jax", "gl", "warp", "video"))
+    parts = ("jax", "kernels", "gl", "warp", "video")
+    assert status == 0 and all(f"{n:<8}ok" in out for n in parts)
     assert ("llvmpipe" in out) <= ("in software" in out)
     assert {"cheetah_run (warp)", "reach_duplo"} <= set(drqv2("doctor", "--tasks")[1].split("\n"))
 

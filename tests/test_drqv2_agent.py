@@ -20,7 +20,7 @@ def arrays(state):
     return layers(state._asdict())
 
 
-def test_four_updates_match_the_official_implementation(monkeypatch):
+def test_four_updates_match_the_official_implementation(monkeypatch, both_kernels):
     agent = DrQV2(DrQV2Config(**SMALL, shift=0, noise_start=0.5, noise_end=0.5), SPEC)
     state = REFERENCE.load_into(jax.jit(agent.init)(KEY))
     REFERENCE.assert_matched(agent, state, arrays, monkeypatch)

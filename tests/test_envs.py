@@ -105,6 +105,33 @@ def test_manipulation_pixels_are_those_of_the_vision_task():
 
 
 @pytest.mark.gl
+@pytest.mark.parametrize(
+    "task", ["reacher_easy", "quadruped_escape", "reassemble_3_bricks_fixed_order"]
+)
+def test_a_kept_camera_draws_what_a_new_one_does_though_resets_change_the_model(task):
+    with contextlib.closing(DmControl(task, "gl")) as env:
+        ours, theirs = [], []
+        for _ in range(2):
+            env.reset()
+            for size in (32, 48, 32):
+                env.step(np.ones(env.action_spec().shape) * env.action_spec().maximum)
+                ours.append(env.render(size))
+                theirs.append(env.physics.render(size, size, env._camera))
+    np.testing.assert_equal(ours, theirs)  # Only now, so that no later frame may overwrite one.
+
+
+@pytest.mark.parametrize("task", ["cartpole_swingup", "walker_walk"])
+def test_pixels_and_states_get_the_same_rewards(task):
+    def rewards(observation):
+        env = make_environment(task, EnvConfig(4, image_size=16), "warp", observation)
+        with contextlib.closing(env):
+            env.reset_with_seed(1)
+            return [env.step(np.ones(env.spec.action_size)).reward for _ in range(20)]
+
+    assert rewards("pixels") == rewards("state") and any(rewards("state"))
+
+
+@pytest.mark.gl
 def test_gl_renders_beyond_the_models_buffer_without_changing_small_frames():
     with opened("cartpole_swingup", "gl") as env:
         small = env.reset().observation["pixels"]

@@ -16,7 +16,7 @@ from drqv2.specs import ArraySpec, Spec
 from tests.agents import KEY, Reference, layers, random_batch, small_agent
 
 
-def test_drq_matches_the_official_implementation(monkeypatch):
+def test_drq_matches_the_official_implementation(monkeypatch, both_kernels):
     reference = Reference("drq")
     agent = small_agent("drq", n_step=3, discount=reference.discount)
     suffixes = iter(["", "_second_view"])
@@ -33,7 +33,7 @@ def test_drq_matches_the_official_implementation(monkeypatch):
     reference.assert_matched(agent, state, lambda state: layers(state._asdict()), monkeypatch)
 
 
-def test_sac_ae_matches_the_official_implementation(monkeypatch):
+def test_sac_ae_matches_the_official_implementation(monkeypatch, both_kernels):
     reference = Reference("sac_ae")
     raised = {"latent_penalty": 1e-2, "decoder_weight_decay": 1e-3}
     agent = small_agent("sac_ae", n_step=3, discount=reference.discount, **raised)

@@ -284,5 +284,10 @@ class Config(Settings):
     def inherits_policy(self) -> bool:
         return bool(self.init_from) and self.init_weights == "all"
 
+    @property
+    def xla_only(self) -> bool:
+        """The tuned kernels compute in float32 alone."""
+        return self.kernels == "xla" or self.agent.precision != "float32"
+
     def at(self, count: int) -> str:
         return f"{self.unit} {count}"

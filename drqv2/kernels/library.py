@@ -19,16 +19,24 @@ _wanted: Any = jax.make_user_context(True) if hasattr(jax, "make_user_context") 
 
 
 @contextlib.contextmanager
-def use_kernels(choice: str) -> Iterator[None]:
-    """Inside it, "xla" runs XLA's own code, and "auto" takes the tuned kernels on a CPU."""
-    if choice not in ("auto", "xla"):
-        raise ValueError(f"The kernels are 'auto' or 'xla', not {choice!r}.")
-    with _wanted(choice == "auto") if _wanted else contextlib.nullcontext():
+def xla_only(active: bool = True) -> Iterator[None]:
+    """What is traced or run inside it uses XLA's own code, in place of the tuned CPU kernels."""
+    with _wanted(False) if active and _wanted else contextlib.nullcontext():
         yield
 
 
 def in_use() -> bool:
-    return jax.default_backend() == "cpu" and (not _wanted or _wanted.value) and not obstacle()
+    if jax.default_backend() != "cpu" or not (_wanted and _wanted.value):
+        return False
+    # The kernels' rules do not say how their results are sharded, as under `shard_map` they must.
+    return jax.sharding.get_abstract_mesh().empty and _are_ready()
+
+
+@functools.cache
+def _are_ready() -> bool:
+    if reason := obstacle():
+        _log.warning(f"The tuned CPU kernels are off, so XLA's slower code runs.\n{reason}")
+    return not reason
 
 
 @functools.cache
@@ -40,19 +48,22 @@ def obstacle() -> str:
         start_warp()
         from drqv2.kernels.warp_build import build
 
-        register(build(len(NAMES)))
+        _register(build(len(NAMES)))
     except Exception as error:  # Whatever goes wrong, XLA can do the work.
         cause = " ".join(str(error).split())
-        remedy = "Run pip install --upgrade warp-lang"
-        if not isinstance(error, ImportError | AttributeError):
-            remedy = "Set WARP_CACHE_PATH to an empty folder that you may write in"
-        reason = f"Warp could not build them ({cause:.200}). {remedy}."
-        _log.warning(f"The tuned CPU kernels are off, so XLA's slower code runs: {reason}")
-        return reason
+        return f"Warp could not build them ({cause:.200}). {_remedy(error)}."
     return ""
 
 
-def register(addresses: Sequence[int]) -> None:
+def _remedy(error: Exception) -> str:
+    if isinstance(error, ImportError | AttributeError):
+        return "Run pip install --upgrade warp-lang"
+    if isinstance(error, OSError):
+        return "Set WARP_CACHE_PATH to a folder that you may write in"
+    return "Set WARP_CACHE_PATH to an empty folder, or else reinstall drqv2 and warp-lang"
+
+
+def _register(addresses: Sequence[int]) -> None:
     for name, address in zip(NAMES, addresses, strict=True):
         handler = jax.ffi.pycapsule(CFUNCTYPE(None)(address))
         jax.ffi.register_ffi_target(f"drqv2_{name}", handler, platform="cpu")

@@ -8,7 +8,8 @@ import jax
 import warp
 
 SOURCES = Path(__file__).parent / "native"
-_FLAGS = "-ffp-contract=on -mprefer-vector-width=512"
+# Only with -march=native does the cache tell processors apart.
+_FLAGS = "-march=native -ffp-contract=on -mprefer-vector-width=512"
 
 
 @warp.func_native("return reinterpret_cast<wp::uint64>(drqv2_kernel(number, madvise));")
@@ -20,7 +21,7 @@ def _list_addresses(addresses: warp.array(dtype=warp.uint64), madvise: warp.uint
     addresses[warp.tid()] = _address(warp.tid(), madvise)
 
 
-def build(count: int, target: str = "-march=native") -> list[int]:
+def build(count: int) -> list[int]:
     """The addresses of the first `count` handlers."""
     xla = Path(jax.ffi.include_dir())
     options = warp.ModuleBuildOptions(
@@ -28,7 +29,7 @@ def build(count: int, target: str = "-march=native") -> list[int]:
         extra_cpu_preamble='#include "kernels.h"',
         extra_build_dependencies=[*sorted(SOURCES.rglob("*.h")), xla / "xla/ffi/api/c_api.h"],
     )
-    settings = {"extra_build_options": options, "cpu_compiler_flags": f"{target} {_FLAGS}"}
+    settings = {"extra_build_options": options, "cpu_compiler_flags": _FLAGS}
     warp.set_module_options(settings | {"optimization_level": 3, "mode": "release"})
     addresses = warp.zeros(count, warp.uint64, device="cpu")
     warp.launch(_list_addresses, count, [addresses, _madvise()], device="cpu")

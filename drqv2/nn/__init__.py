@@ -1,5 +1,6 @@
 """Network parts, as Haiku functions, and the random operations that go with them."""
 
+from drqv2.kernels.library import xla_only
 from drqv2.nn.augmentations import random_shift, shift_transition
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features, encode
@@ -16,4 +17,5 @@ __all__ = [
     "shift_transition",
     "trunk",
     "twin_q",
+    "xla_only",
 ]

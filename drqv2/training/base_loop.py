@@ -14,7 +14,7 @@ from drqv2.batch import Batch, mix_batches
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import DivergedError, UserError
-from drqv2.kernels.library import use_kernels
+from drqv2.kernels.library import xla_only
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.online import Position, Replay
 from drqv2.reporting.timer import StageTimer
@@ -107,7 +107,7 @@ class BaseLoop(abc.ABC):
         most = config.updates_per_dispatch or (1 if on_cpu else _UPDATES_PER_GPU_DISPATCH)
         due = most if config.dataset else math.floor(config.num_envs * config.updates_per_step)
         self.group = max(1, min(most, due))
-        with use_kernels(config.kernels):
+        with xla_only(config.xla_only):
             self.learner = Learner(
                 self.agent, self.spec, config.seed, config.deterministic, self.group
             )

@@ -27,8 +27,9 @@ class Playback:
         explore: bool = False,
     ) -> None:
         """`changes` are dotted settings, such as another task, camera or seed."""
-        config = self.config = checked(recorded_config(run_dir).updated(changes))
-        folder = RunFolder(run_dir)
+        config, folder = checked(recorded_config(run_dir).updated(changes)), RunFolder(run_dir)
+        recorded = folder.recorded_provenance()
+        config = self.config = provenance.as_trained(config, recorded)
         saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
         self.frame = saved.frame
         start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
@@ -36,7 +37,6 @@ class Playback:
         self.envs = envs = EnvironmentPool(config, count)
         try:
             _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
-            recorded = folder.recorded_provenance()
             provenance.report_changes(recorded, envs.renderer_description, config)
             self._policy, self._params = restore_policy(config, envs.spec, saved, explore)
         except BaseException:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from drqv2.agents.protocol import Agent, Params
 from drqv2.config.schema import Config
 from drqv2.errors import DivergedError
-from drqv2.kernels.library import use_kernels
+from drqv2.kernels.library import xla_only
 from drqv2.packing import pack, unpack
 from drqv2.specs import Observation, Spec
 from drqv2.training.compilation import compile_ahead
@@ -46,7 +46,7 @@ class Policy:
             return agent.act(params, carry, key, _stacked(frames), step, explore)
 
         examples = (params, self.carry, self._key, self._packed)
-        with use_kernels(config.kernels):
+        with xla_only(config.xla_only):
             self._act = compile_ahead(act, *examples, deterministic=config.deterministic)
 
     @property

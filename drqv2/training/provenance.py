@@ -41,8 +41,17 @@ def describe_device() -> str:
 
 def describe_kernels(config: Config) -> str:
     """Either "tuned" or "xla". The first call on a machine builds the tuned ones."""
-    with library.use_kernels(config.kernels):
-        return "tuned" if config.agent.precision == "float32" and library.in_use() else "xla"
+    with library.xla_only(config.xla_only):
+        return "tuned" if library.in_use() else "xla"
+
+
+def as_trained(config: Config, recorded: Mapping[str, Any]) -> Config:
+    """With the kernels that the run last had, so that its policy gives the same actions."""
+    return config.updated({"kernels": "xla"}) if _kernels(recorded).endswith("xla") else config
+
+
+def _kernels(recorded: Mapping[str, Any]) -> str:
+    return str(recorded.get("kernels", "xla"))  # Runs from before the tuned ones have no record.
 
 
 def package_versions() -> dict[str, str]:
@@ -95,10 +104,10 @@ def changed_sources(recorded: Mapping[str, Any], names: list[str]) -> dict[str, 
 
 def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
     """The record of the kernels, and of a module's hash, has each in turn, joined by +."""
-    before, now = recorded.get("kernels", "xla"), describe_kernels(config)
+    before, now = _kernels(recorded), describe_kernels(config)
     if not before.endswith(now):
         last = before.split("+")[-1]
-        _log.info(f"The run goes on with {now} kernels in place of {last}, which round otherwise.")
+        _log.info(f"The kernels change from {last} to {now}, and so does the rounding.")
         recorded = {**recorded, "kernels": f"{before}+{now}"}
     changed = changed_sources(recorded, [config.agent.name, config.task])
     longer = {module: f"{recorded['sources'][module]}+{new}" for module, new in changed.items()}

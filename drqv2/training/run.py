@@ -15,7 +15,7 @@ import numpy as np
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.errors import ActorsError, DivergedError, Preempted, TaskError, UserError, WorkerError
-from drqv2.kernels.library import use_kernels
+from drqv2.kernels.library import xla_only
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
@@ -134,7 +134,7 @@ class Run:
             policy = loop.make_policy(explore=False)
             evaluator = Evaluator(self._config, policy, loop.evaluation_envs)
             self._evaluator = stack.enter_context(contextlib.closing(evaluator))
-            with use_kernels(self._config.kernels):
+            with xla_only(self._config.xla_only):
                 self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
 
         cut = []

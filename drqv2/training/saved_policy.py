@@ -65,6 +65,8 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest
     """`checkpoint` is "latest", "best" or a frame. No environment is imported or made."""
     config, folder = config_as_recorded(os.fspath(run_dir)), RunFolder(os.fspath(run_dir))
     saved = Checkpoints(folder.checkpoints).load_policy(str(checkpoint))
-    provenance.report_changed_sources(folder.recorded_provenance(), [config.agent.name])
+    recorded = folder.recorded_provenance()
+    provenance.report_changed_sources(recorded, [config.agent.name])
+    config = provenance.as_trained(config, recorded)
     start_jax()
     return SavedPolicy(config.updated({"num_envs": 1}), saved)

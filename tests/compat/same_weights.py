@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.released import RELEASED
 from tests.compat import short_runs
-from tests.compat.versions import RELEASED, ROOT, call_under
+from tests.compat.versions import ROOT, call_under
 
 _IMAGE_SIDE = 20  # The encoder leaves 3x3 of it, so the order of the features matters.
 

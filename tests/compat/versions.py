@@ -1,34 +1,19 @@
 """Runs this folder's code on another version of drqv2."""
 
-import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.released import checkout_of
+
 ROOT = Path(__file__).parents[2]
-RELEASED = "b8c1016"
 _PROGRAM = """
 import os, drqv2, {module}
 assert drqv2.__file__.startswith(os.getcwd()), f"The wrong version: {{drqv2.__file__}}"
 {module}.{function}(*{arguments!r})
 """
-
-
-@contextlib.contextmanager
-def checkout_of(version):
-    """`version` is a commit, or a checkout's folder."""
-    if Path(version, "drqv2").is_dir():
-        yield Path(version).absolute()
-        return
-    archive = subprocess.run(["git", "-C", ROOT, "archive", version], capture_output=True)
-    if archive.returncode:
-        said = archive.stderr.decode().strip()
-        sys.exit(f"Cannot export {version}: {said}\nA shallow clone needs `git fetch --unshallow`.")
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        yield Path(folder)
 
 
 def call_under(version, module, function, *arguments):

@@ -1,0 +1,55 @@
+"""`python -m benchmarks.peers` trains each side on cartpole_swingup, in turns, on one core and two.
+
+It needs `make install-peers`, and git's history.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
+from benchmarks.released import RELEASED, ROOT, checkout_of
+from benchmarks.speed import HUGE_PAGES, KEEP_MEMORY
+
+_PIXELS = {"preset": "quick", "device": "cpu"}
+# Each contest's settings, its peer, and the steps in one turn.
+CONTESTS: dict[str, tuple[dict[str, Any], str, int]] = {
+    "pixels_quick": (_PIXELS, "stable_baselines", 20),
+    "states_quick": (_PIXELS | {"agent": "sac"}, "sbx_sac", 100),
+    "states_paper": ({"device": "cpu", "agent": "sac", "seed_frames": 1024}, "sbx_sac", 2),
+}
+_TURNS = 11
+
+
+def contest(given: dict[str, Any], peer: str, steps: int, turns: int) -> dict[str, Any]:
+    settings = in_a_process("ours:resolved", given)
+    with checkout_of(RELEASED) as checkout, tempfile.TemporaryDirectory() as first_on_path:
+        Path(first_on_path, "drqv2").symlink_to(checkout / "drqv2")
+        released = {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{first_on_path}:{ROOT}"}
+        theirs = (f"peers.{peer}:train", settings, steps, turns)
+        calls: dict[str, Any] = {
+            "ours": (("peers.ours:train", given, steps, turns), {}),
+            RELEASED: (("peers.ours:train", given, steps, turns), released),
+            peer: (theirs, {}),
+            f"{peer}_tuned_allocator": (theirs, KEEP_MEMORY | HUGE_PAGES),
+        }
+        results = in_turns(calls)
+    assert results[RELEASED].pop("source").startswith(first_on_path)
+    assert results["ours"].pop("source").startswith(str(ROOT))
+    # No side may gain by making fewer updates.
+    assert {each.pop("updates") for each in results.values()} == {steps * turns}
+    ours, frames = results["ours"]["seconds"], steps * settings["env.action_repeat"]
+    for each in results.values():
+        seconds = each.pop("seconds")
+        each["fps"] = spread([frames / turn for turn in seconds])
+        each["times_ours"] = median_ratio(seconds, ours)
+    return results
+
+
+if __name__ == "__main__":
+    figures = {}
+    for name, arguments in CONTESTS.items():
+        for cores in (1, 2):
+            with on_cores(cores):
+                figures[f"{name}_on_{cores}"] = contest(*arguments, _TURNS)
+    save("speed_peers", figures)

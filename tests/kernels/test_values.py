@@ -1,0 +1,96 @@
+"""Seeded properties: each kernel computes what XLA or NumPy does."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from drqv2.kernels import pixels
+from drqv2.kernels.convolutions import Recipe
+from drqv2.kernels.dense import dot
+from drqv2.kernels.encoder import convolve
+from tests.kernels.cases import assert_close, by_xla, kernels_in, random_encoder
+
+
+def assert_encodes_as_xla(images, params, recipe, random):
+    def with_gradient(encode):
+        def both(params, weights):
+            values, back = jax.vjp(encode, params)
+            return encode(params), values, back(weights)
+
+        return both
+
+    ours = with_gradient(lambda params: convolve(images, params, recipe))
+    theirs = with_gradient(lambda params: by_xla(images, params, recipe)[0])
+    values, margins = jax.jit(by_xla, static_argnums=2)(images, params, recipe)
+    # Where rounding could put a value on either side of a corner, both gradients are right.
+    clear = np.asarray(margins > 5e-6)
+    weights = np.float32(random.normal(size=values.shape)) * clear[:, None, None, None]
+    assert clear.any() and kernels_in(ours, params, weights) == {"encoder", "encoder_gradient"}
+    assert_close(jax.jit(ours)(params, weights), jax.jit(theirs)(params, weights))
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_the_encoder_and_its_gradient_over_random_shapes(seed):
+    random = np.random.default_rng(seed)
+    assert_encodes_as_xla(*random_encoder(random), random)
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "channels"),
+    [(9, 84, 32), (64, 32, 16), (601, 15, 4), (3, 17, 200)],
+    ids=["paper", "quick", "more groups than parts", "wide"],
+)
+def test_the_agents_encoder(batch, side, channels):
+    random, params = np.random.default_rng(0), []
+    for inputs in (9, channels, channels, channels):
+        params += [random.normal(0, (2 / 9 / inputs) ** 0.5, (3, 3, inputs, channels))]
+        params += [random.normal(0, 0.1, channels)]
+    images = random.integers(256, size=(batch, side, side, 9), dtype=np.uint8)
+    recipe = Recipe((2, 1, 1, 1), -0.5, 3, 6.0)
+    assert_encodes_as_xla(images, list(map(np.float32, params)), recipe, random)
+
+
+@pytest.mark.parametrize("layer", range(3))
+def test_a_weight_that_is_nan_is_not_hidden_by_the_relus(layer):
+    params = [np.ones(shape, np.float32) for shape in [(3, 3, 3, 3), (3,)] * 3]
+    params[2 * layer][1, 1, 0, 0] = np.nan
+    images = np.zeros((2, 11, 11, 3), np.uint8)
+    assert np.isnan(convolve(images, params, Recipe((2, 1, 1), 0.5, 1, 0))[..., 0]).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_product_and_its_gradients_over_random_shapes(seed):
+    random = np.random.default_rng(seed)
+    sides = random.integers(17, 70), random.integers(40, 300), random.integers(400, 9000)
+    rows, depth, columns = random.permutation(sides)
+    x, w, g = (
+        random.normal(size=shape).astype(np.float32)
+        for shape in ((rows, depth), (depth, columns), (rows, columns))
+    )
+
+    def both(x, w, g):
+        y, back = jax.vjp(dot, x, w)
+        return y, *back(g)
+
+    assert kernels_in(both, x, w, g) == {"dense"}
+    assert_close(jax.jit(both)(x, w, g), (x @ w, g @ w.T, x.T @ g))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_stacks_and_shifts_are_exact_even_from_beyond_the_edges(seed):
+    random = np.random.default_rng(seed)
+    batch, height, width = random.integers(1, 40, 3)
+    depth, colours = (3, seed % 5 + 1) if seed % 2 else random.integers(1, 6, 2).tolist()
+    frames = random.integers(256, size=(batch, depth + 3, height, width, colours), dtype=np.uint8)
+    starts = random.integers(-9, 9, batch, dtype=np.int32)
+    reach = 50 if seed % 3 else 4
+    offsets = random.integers(-reach, reach + 1, (batch, 2), dtype=np.int32)
+
+    def both(frames):
+        stacks = pixels.stack(frames, starts, depth)
+        return stacks, pixels.shift(stacks, offsets)
+
+    assert kernels_in(both, frames) == {"stack", "shift"}
+    for found, wanted in zip(jax.jit(both)(frames), both(jnp.asarray(frames)), strict=True):
+        np.testing.assert_array_equal(found, wanted)  # Outside `jit`, XLA does it.
