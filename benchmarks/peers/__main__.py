@@ -29,9 +29,8 @@ def contest(given: dict[str, Any], peer: str, steps: int, turns: int) -> dict[st
         theirs = (f"peers.{peer}:train", settings, steps, turns)
         calls: dict[str, Any] = {
             "ours": (("peers.ours:train", given, steps, turns), {}),
+            peer: (theirs, KEEP_MEMORY | HUGE_PAGES),  # Ours runs as it comes.
             RELEASED: (("peers.ours:train", given, steps, turns), released),
-            peer: (theirs, {}),
-            f"{peer}_tuned_allocator": (theirs, KEEP_MEMORY | HUGE_PAGES),
         }
         results = in_turns(calls)
     assert results[RELEASED].pop("source").startswith(first_on_path)

@@ -1,5 +1,7 @@
 """Random encoders, and what they should compute."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,7 +31,7 @@ def by_xla(images, params, recipe):
     """The last activations, and how near each image comes to a ReLU's corner."""
     frames = jnp.split(images / 255 + recipe.black, recipe.frame_stack, -1)
     if recipe.motion_gain:
-        pairs = zip(frames, frames[1:], strict=False)
+        pairs = itertools.pairwise(frames)
         frames = [recipe.motion_gain * (new - old) for old, new in pairs] + frames[-1:]
     x, margins = jnp.concatenate(frames, -1), []
     for weights, bias, stride in zip(params[::2], params[1::2], recipe.strides, strict=True):

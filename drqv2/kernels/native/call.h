@@ -22,11 +22,15 @@ struct Call {
 
   // Attributes are one-dimensional arrays, in the alphabetical order of their names.
   template <class T>
-  const T* attribute(long index) const { return static_cast<const T*>(list(index).data); }
+  const T* attribute(long index) const {
+    return static_cast<const T*>(list(index).data);
+  }
   long attribute_size(long index) const { return list(index).size; }
 
  private:
-  const XLA_FFI_Array& list(long i) const { return *static_cast<XLA_FFI_Array*>(frame->attrs.attrs[i]); }
+  const XLA_FFI_Array& list(long i) const {
+    return *static_cast<XLA_FFI_Array*>(frame->attrs.attrs[i]);
+  }
   static Array array(void* buffer) {
     return {static_cast<XLA_FFI_Buffer*>(buffer)->data, static_cast<XLA_FFI_Buffer*>(buffer)->dims};
   }
@@ -113,21 +117,24 @@ template <class K>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   const XLA_FFI_Api* api = frame->api;
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
-    auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
-    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
+    auto* metadata =
+        reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                             XLA_FFI_API_MINOR};
     metadata->traits = 0;
     return nullptr;
   }
   K kernel;
   kernel.read(Call{frame});
   if (kernel.parts == 0) return nullptr;
-  for (long i = 0; i < frame->rets.size; i++) ask_for_huge_pages(*static_cast<XLA_FFI_Buffer*>(frame->rets.rets[i]));
+  for (long i = 0; i < frame->rets.size; i++)
+    ask_for_huge_pages(*static_cast<XLA_FFI_Buffer*>(frame->rets.rets[i]));
   long threads = threads_for(frame, kernel.parts);
   long floats = kernel.shared_layout.size + threads * kernel.scratch_layout.size;
   auto* team = static_cast<Team<K>*>(__builtin_malloc(sizeof(Team<K>) + 64 + 4 * floats));
   if (!team) {
-    XLA_FFI_Error_Create_Args error = {
-        sizeof error, nullptr, "A CPU kernel is out of memory.", XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
+    XLA_FFI_Error_Create_Args error = {sizeof error, nullptr, "A CPU kernel is out of memory.",
+                                       XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
     return api->XLA_FFI_Error_Create(&error);
   }
   kernel.shared = reinterpret_cast<float*>((reinterpret_cast<size_t>(team + 1) + 63) / 64 * 64);

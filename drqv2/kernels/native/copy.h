@@ -22,7 +22,7 @@ inline void transpose_4x4(const float* from, long from_row, float* to, long to_r
     }
     UNROLL for (int i = 0; i < 4; i++) v[i] = w[i];
   }
-  UNROLL for (int i = 0; i < 4; i++) *reinterpret_cast<Four*>(to + i * to_row) = v[i];
+  UNROLL for (int i = 0; i < 4; i++) * reinterpret_cast<Four*>(to + i * to_row) = v[i];
 }
 
 inline void copy(const Matrix from, const Matrix to, long rows, long columns) {
@@ -32,10 +32,11 @@ inline void copy(const Matrix from, const Matrix to, long rows, long columns) {
     if (i + 4 <= rows && to.column == 1)
       for (; done + kLanes <= columns; done += kLanes)
         UNROLL for (int k = 0; k < 4; k++)
-          store(to.at + (i + k) * to.row + done, load(from.at + (i + k) * from.row + done));
+            store(to.at + (i + k) * to.row + done, load(from.at + (i + k) * from.row + done));
     else if (i + 4 <= rows)
       for (; done + 4 <= columns; done += 4)
-        transpose_4x4(from.at + i * from.row + done, from.row, to.at + done * to.column + i, to.column);
+        transpose_4x4(from.at + i * from.row + done, from.row, to.at + done * to.column + i,
+                      to.column);
     for (long k = i; k < least(i + 4, rows); k++)
       for (long j = done; j < columns; j++) *to.from(k, j).at = from.at[k * from.row + j];
   }

@@ -38,17 +38,27 @@ struct Dense : Kernel {
   }
 
   // The block of the result that a part computes, and its slice of the depth.
-  struct Block { long top, left, height, width, slice, first, end; };
+  struct Block {
+    long top, left, height, width, slice, first, end;
+  };
 
   Block block_of(long part) const {
-    const long slice = part / blocks, top = part % blocks / across * kHeight, left = part % across * kWidth;
-    return {top, left, least(kHeight, rows - top), least(kWidth, columns - left),
-            slice, slice * depth / slices, (slice + 1) * depth / slices};
+    const long slice = part / blocks, top = part % blocks / across * kHeight,
+               left = part % across * kWidth;
+    return {top,
+            left,
+            least(kHeight, rows - top),
+            least(kWidth, columns - left),
+            slice,
+            slice * depth / slices,
+            (slice + 1) * depth / slices};
   }
 
   static void add(Lookahead& ahead, const Matrix matrix, long height, long width) {
-    if (matrix.column == 1) ahead.add(matrix.at, 4 * width, height, 4 * matrix.row);
-    else ahead.add(matrix.at, 4 * height, width, 4 * matrix.column);
+    if (matrix.column == 1)
+      ahead.add(matrix.at, 4 * width, height, 4 * matrix.row);
+    else
+      ahead.add(matrix.at, 4 * height, width, 4 * matrix.column);
   }
 
   void add_inputs(Lookahead& ahead, const Block& block, long k) const {
@@ -59,7 +69,8 @@ struct Dense : Kernel {
   APART void work(long part, float* scratch) const {
     const Block block = block_of(part);
     const auto [top, left, height, width, slice, first, end] = block;
-    const Matrix to = slices > 1 ? Matrix{shared + slice * rows * columns, out.row, out.column} : out;
+    const Matrix to =
+        slices > 1 ? Matrix{shared + slice * rows * columns, out.row, out.column} : out;
     float *a_block = scratch + a_at, *b_block = scratch + b_at, *sums = scratch + sums_at;
     if (width % kBlock) clear(b_block, least(kDepth, depth) * kBRow);
     for (long k = first; k < end; k += kDepth) {
@@ -75,8 +86,14 @@ struct Dense : Kernel {
       }
       ahead.spread_over(divide_up(height, kRows) * divide_up(width, kBlock));
       for (long j = 0; j < width; j += kBlock)
-        multiply({height, steps, 1, {a_block, kARow, 1, 0}, {b_block + j, kBRow, 0}, {sums + j, kBRow},
-                  {k > first ? sums + j : nullptr, kBRow}}, [&]() INLINE { ahead.step(); });
+        multiply({height,
+                  steps,
+                  1,
+                  {a_block, kARow, 1, 0},
+                  {b_block + j, kBRow, 0},
+                  {sums + j, kBRow},
+                  {k > first ? sums + j : nullptr, kBRow}},
+                 [&]() INLINE { ahead.step(); });
     }
     copy({sums, kBRow, 1}, to.from(top, left), height, width);
   }
@@ -84,7 +101,8 @@ struct Dense : Kernel {
   void finish() const {
     const long size = rows * columns;
     for (long slice = 0; slices > 1 && slice < slices; slice++)
-      for (long i = 0; i < size; i++) out.at[i] = (slice ? out.at[i] : 0) + shared[slice * size + i];
+      for (long i = 0; i < size; i++)
+        out.at[i] = (slice ? out.at[i] : 0) + shared[slice * size + i];
   }
 };
 

@@ -19,49 +19,67 @@ struct Layer {  // Unpadded, with a bias and a ReLU. `out.channels` is a multipl
 
 namespace direct {
 
+// Rows whose distance is no constant each take a register for their address.
+constexpr int kLooseRows = least(kRows, 8);
+
 // Three neighbouring pixels lie together in memory, so each row of the kernel is one run.
 APART inline void forward(const Layer layer, const float* x, float* y) {
   const Shape in = layer.in, out = layer.out;
   for (long row = 0; row < out.height; row++)
     for (long c = 0; c < out.channels; c += kBlock)
-      multiply({out.width, 3 * in.channels, 3,
-                {x + row * layer.stride * in.row(), layer.stride * in.channels, 1, in.row()},
-                {layer.weights + c, out.channels, 3 * layer.pairs()},
-                {y + row * out.row() + c, out.channels}, {layer.bias + c, 0}, true});
+      multiply<kLooseRows>(
+          {out.width,
+           3 * in.channels,
+           3,
+           {x + row * layer.stride * in.row(), layer.stride * in.channels, 1, in.row()},
+           {layer.weights + c, out.channels, 3 * layer.pairs()},
+           {y + row * out.row() + c, out.channels},
+           {layer.bias + c, 0},
+           true});
 }
 
 // Adds to `sums`, which has the weights' shape. `dy` is the gradient before the ReLU.
-APART inline void add_weight_gradient(const Layer layer, const float* x, const float* dy, float* sums) {
+APART inline void add_weight_gradient(const Layer layer, const float* x, const float* dy,
+                                      float* sums) {
   const Shape in = layer.in, out = layer.out;
   const long band = divide_up(2048, out.row()), down = layer.stride * in.row();  // Fits in L1.
   for (long row = 0; row < out.height; row += band)
     for (long i = 0; i < 3; i++)
       for (long c = 0; c < out.channels; c += kBlock) {
         float* to = sums + i * 3 * layer.pairs() + c;
-        multiply({3 * in.channels, out.width, least(band, out.height - row),
+        multiply({3 * in.channels,
+                  out.width,
+                  least(band, out.height - row),
                   {x + row * down + i * in.row(), 1, layer.stride * in.channels, down},
                   {dy + row * out.row() + c, out.channels, out.row()},
-                  {to, out.channels}, {to, out.channels}});
+                  {to, out.channels},
+                  {to, out.channels}});
       }
 }
 
 // Adds to `dx`. `transposed` is the weights as [3, 3, out.channels, in.channels].
-APART inline void add_input_gradient(const Layer layer, const float* transposed, const float* dy, float* dx) {
+APART inline void add_input_gradient(const Layer layer, const float* transposed, const float* dy,
+                                     float* dx) {
   const Shape in = layer.in, out = layer.out;
   for (long row = 0; row < out.height; row++)
     for (long tap = 0; tap < 9; tap++)
       for (long c = 0; c < in.channels; c += kBlock) {
         float* to = dx + (row * layer.stride + tap / 3) * in.row() + tap % 3 * in.channels + c;
-        multiply({out.width, out.channels, 1, {dy + row * out.row(), out.channels, 1, 0},
-                  {transposed + tap * layer.pairs() + c, in.channels, 0},
-                  {to, layer.stride * in.channels}, {to, layer.stride * in.channels}});
+        multiply<kLooseRows>({out.width,
+                              out.channels,
+                              1,
+                              {dy + row * out.row(), out.channels, 1, 0},
+                              {transposed + tap * layer.pairs() + c, in.channels, 0},
+                              {to, layer.stride * in.channels},
+                              {to, layer.stride * in.channels}});
       }
 }
 
 inline void transpose_weights(const Layer& layer, float* transposed) {
   const long in = layer.in.channels, out = layer.out.channels;
   for (long tap = 0; tap < 9; tap++)
-    copy({const_cast<float*>(layer.weights) + tap * in * out, out, 1}, {transposed + tap * in * out, 1, in}, in, out);
+    copy({const_cast<float*>(layer.weights) + tap * in * out, out, 1},
+         {transposed + tap * in * out, 1, in}, in, out);
 }
 
 }  // namespace direct

@@ -15,8 +15,8 @@ struct Encoder : Kernel {
   const uint8_t* pixels;
   long motion;
   float black, gain;
-  long changes_at, u_at[kMostLayers];        // In `shared`.
-  long image_at, tiles_at, turns_at[2];      // In `scratch`.
+  long changes_at, u_at[kMostLayers];    // In `shared`.
+  long image_at, tiles_at, turns_at[2];  // In `scratch`.
 
   // The first layer has too few channels to gain from it.
   bool by_winograd(long index) const { return index > 0 && layers[index].stride == 1; }
@@ -41,8 +41,10 @@ struct Encoder : Kernel {
     for (long index = 0; index < count; index++) {
       const Array weights = call.input(1 + 2 * index);
       const long stride = call.attribute<int64_t>(2)[index];
-      const Shape out = {(in.height - 3) / stride + 1, (in.width - 3) / stride + 1, weights.shape[3]};
-      const Layer& layer = layers[index] = {in, out, stride, weights.floats(), call.input(2 + 2 * index).floats()};
+      const Shape out = {(in.height - 3) / stride + 1, (in.width - 3) / stride + 1,
+                         weights.shape[3]};
+      const Layer& layer =
+          layers[index] = {in, out, stride, weights.floats(), call.input(2 + 2 * index).floats()};
       if (by_winograd(index)) {
         u_at[index] = shared_layout.reserve(winograd::kPoints * layer.pairs());
         tiles = most(tiles, winograd::scratch_size(layer));
@@ -56,7 +58,8 @@ struct Encoder : Kernel {
 
   void prepare() {
     const Shape in = layers[0].in;
-    for (long i = 0; i < in.row(); i++) shared[changes_at + i] = i % in.channels < in.channels - motion;
+    for (long i = 0; i < in.row(); i++)
+      shared[changes_at + i] = i % in.channels < in.channels - motion;
     for (long index = 0; index < count; index++)
       if (by_winograd(index)) winograd::transform_weights(layers[index], shared + u_at[index]);
   }
@@ -71,7 +74,8 @@ struct Encoder : Kernel {
       const uint8_t* __restrict from = pixels + image * in.size() + row * size;
       float* __restrict to = scratch + image_at + row * size;
       for (long i = 0; i < changing; i++) {
-        const float change = scale * (from[i + step] - from[i]), value = from[i] * (1.f / 255) + offset;
+        const float change = scale * (from[i + step] - from[i]),
+                    value = from[i] * (1.f / 255) + offset;
         to[i] = is_change[i] != 0 ? change : value;
       }
       for (long i = changing; i < size; i++) to[i] = from[i] * (1.f / 255) + offset;
@@ -86,7 +90,8 @@ struct EncoderForward : Encoder {
 
   void read(const Call& call) {
     Encoder::read(call);
-    for (long i = 0; i < call.outputs(); i++) kept[count - call.outputs() + i] = call.output(i).floats();
+    for (long i = 0; i < call.outputs(); i++)
+      kept[count - call.outputs() + i] = call.output(i).floats();
     parts = divide_up(batch, group);
   }
 
@@ -94,14 +99,17 @@ struct EncoderForward : Encoder {
     const long first = part * group, images = least(group, batch - first);
     Lookahead ahead;
     for (long index = 1; index < count; index++)
-      if (kept[index]) ahead.add(kept[index] + first * layers[index].out.size(), 4 * images * layers[index].out.size());
+      if (kept[index])
+        ahead.add(kept[index] + first * layers[index].out.size(),
+                  4 * images * layers[index].out.size());
     const long bytes = layers[0].in.size();
     ahead.add(pixels + (first + images) * bytes, least(group, batch - first - images) * bytes);
     ahead.spread_over(steps(images) * 3 / 4);
     const float* x = nullptr;
     for (long index = 0; index < count; index++) {
       const Layer& layer = layers[index];
-      float* y = kept[index] ? kept[index] + first * layer.out.size() : scratch + turns_at[index % 2];
+      float* y =
+          kept[index] ? kept[index] + first * layer.out.size() : scratch + turns_at[index % 2];
       if (by_winograd(index))
         winograd::forward(layer, shared + u_at[index], images, x, y, scratch + tiles_at, ahead);
       else
@@ -131,7 +139,8 @@ struct EncoderGradient : Encoder {
       activations[index] = call.input(1 + 2 * count + index).floats();
       sizes[2 * index] = 9 * layer.pairs(), sizes[2 * index + 1] = layer.out.channels;
       if (index) transposed_at[index] = shared_layout.reserve(points(index) * layer.pairs());
-      if (by_winograd(index)) du_at[index] = scratch_layout.reserve(winograd::kPoints * layer.pairs());
+      if (by_winograd(index))
+        du_at[index] = scratch_layout.reserve(winograd::kPoints * layer.pairs());
     }
     for (long i = 0; i < 2 * count; i++)
       results[i] = call.output(i).floats(), sum_at[i] = sums_layout.reserve(sizes[i]);
@@ -144,7 +153,8 @@ struct EncoderGradient : Encoder {
     Encoder::prepare();
     for (long index = 1; index < count; index++)
       if (by_winograd(index))
-        winograd::transpose_weights(layers[index], shared + u_at[index], shared + transposed_at[index]);
+        winograd::transpose_weights(layers[index], shared + u_at[index],
+                                    shared + transposed_at[index]);
       else
         direct::transpose_weights(layers[index], shared + transposed_at[index]);
   }
@@ -153,13 +163,15 @@ struct EncoderGradient : Encoder {
     float* sums = shared + sums_at + part * sums_layout.size;
     clear(sums, sums_layout.size);
     for (long index = 0; index < count; index++)
-      if (by_winograd(index)) clear(scratch + du_at[index], winograd::kPoints * layers[index].pairs());
+      if (by_winograd(index))
+        clear(scratch + du_at[index], winograd::kPoints * layers[index].pairs());
     const long end = (part + 1) * batch / parts;
     for (long first = part * batch / parts; first < end; first += group)
       add_group(first, least(group, end - first), sums, scratch);
     for (long index = 0; index < count; index++)
       if (by_winograd(index))
-        winograd::restore_weight_gradient(layers[index], scratch + du_at[index], sums + sum_at[2 * index]);
+        winograd::restore_weight_gradient(layers[index], scratch + du_at[index],
+                                          sums + sum_at[2 * index]);
   }
 
   void finish() const {
@@ -167,7 +179,8 @@ struct EncoderGradient : Encoder {
       clear(results[i], sizes[i]);
       for (long part = 0; part < parts; part++) {
         const float* sums = shared + sums_at + part * sums_layout.size + sum_at[i];
-        for (long k = 0; k < sizes[i]; k += kLanes) store(results[i] + k, load(results[i] + k) + load(sums + k));
+        for (long k = 0; k < sizes[i]; k += kLanes)
+          store(results[i] + k, load(results[i] + k) + load(sums + k));
       }
     }
   }
@@ -185,13 +198,16 @@ struct EncoderGradient : Encoder {
                 sums + sum_at[2 * index + 1]);
       if (index) clear(dx, images * layer.in.size());
       if (by_winograd(index))
-        winograd::add_gradients(layer, transposed, images, x, dy, scratch + du_at[index], dx, scratch + tiles_at, ahead);
+        winograd::add_gradients(layer, transposed, images, x, dy, scratch + du_at[index], dx,
+                                scratch + tiles_at, ahead);
       else
         for (long i = 0; i < images; i++) {
           const float* dy_here = dy + i * layer.out.size();
-          direct::add_weight_gradient(layer, index ? x + i * layer.in.size() : scaled(first + i, scratch),
+          direct::add_weight_gradient(layer,
+                                      index ? x + i * layer.in.size() : scaled(first + i, scratch),
                                       dy_here, sums + sum_at[2 * index]);
-          if (index) direct::add_input_gradient(layer, transposed, dy_here, dx + i * layer.in.size());
+          if (index)
+            direct::add_input_gradient(layer, transposed, dy_here, dx + i * layer.in.size());
         }
       from_above = dx;
     }
@@ -207,25 +223,27 @@ struct EncoderGradient : Encoder {
     ahead.add(pixels + first * layers[0].in.size(), images * layers[0].in.size());
     const long next = first + images, more = least(group, batch - next);
     add(last_gradient, count - 1, next, more);
-    for (long index = count - 1; index >= most(count - 2, 0); index--) add(activations[index], index, next, more);
+    for (long index = count - 1; index >= most(count - 2, 0); index--)
+      add(activations[index], index, next, more);
     ahead.spread_over(2 * steps(images));
     return ahead;
   }
 
   // Writes the gradient before the ReLU to `dy`, and adds its sum over the pixels to `bias_sums`.
-  APART static void undo_relu(const Shape shape, long images, const float* y, const float* from_above,
-                        float* dy, float* bias_sums) {
+  APART static void undo_relu(const Shape shape, long images, const float* y,
+                              const float* from_above, float* dy, float* bias_sums) {
     for (long row = 0; row < images * shape.size(); row += shape.row())
       for (long c = 0; c < shape.channels; c += kBlock) {
         Vector sums[kBlock / kLanes] = {};
         for (long at = row + c; at < row + shape.row(); at += shape.channels)
           UNROLL for (int k = 0; k < kBlock / kLanes; k++) {
-            const Vector passed = load(y + at + k * kLanes) > 0 ? load(from_above + at + k * kLanes) : Vector{};
+            const Vector passed =
+                load(y + at + k * kLanes) > 0 ? load(from_above + at + k * kLanes) : Vector{};
             store(dy + at + k * kLanes, passed);
             sums[k] += passed;
           }
         UNROLL for (int k = 0; k < kBlock / kLanes; k++)
-          store(bias_sums + c + k * kLanes, load(bias_sums + c + k * kLanes) + sums[k]);
+            store(bias_sums + c + k * kLanes, load(bias_sums + c + k * kLanes) + sums[k]);
       }
   }
 };

@@ -7,7 +7,7 @@
 extern "C" XLA_FFI_Handler* drqv2_kernel(int number, uint64_t madvise) {
   using namespace drqv2;
   advise = reinterpret_cast<decltype(advise)>(madvise);
-  XLA_FFI_Handler* const handlers[] = {
-      handle<EncoderForward>, handle<EncoderGradient>, handle<Dense>, handle<Stack>, handle<Shift>};
+  XLA_FFI_Handler* const handlers[] = {handle<EncoderForward>, handle<EncoderGradient>,
+                                       handle<Dense>, handle<Stack>, handle<Shift>};
   return handlers[number];
 }

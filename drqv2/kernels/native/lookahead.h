@@ -20,17 +20,23 @@ class Lookahead {
     for (long left = lines_per_step_; left > 0 && next_ < count_;) {
       Region& region = queue_[next_];
       const long end = least(region.bytes, done_ + left * kLine);
-      ROLLED for (; done_ < end; done_ += kLine, left--) __builtin_prefetch(region.at + done_, 0, 2);
+      ROLLED for (; done_ < end; done_ += kLine, left--)
+          __builtin_prefetch(region.at + done_, 0, 2);
       if (done_ < region.bytes) return;
       done_ = 0;
-      if (--region.rows) region.at += region.distance;
-      else next_++;
+      if (--region.rows)
+        region.at += region.distance;
+      else
+        next_++;
     }
   }
 
  private:
   static constexpr long kLine = 64, kMost = 12;
-  struct Region { const char* at; long bytes, rows, distance; } queue_[kMost];
+  struct Region {
+    const char* at;
+    long bytes, rows, distance;
+  } queue_[kMost];
   long count_ = 0, next_ = 0, done_ = 0, lines_ = 0, lines_per_step_ = 0;
 };
 

@@ -13,8 +13,10 @@ struct PixelKernel : Kernel {
 
   void read(const Call& call) {
     const Array result = call.output(0);
-    from = call.input(0).bytes(), places = static_cast<int32_t*>(call.input(1).data), to = result.bytes();
-    batch = result.shape[0], height = result.shape[1], width = result.shape[2], channels = result.shape[3];
+    from = call.input(0).bytes(), places = static_cast<int32_t*>(call.input(1).data),
+    to = result.bytes();
+    batch = result.shape[0], height = result.shape[1], width = result.shape[2],
+    channels = result.shape[3];
     group = divide_up(1 << 20, height * width * channels);  // Less is not worth another thread.
     parts = divide_up(batch, group);
   }
@@ -32,7 +34,8 @@ struct Stack : PixelKernel {
   }
 
   void work(long part, float*) const {
-    const long pixels = height * width, step = colours, depth = channels / step, frame = pixels * step;
+    const long pixels = height * width, step = colours, depth = channels / step,
+               frame = pixels * step;
     for (long image = part * group; image < least(batch, (part + 1) * group); image++) {
       const long first = places[image] + (places[image] < 0 ? frames : 0);  // As JAX slices.
       const uint8_t* in = from + (image * frames + clamp(first, frames - depth)) * frame;
@@ -40,10 +43,11 @@ struct Stack : PixelKernel {
       long pixel = 0;
       if (step <= 4 && depth == 3)  // Moves four bytes at once. The next move mends any too many.
         for (; pixel + 4 < pixels; pixel++, in += step)
-          UNROLL for (int age = 0; age < 3; age++, out += step) __builtin_memcpy(out, in + age * frame, 4);
+          UNROLL for (int age = 0; age < 3; age++, out += step)
+              __builtin_memcpy(out, in + age * frame, 4);
       for (; pixel < pixels; pixel++, in += step)
         for (long age = 0; age < depth; age++)
-          ROLLED for (long c = 0; c < step; c++) *out++ = in[age * frame + c];
+          ROLLED for (long c = 0; c < step; c++)* out++ = in[age * frame + c];
     }
   }
 };
@@ -60,8 +64,10 @@ struct Shift : PixelKernel {
         uint8_t* out = to + (image * height + y) * row;
         for (long x = 0; x < first; x++) __builtin_memcpy(out + x * pixel, in, pixel);
         if (first < end)
-          __builtin_memcpy(out + first * pixel, in + (first + across) * pixel, (end - first) * pixel);
-        for (long x = end; x < width; x++) __builtin_memcpy(out + x * pixel, in + row - pixel, pixel);
+          __builtin_memcpy(out + first * pixel, in + (first + across) * pixel,
+                           (end - first) * pixel);
+        for (long x = end; x < width; x++)
+          __builtin_memcpy(out + x * pixel, in + row - pixel, pixel);
       }
     }
   }

@@ -43,10 +43,22 @@ inline void clear(float* values, long count) { __builtin_memset(values, 0, 4 * c
 // three rows. Each sum is taken in one order, whatever the vectors' width.
 struct Product {
   long rows, depth, runs;
-  struct { const float* at; long row, step, run; } a;  // The distances along each axis.
-  struct { const float* at; long step, run; } b;
-  struct { float* at; long row; } out;
-  struct { const float* at; long row; } start = {};  // None, a bias (row = 0), or `out` again.
+  struct {
+    const float* at;
+    long row, step, run;
+  } a;  // The distances along each axis.
+  struct {
+    const float* at;
+    long step, run;
+  } b;
+  struct {
+    float* at;
+    long row;
+  } out;
+  struct {
+    const float* at;
+    long row;
+  } start = {};  // None, a bias (row = 0), or `out` again.
   bool rectify = false;
 };
 
@@ -55,37 +67,40 @@ INLINE inline void multiply_block(const Product& p, long row) {
   constexpr int kParts = kBlock / kLanes;
   Vector sums[Rows][kParts] = {};
   if (p.start.at)
-    UNROLL for (int r = 0; r < Rows; r++)
-      UNROLL for (int k = 0; k < kParts; k++) sums[r][k] = load(p.start.at + (row + r) * p.start.row + k * kLanes);
+    UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) sums[r][k] =
+        load(p.start.at + (row + r) * p.start.row + k * kLanes);
   ROLLED for (long run = 0; run < p.runs; run++) {
     const float *a = p.a.at + run * p.a.run + row * p.a.row, *b = p.b.at + run * p.b.run;
     TWICE for (long step = 0; step < p.depth; step++, a += p.a.step, b += p.b.step) {
       Vector line[kParts];
       UNROLL for (int k = 0; k < kParts; k++) line[k] = load(b + k * kLanes);
-      UNROLL for (int r = 0; r < Rows; r++)
-        UNROLL for (int k = 0; k < kParts; k++) sums[r][k] += a[r * p.a.row] * line[k];
+      UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) sums[r][k] +=
+          a[r * p.a.row] * line[k];
     }
   }
-  UNROLL for (int r = 0; r < Rows; r++)
-    UNROLL for (int k = 0; k < kParts; k++)
-      store(p.out.at + (row + r) * p.out.row + k * kLanes, p.rectify ? relu(sums[r][k]) : sums[r][k]);
+  UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) store(
+      p.out.at + (row + r) * p.out.row + k * kLanes, p.rectify ? relu(sums[r][k]) : sums[r][k]);
 }
 
 // Takes blocks of `Rows` from `row` on, for as long as smaller ones would need more of them.
 // So 15 rows go as 5 + 5 + 5: a last block of 3 could not keep the multipliers busy.
 template <int Rows, class Between>
 INLINE inline void multiply_rows(const Product& p, long row, long blocks, Between between) {
-  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--, between()) multiply_block<Rows>(p, row);
+  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--, between())
+      multiply_block<Rows>(p, row);
   if constexpr (Rows > 1)
     if (blocks) multiply_rows<Rows - 1>(p, row, blocks, between);
 }
 
 // Inlined, so that distances which are constants cost no registers.
-template <class Between>
+template <int Rows = kRows, class Between>
 INLINE inline void multiply(const Product& p, Between between_blocks) {
-  multiply_rows<kRows>(p, 0, divide_up(p.rows, kRows), between_blocks);
+  multiply_rows<Rows>(p, 0, divide_up(p.rows, Rows), between_blocks);
 }
 
-INLINE inline void multiply(const Product& p) { multiply(p, [] {}); }
+template <int Rows = kRows>
+INLINE inline void multiply(const Product& p) {
+  multiply<Rows>(p, [] {});
+}
 
 }  // namespace drqv2

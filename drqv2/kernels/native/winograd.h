@@ -103,22 +103,25 @@ template <class Visit>
 INLINE inline void each_weight(const Layer& layer, Visit visit) {
   const long in = layer.in.channels, out = layer.out.channels;
   for (long i = 0; i < in; i++)
-    for (long o = 0; o < out; o += kLanes) visit(i * out + o, (o / kBlock * in + i) * kBlock + o % kBlock);
+    for (long o = 0; o < out; o += kLanes)
+      visit(i * out + o, (o / kBlock * in + i) * kBlock + o % kBlock);
 }
 
 APART inline void transform_weights(const Layer layer, float* u) {
   const long pairs = layer.pairs();
   each_weight(layer, [&](long from, long to) INLINE {
-    transform<Weights>([&](int i, int j) INLINE { return load(layer.weights + (3 * i + j) * pairs + from); },
-                       [&](int i, int j, Vector v) INLINE { store(u + (6 * i + j) * pairs + to, v); });
+    transform<Weights>(
+        [&](int i, int j) INLINE { return load(layer.weights + (3 * i + j) * pairs + from); },
+        [&](int i, int j, Vector v) INLINE { store(u + (6 * i + j) * pairs + to, v); });
   });
 }
 
 APART inline void restore_weight_gradient(const Layer layer, const float* du, float* dw) {
   const long pairs = layer.pairs();
   each_weight(layer, [&](long to, long from) INLINE {
-    transform<WeightsBack>([&](int i, int j) INLINE { return load(du + (6 * i + j) * pairs + from); },
-                           [&](int i, int j, Vector v) INLINE { store(dw + (3 * i + j) * pairs + to, v); });
+    transform<WeightsBack>(
+        [&](int i, int j) INLINE { return load(du + (6 * i + j) * pairs + from); },
+        [&](int i, int j, Vector v) INLINE { store(dw + (3 * i + j) * pairs + to, v); });
   });
 }
 
@@ -128,12 +131,12 @@ inline void transpose_weights(const Layer& layer, float* u, float* transposed) {
   for (long point = 0; point < kPoints * in * out; point += in * out)
     for (long i = 0; i < in; i += kBlock)
       for (long o = 0; o < out; o += kBlock)
-        copy({u + point + o * in + i * kBlock, kBlock, 1}, {transposed + point + i * out + o * kBlock, 1, kBlock},
-             kBlock, kBlock);
+        copy({u + point + o * in + i * kBlock, kBlock, 1},
+             {transposed + point + i * out + o * kBlock, 1, kBlock}, kBlock, kBlock);
 }
 
-// Transformed tiles are [channels / kBlock, 36, kTiles + 1, kBlock]. The spare tile keeps the points
-// out of one cache set.
+// Transformed tiles are [channels / kBlock, 36, kTiles + 1, kBlock]. The spare tile keeps the
+// points out of one cache set.
 constexpr long kPoint = (kTiles + 1) * kBlock, kPlane = kPoints * kPoint;
 
 // Some of the tiles of several images, which are numbered along their rows.
@@ -175,13 +178,15 @@ struct Tiles {
   template <class Matrix, class Write>
   APART void scatter(const Shape shape, const float* points, float* images, Write write) const {
     const long row = shape.row(), pixel = shape.channels;
-    each<Matrix::kOut>(shape, [&](long to, long from, long channel, long rows, long columns) INLINE {
-      transform<Matrix>(
-          [&](int i, int j) INLINE { return load(points + from + (6 * i + j) * kPoint); },
-          [&](int i, int j, Vector v) INLINE {
-            if (i < rows && j < columns) write(images + to + i * row + j * pixel, channel, v);
-          });
-    });
+    each<Matrix::kOut>(
+        shape, [&](long to, long from, long channel, long rows, long columns) INLINE {
+          transform<Matrix>([&](int i, int j)
+                                INLINE { return load(points + from + (6 * i + j) * kPoint); },
+                            [&](int i, int j, Vector v) INLINE {
+                              if (i < rows && j < columns)
+                                write(images + to + i * row + j * pixel, channel, v);
+                            });
+        });
   }
 };
 
@@ -203,35 +208,44 @@ inline long scratch_size(const Layer& layer) {
 }
 
 // At each point, `to` = `from` @ `weights`.
-APART inline void mix_channels(long tiles, long in, long out, const float* from, const float* weights, float* to,
-                               Lookahead& ahead) {
+APART inline void mix_channels(long tiles, long in, long out, const float* from,
+                               const float* weights, float* to, Lookahead& ahead) {
   for (long point = 0; point < kPoints; point++, ahead.step())
     for (long block = 0; block < out / kBlock; block++, weights += in * kBlock)
-      multiply({tiles, kBlock, in / kBlock, {from + point * kPoint, kBlock, 1, kPlane},
-                {weights, kBlock, kBlock * kBlock}, {to + block * kPlane + point * kPoint, kBlock}});
+      multiply({tiles,
+                kBlock,
+                in / kBlock,
+                {from + point * kPoint, kBlock, 1, kPlane},
+                {weights, kBlock, kBlock * kBlock},
+                {to + block * kPlane + point * kPoint, kBlock}});
 }
 
 // At each point, `du` += the transpose of `v` @ `dm`.
-APART inline void add_outer_products(long tiles, long in, long out, const float* v, const float* dm, float* du,
-                                     Lookahead& ahead) {
+APART inline void add_outer_products(long tiles, long in, long out, const float* v, const float* dm,
+                                     float* du, Lookahead& ahead) {
   for (long point = 0; point < kPoints * kPoint; point += kPoint, ahead.step())
     for (long o = 0; o < out / kBlock; o++)
       for (long i = 0; i < in / kBlock; i++, du += kBlock * kBlock)
-        multiply({kBlock, tiles, 1, {v + i * kPlane + point, 1, kBlock, 0},
-                  {dm + o * kPlane + point, kBlock, 0}, {du, kBlock}, {du, kBlock}});
+        multiply({kBlock,
+                  tiles,
+                  1,
+                  {v + i * kPlane + point, 1, kBlock, 0},
+                  {dm + o * kPlane + point, kBlock, 0},
+                  {du, kBlock},
+                  {du, kBlock}});
 }
 
 // `u` is from transform_weights.
-inline void forward(const Layer& layer, const float* u, long images, const float* x, float* y, float* scratch,
-                    Lookahead& ahead) {
+inline void forward(const Layer& layer, const float* u, long images, const float* x, float* y,
+                    float* scratch, Lookahead& ahead) {
   const long in = layer.in.channels, out = layer.out.channels;
   float *v = scratch, *m = scratch + in / kBlock * kPlane;
   in_batches(layer, images, [&](const Tiles& tiles) {
     tiles.gather<Input>(layer.in, x, v);
     mix_channels(tiles.count, in, out, v, u, m, ahead);
-    tiles.scatter<Output>(layer.out, m, y, [bias = layer.bias](float* to, long channel, Vector value) INLINE {
-      store(to, relu(value + load(bias + channel)));
-    });
+    tiles.scatter<Output>(layer.out, m, y,
+                          [bias = layer.bias](float* to, long channel, Vector value)
+                              INLINE { store(to, relu(value + load(bias + channel))); });
   });
 }
 
@@ -245,9 +259,8 @@ inline void add_gradients(const Layer& layer, const float* transposed, long imag
     tiles.gather<OutputBack>(layer.out, dy, dm);
     add_outer_products(tiles.count, in, out, v, dm, du, ahead);
     mix_channels(tiles.count, out, in, dm, transposed, v, ahead);  // `v` is free for its gradient.
-    tiles.scatter<InputBack>(layer.in, v, dx, [](float* to, long, Vector value) INLINE {
-      store(to, load(to) + value);
-    });
+    tiles.scatter<InputBack>(
+        layer.in, v, dx, [](float* to, long, Vector value) INLINE { store(to, load(to) + value); });
   });
 }
 
