@@ -82,6 +82,7 @@ def in_turns(calls: Mapping[str, tuple[tuple[Any, ...], Mapping[str, str]]]) -> 
 def on_cores(count: int) -> Iterator[None]:
     """For the processes that start inside it."""
     allowed = os.sched_getaffinity(0)
+    assert len(allowed) >= count, f"This needs {count} cores."
     os.sched_setaffinity(0, sorted(allowed)[:count])
     try:
         yield

@@ -9,7 +9,8 @@ def start_warp() -> None:
     """Its native code warns on stderr of a missing CUDA driver, which we never use."""
     import warp
 
-    warp.config.log_level = warp.LOG_WARNING
+    if warp.config.log_level == warp.LOG_INFO:  # Its default, which prints on stdout.
+        warp.config.log_level = warp.LOG_WARNING
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as silence:

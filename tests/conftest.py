@@ -5,7 +5,7 @@ import jax
 import pytest
 
 from drqv2.envs import gl
-from drqv2.kernels import library
+from drqv2.kernels import dense, library
 from drqv2.replay.reverb import support
 from drqv2.scripts import cli
 from tests import isolated
@@ -63,7 +63,9 @@ def reverb_server(tmp_path):
 
 
 @pytest.fixture(params=["tuned", "xla"])
-def both_kernels(request):
+def both_kernels(request, monkeypatch):
+    monkeypatch.setattr(dense, "_SHORTEST_SIDE", 2)  # So that tiny layers take it too.
+    monkeypatch.setattr(dense, "_FEWEST_MULTIPLICATIONS", 1)
     with library.xla_only(request.param == "xla"):
         if request.param == "tuned" and not hasattr(jax, "make_user_context"):
             pytest.skip("left out: Reverb's JAX is too old for the tuned kernels")

@@ -123,7 +123,7 @@ def test_a_policy_alone_and_without_mujoco_takes_evaluates_actions(tmp_path, mon
     np.save(tmp_path / "frames.npy", frames)
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "warp", "mujoco_warp", "OpenGL"]))
+sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "mujoco_warp", "OpenGL", *sys.argv[1:]]))
 import drqv2, numpy
 policy = drqv2.load_policy("given")
 for _ in range(2):
@@ -131,10 +131,12 @@ for _ in range(2):
     policy.reset()
 """
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
-    lines = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=variables)
     assert len(actions) == 25 and len(np.unique(actions)) > 10
-    for line in lines.splitlines():
-        np.testing.assert_array_equal(np.float32(json.loads(line)), actions)
+    for missing, rounding in (([], 0), (["warp"], 1e-5)):  # Without Warp, XLA's code acts.
+        command = [sys.executable, "-c", program, *missing]
+        first, second = subprocess.check_output(command, cwd=tmp_path, env=variables).splitlines()
+        assert first == second
+        np.testing.assert_allclose(np.float32(json.loads(first)), actions, rtol=0, atol=rounding)
 
 
 def test_a_policy_takes_an_environments_own_observations_and_gives_its_actions(tmp_path):

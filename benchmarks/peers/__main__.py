@@ -12,11 +12,13 @@ from benchmarks.released import RELEASED, ROOT, checkout_of
 from benchmarks.speed import HUGE_PAGES, KEEP_MEMORY
 
 _PIXELS = {"preset": "quick", "device": "cpu"}
+# SBX moves its target in every update.
+_PAPER_SAC = {"device": "cpu", "agent": "sac", "seed_frames": 1024, "agent.target_every": 1}
 # Each contest's settings, its peer, and the steps in one turn.
 CONTESTS: dict[str, tuple[dict[str, Any], str, int]] = {
     "pixels_quick": (_PIXELS, "stable_baselines", 20),
     "states_quick": (_PIXELS | {"agent": "sac"}, "sbx_sac", 100),
-    "states_paper": ({"device": "cpu", "agent": "sac", "seed_frames": 1024}, "sbx_sac", 2),
+    "states_paper": (_PAPER_SAC, "sbx_sac", 2),
 }
 _TURNS = 11
 

@@ -1,6 +1,7 @@
 """Stable-Baselines3's TD3 from pixels: the nearest that it has to DrQ-v2, at our sizes.
 
-It does not shift the images. Its actor and critic share one encoder, which is its faster way.
+It does not shift the images. Its actor and critic share one encoder, which is its faster way. Even
+so, an update runs the encoder five times, where DrQ-v2's runs it twice.
 """
 
 from typing import Any

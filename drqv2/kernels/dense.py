@@ -15,12 +15,12 @@ _SHORTEST_SIDE, _FEWEST_MULTIPLICATIONS = 16, 2**18
 
 
 def dot(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """`jnp.dot`."""
-    sides = (*x.shape, weights.shape[-1])
-    fits = x.ndim == 2 and x.dtype == weights.dtype == jnp.float32
+    """`jnp.dot`, of [..., inputs] and [inputs, outputs]."""
+    sides = (library.size_of(x.shape[:-1]), *weights.shape)
+    fits = x.dtype == weights.dtype == jnp.float32 and x.shape[-1:] == weights.shape[:-1]
     fits = fits and library.size_of(sides) >= _FEWEST_MULTIPLICATIONS
-    if fits and min(sides) >= _SHORTEST_SIDE and library.in_use():
-        return _product(x, weights, (False, False))
+    if fits and min(sides) >= _SHORTEST_SIDE and library.in_use(x, weights):
+        return _product(x.reshape(sides[:2]), weights, (False, False)).reshape(*x.shape[:-1], -1)
     return jnp.dot(x, weights)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ Arrays = Sequence[jax.Array]
 
 def convolve(images: jax.Array, params: Arrays, recipe: Recipe) -> jax.Array:
     """The last of `activations`, for uint8 images."""
-    if not (_fits(images, params, recipe) and library.in_use()):
+    if not (_fits(images, params, recipe) and library.in_use(images, *params)):
         return activations(images, params, recipe)[-1]
     padded, extra = [], 0
     for weights, bias in zip(params[::2], params[1::2], strict=True):
@@ -30,11 +31,13 @@ def convolve(images: jax.Array, params: Arrays, recipe: Recipe) -> jax.Array:
 
 
 def _fits(images: jax.Array, params: Arrays, recipe: Recipe) -> bool:
-    if params[0].dtype != jnp.float32 or len(recipe.strides) > _MOST_LAYERS:
+    """The kernel trusts all of this. Working out the last shape also checks the others."""
+    if images.dtype != jnp.uint8 or any(array.dtype != jnp.float32 for array in params):
+        return False
+    if len(recipe.strides) > _MOST_LAYERS or not all(isinstance(n, Real) for n in recipe[1:]):
         return False
     last = jax.eval_shape(lambda: activations(images, params, recipe)[-1])
-    is_traced = any(isinstance(number, jax.Array) for number in recipe[1:])
-    return library.size_of(images.shape + last.shape) > 0 and not is_traced
+    return library.size_of(images.shape + last.shape) > 0
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -25,11 +25,13 @@ def xla_only(active: bool = True) -> Iterator[None]:
         yield
 
 
-def in_use() -> bool:
+def in_use(*arrays: Any) -> bool:
+    """Whether a kernel may run here, on these."""
     if jax.default_backend() != "cpu" or not (_wanted and _wanted.value):
         return False
-    # The kernels' rules do not say how their results are sharded, as under `shard_map` they must.
-    return jax.sharding.get_abstract_mesh().empty and _are_ready()
+    # XLA cannot split a kernel between devices, and would give each the whole batch.
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
+    return all(mesh.empty for mesh in meshes) and _are_ready()
 
 
 @functools.cache

@@ -12,22 +12,27 @@ from drqv2.kernels.primitive import define
 
 def stack(frames: jax.Array, starts: jax.Array, depth: int) -> jax.Array:
     """Joins `depth` frames from each start: [B, F, ..., C] and [B] -> [B, ..., depth * C]."""
-    run = _stack.bind if frames.ndim == 5 and _fits(frames, starts) else _plain_stack
+    run = _stack.bind if frames.ndim == 5 and _fits(frames, starts, ()) else _plain_stack
     stacks: jax.Array = run(frames, starts, depth=depth)[0]
     return stacks
 
 
 def shift(images: jax.Array, offsets: jax.Array) -> jax.Array:
     """Crops [B, H, W, C] to the same size, from offsets [B, (y, x)], repeating its edges."""
-    run = _shift.bind if _fits(images, offsets) else _plain_shift
+    run = _shift.bind if _fits(images, offsets, (2,)) else _plain_shift
     shifted: jax.Array = run(images, offsets)[0]
     return shifted
 
 
-def _fits(images: jax.Array, places: jax.Array) -> bool:
+def _fits(images: jax.Array, places: jax.Array, place: tuple[int, ...]) -> bool:
     """A program that only reads batches should not have to wait for a compiler."""
     fits = isinstance(images, jax.core.Tracer) and library.size_of(images.shape) > 0
-    return fits and (images.dtype, places.dtype) == (jnp.uint8, jnp.int32) and library.in_use()
+    fits = fits and places.shape == (images.shape[0], *place)
+    return (
+        fits
+        and (images.dtype, places.dtype) == (jnp.uint8, jnp.int32)
+        and library.in_use(images, places)
+    )
 
 
 def _plain_stack(frames: jax.Array, starts: jax.Array, depth: int) -> list[jax.Array]:

@@ -46,8 +46,10 @@ def describe_kernels(config: Config) -> str:
 
 
 def as_trained(config: Config, recorded: Mapping[str, Any]) -> Config:
-    """With the kernels that the run last had, so that its policy gives the same actions."""
-    return config.updated({"kernels": "xla"}) if _kernels(recorded).endswith("xla") else config
+    """With the kernels that a run on a CPU last had, so that its policy gives the same actions."""
+    if recorded.get("device") == "cpu" and _kernels(recorded).endswith("xla"):
+        return config.updated({"kernels": "xla"})
+    return config
 
 
 def _kernels(recorded: Mapping[str, Any]) -> str:

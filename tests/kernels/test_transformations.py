@@ -1,5 +1,6 @@
 """What users do with `drqv2.nn` gives the same on the tuned kernels as on XLA's own code."""
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,10 +70,21 @@ USES = {
 }
 
 
+EVERY_KERNEL = {"encoder", "encoder_gradient", "dense", "shift"}
+LEFT_TO_XLA = {
+    "vmap over images": {"dense", "shift"},
+    "vmap over weights": {"dense"},
+    "grad of vmap": {"dense", "shift"},
+    "jvp": {"encoder_gradient"},
+    "jvp of grad": {"encoder", "encoder_gradient"},
+    "grad of grad": {"encoder", "encoder_gradient"},
+    "transpose of vjp": {"encoder_gradient"},
+}
+
+
 @pytest.mark.parametrize("use", USES)
 def test_each_transformation(use, params):
-    assert "dense" in kernels_in(USES[use], params, IMAGES) or "vmap" in use
-    assert "encoder" in kernels_in(USES[use], params, IMAGES) or use.endswith("of grad")
+    assert kernels_in(USES[use], params, IMAGES) == EVERY_KERNEL - LEFT_TO_XLA.get(use, set())
     found = jax.jit(USES[use])(params, IMAGES)
     with nn.xla_only():
         assert not kernels_in(USES[use], params, IMAGES)
@@ -114,6 +126,23 @@ def test_shard_map_leaves_the_work_to_xla(params):
     assert_close(found, jax.jit(jax.grad(loss))(params, IMAGES[0]))
 
 
+def test_a_sharded_batch_is_left_to_xla(params):
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ("batch",))
+    images = jax.device_put(IMAGES[0], jax.NamedSharding(mesh, jax.P("batch")))
+    assert not kernels_in(jax.grad(loss), params, images)
+
+
 def test_bfloat16_is_left_to_xla():
     network = nn.network(lambda x: nn.encode({"pixels": x}, 16, 2, precision="bfloat16"))
     assert not kernels_in(network.apply, jax.eval_shape(network.init, KEY, IMAGES[0]), IMAGES[0])
+
+
+@pytest.mark.parametrize("odd", ["float16 biases", "a black for each channel"])
+def test_what_the_kernel_cannot_read_is_left_to_xla(odd, params):
+    black = np.linspace(-1, 0, 6, dtype=np.float32) if "black" in odd else -0.5
+    network = hk.transform(lambda x: nn.encode({"pixels": x}, 3, 2, black=black).images)
+    kind = np.float16 if "float16" in odd else np.float32
+    weights = {
+        name: layer | {"b": kind(layer["b"])} for name, layer in params.items() if "conv" in name
+    }
+    assert not kernels_in(network.apply, weights, None, IMAGES[0])

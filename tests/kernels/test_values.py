@@ -94,3 +94,10 @@ def test_stacks_and_shifts_are_exact_even_from_beyond_the_edges(seed):
     assert kernels_in(both, frames) == {"stack", "shift"}
     for found, wanted in zip(jax.jit(both)(frames), both(jnp.asarray(frames)), strict=True):
         np.testing.assert_array_equal(found, wanted)  # Outside `jit`, XLA does it.
+
+
+def test_the_product_takes_several_leading_axes():
+    random = np.random.default_rng(0)
+    x, w = (random.normal(size=shape).astype(np.float32) for shape in ((6, 11, 67), (67, 90)))
+    assert kernels_in(dot, x, w) == {"dense"}
+    assert_close(jax.jit(dot)(x, w), x @ w)

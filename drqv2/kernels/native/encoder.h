@@ -64,7 +64,7 @@ struct Encoder : Kernel {
       if (by_winograd(index)) winograd::transform_weights(layers[index], shared + u_at[index]);
   }
 
-  // As `scaled` in encoder.py.
+  // As `scaled` in convolutions.py.
   APART const float* scaled(long image, float* scratch) const {
     const Shape in = layers[0].in;
     const float* __restrict is_change = shared + changes_at;
@@ -236,14 +236,14 @@ struct EncoderGradient : Encoder {
       for (long c = 0; c < shape.channels; c += kBlock) {
         Vector sums[kBlock / kLanes] = {};
         for (long at = row + c; at < row + shape.row(); at += shape.channels)
-          UNROLL for (int k = 0; k < kBlock / kLanes; k++) {
+          UNROLLED_FOR (int k = 0; k < kBlock / kLanes; k++) {
             const Vector passed =
                 load(y + at + k * kLanes) > 0 ? load(from_above + at + k * kLanes) : Vector{};
             store(dy + at + k * kLanes, passed);
             sums[k] += passed;
           }
-        UNROLL for (int k = 0; k < kBlock / kLanes; k++)
-            store(bias_sums + c + k * kLanes, load(bias_sums + c + k * kLanes) + sums[k]);
+        UNROLLED_FOR (int k = 0; k < kBlock / kLanes; k++)
+          store(bias_sums + c + k * kLanes, load(bias_sums + c + k * kLanes) + sums[k]);
       }
   }
 };

@@ -20,8 +20,8 @@ class Lookahead {
     for (long left = lines_per_step_; left > 0 && next_ < count_;) {
       Region& region = queue_[next_];
       const long end = least(region.bytes, done_ + left * kLine);
-      ROLLED for (; done_ < end; done_ += kLine, left--)
-          __builtin_prefetch(region.at + done_, 0, 2);
+      ROLLED_FOR (; done_ < end; done_ += kLine, left--)
+        __builtin_prefetch(region.at + done_, 0, 2);
       if (done_ < region.bytes) return;
       done_ = 0;
       if (--region.rows)

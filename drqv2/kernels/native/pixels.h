@@ -43,11 +43,11 @@ struct Stack : PixelKernel {
       long pixel = 0;
       if (step <= 4 && depth == 3)  // Moves four bytes at once. The next move mends any too many.
         for (; pixel + 4 < pixels; pixel++, in += step)
-          UNROLL for (int age = 0; age < 3; age++, out += step)
-              __builtin_memcpy(out, in + age * frame, 4);
+          UNROLLED_FOR (int age = 0; age < 3; age++, out += step)
+            __builtin_memcpy(out, in + age * frame, 4);
       for (; pixel < pixels; pixel++, in += step)
         for (long age = 0; age < depth; age++)
-          ROLLED for (long c = 0; c < step; c++)* out++ = in[age * frame + c];
+          ROLLED_FOR (long c = 0; c < step; c++) *out++ = in[age * frame + c];
     }
   }
 };

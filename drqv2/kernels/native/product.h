@@ -3,12 +3,12 @@
 
 #define INLINE __attribute__((always_inline))
 #ifdef __clang__
-#define UNROLL _Pragma("unroll")
+#define UNROLLED_FOR _Pragma("unroll") for
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif
-#define ROLLED _Pragma("GCC unroll 1")
-#define TWICE _Pragma("GCC unroll 2")
+#define ROLLED_FOR _Pragma("GCC unroll 1") for
+#define PAIRED_FOR _Pragma("GCC unroll 2") for
 #define APART __attribute__((noinline))  // A hot loop then has the registers to itself.
 
 namespace drqv2 {
@@ -67,27 +67,30 @@ INLINE inline void multiply_block(const Product& p, long row) {
   constexpr int kParts = kBlock / kLanes;
   Vector sums[Rows][kParts] = {};
   if (p.start.at)
-    UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) sums[r][k] =
-        load(p.start.at + (row + r) * p.start.row + k * kLanes);
-  ROLLED for (long run = 0; run < p.runs; run++) {
+    UNROLLED_FOR (int r = 0; r < Rows; r++)
+      UNROLLED_FOR (int k = 0; k < kParts; k++)
+        sums[r][k] = load(p.start.at + (row + r) * p.start.row + k * kLanes);
+  ROLLED_FOR (long run = 0; run < p.runs; run++) {
     const float *a = p.a.at + run * p.a.run + row * p.a.row, *b = p.b.at + run * p.b.run;
-    TWICE for (long step = 0; step < p.depth; step++, a += p.a.step, b += p.b.step) {
+    PAIRED_FOR (long step = 0; step < p.depth; step++, a += p.a.step, b += p.b.step) {
       Vector line[kParts];
-      UNROLL for (int k = 0; k < kParts; k++) line[k] = load(b + k * kLanes);
-      UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) sums[r][k] +=
-          a[r * p.a.row] * line[k];
+      UNROLLED_FOR (int k = 0; k < kParts; k++) line[k] = load(b + k * kLanes);
+      UNROLLED_FOR (int r = 0; r < Rows; r++)
+        UNROLLED_FOR (int k = 0; k < kParts; k++) sums[r][k] += a[r * p.a.row] * line[k];
     }
   }
-  UNROLL for (int r = 0; r < Rows; r++) UNROLL for (int k = 0; k < kParts; k++) store(
-      p.out.at + (row + r) * p.out.row + k * kLanes, p.rectify ? relu(sums[r][k]) : sums[r][k]);
+  UNROLLED_FOR (int r = 0; r < Rows; r++)
+    UNROLLED_FOR (int k = 0; k < kParts; k++)
+      store(p.out.at + (row + r) * p.out.row + k * kLanes,
+            p.rectify ? relu(sums[r][k]) : sums[r][k]);
 }
 
 // Takes blocks of `Rows` from `row` on, for as long as smaller ones would need more of them.
 // So 15 rows go as 5 + 5 + 5: a last block of 3 could not keep the multipliers busy.
 template <int Rows, class Between>
 INLINE inline void multiply_rows(const Product& p, long row, long blocks, Between between) {
-  ROLLED for (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--, between())
-      multiply_block<Rows>(p, row);
+  ROLLED_FOR (; p.rows - row > blocks * (Rows - 1); row += Rows, blocks--, between())
+    multiply_block<Rows>(p, row);
   if constexpr (Rows > 1)
     if (blocks) multiply_rows<Rows - 1>(p, row, blocks, between);
 }

@@ -87,14 +87,14 @@ struct OutputBack {  // A
 template <class Matrix, class Read, class Write>
 INLINE inline void transform(Read read, Write write) {
   Vector half[Matrix::kOut][Matrix::kIn], in[Matrix::kIn], out[Matrix::kOut];
-  ROLLED for (int j = 0; j < Matrix::kIn; j++) {
-    UNROLL for (int i = 0; i < Matrix::kIn; i++) in[i] = read(i, j);
+  ROLLED_FOR (int j = 0; j < Matrix::kIn; j++) {
+    UNROLLED_FOR (int i = 0; i < Matrix::kIn; i++) in[i] = read(i, j);
     Matrix::line(in, out);
-    UNROLL for (int i = 0; i < Matrix::kOut; i++) half[i][j] = out[i];
+    UNROLLED_FOR (int i = 0; i < Matrix::kOut; i++) half[i][j] = out[i];
   }
-  ROLLED for (int i = 0; i < Matrix::kOut; i++) {
+  ROLLED_FOR (int i = 0; i < Matrix::kOut; i++) {
     Matrix::line(half[i], out);
-    UNROLL for (int j = 0; j < Matrix::kOut; j++) write(i, j, out[j]);
+    UNROLLED_FOR (int j = 0; j < Matrix::kOut; j++) write(i, j, out[j]);
   }
 }
 
