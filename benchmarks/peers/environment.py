@@ -25,7 +25,7 @@ class Environment(gymnasium.Env[Any, Any]):
         )
         self._frames = collections.deque[Any](maxlen=self._env.spec.depth(seen))
         first, _ = self.reset()
-        bounds = (0, 255) if seen == "pixels" else (-np.inf, np.inf)
+        bounds: tuple[float, float] = (0, 255) if seen == "pixels" else (-np.inf, np.inf)
         self.observation_space = gymnasium.spaces.Box(*bounds, first.shape, first.dtype)
         self.action_space = gymnasium.spaces.Box(-1, 1, (self._env.spec.action_size,))
 

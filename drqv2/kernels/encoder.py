@@ -100,11 +100,11 @@ def _transpose_tangent(cotangents: Any, *arrays: Any, recipe: Recipe) -> list[An
 
 def _transpose_gradient(cotangents: Any, *arrays: Any, recipe: Recipe) -> list[Any]:
     changes = map(ad.instantiate_zeros, cotangents)
-    return [None] * len(arrays[:-1]) + _tangent.bind(*arrays[:-1], *changes, recipe=recipe)
+    return [None] * len(arrays[:-1]) + list(_tangent.bind(*arrays[:-1], *changes, recipe=recipe))
 
 
 _forward = define("encoder", _plain_forward, _native_forward, loop=True)
-_tangent = define("encoder_tangent", _plain_tangent)
+_tangent = define("encoder_tangent", _plain_tangent, loop=True)
 _gradient = define("encoder_gradient", _plain_gradient, _native_gradient, loop=True)
 ad.primitive_transposes[_tangent] = _transpose_tangent
 ad.primitive_transposes[_gradient] = _transpose_gradient

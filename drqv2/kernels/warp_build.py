@@ -17,7 +17,7 @@ def _address(number: int, madvise: warp.uint64) -> warp.uint64: ...
 
 
 @warp.kernel(enable_backward=False)
-def _list_addresses(addresses: warp.array(dtype=warp.uint64), madvise: warp.uint64):  # type: ignore[no-untyped-def, valid-type]
+def _list_addresses(addresses: warp.array(dtype=warp.uint64), madvise: warp.uint64):
     addresses[warp.tid()] = _address(warp.tid(), madvise)
 
 
