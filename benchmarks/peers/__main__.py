@@ -20,7 +20,7 @@ CONTESTS: dict[str, tuple[dict[str, Any], str, int]] = {
     "states_quick": (_PIXELS | {"agent": "sac"}, "sbx_sac", 100),
     "states_paper": (_PAPER_SAC, "sbx_sac", 2),
 }
-_TURNS = 11
+_TURNS = 9
 
 
 def contest(given: dict[str, Any], peer: str, steps: int, turns: int) -> dict[str, Any]:
