@@ -24,6 +24,7 @@ TINY = {
     "env.image_size": 16,
     "replay.capacity": 60,
     "replay.lag": 4,
+    "replay.location": "disk",  # As a run of full size has it.
     "agent.batch_size": 8,
     "agent.channels": 4,
     "agent.trunk_size": 4,

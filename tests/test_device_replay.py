@@ -105,7 +105,8 @@ def test_a_copy_that_cannot_fit_names_the_setting(drqv2, tmp_path):
 @pytest.mark.parametrize(
     ("backend", "free", "settings", "said"),
     [
-        ("cpu", 10**12, {}, "on disk, decoded by 2 threads"),
+        ("cpu", 10**12, {}, "on the device"),
+        ("cpu", 10**12, {"frames": 300_000, "replay.capacity": 10**6}, "decoded by 2 threads"),
         ("gpu", 5 * 10**9, {}, "on the device"),
         ("gpu", 3 * 10**9, {}, "which has 3.0 GB free). That may keep the GPU waiting"),
         ("gpu", 10**12, {"replay.location": "disk"}, "on disk, decoded by 5 threads"),
@@ -114,7 +115,7 @@ def test_a_copy_that_cannot_fit_names_the_setting(drqv2, tmp_path):
 )
 def test_auto_goes_by_free_memory_and_says_so(backend, free, settings, said, tmp_path, monkeypatch):
     """The card is a stand-in, but the copy is real."""
-    config, messages = make_config(TINY | settings), []
+    config, messages = make_config(TINY | {"replay.location": "auto"} | settings), []
     spec = make_environment("counting", config.env, "gl").spec
     monkeypatch.setattr(placement.jax, "default_backend", lambda: backend)
     monkeypatch.setattr(placement.device, "free_bytes", lambda: free)

@@ -11,4 +11,6 @@ pytestmark = pytest.mark.peers
 def test_every_side_trains_and_makes_as_many_updates(name):
     given, peer, _ = CONTESTS[name]
     results = contest(given | {"seed_frames": 400}, peer, steps=3, turns=2)
-    assert len(results) == 3 and all(side["fps"]["median"] > 0 for side in results.values())
+    assert {"ours", peer} <= results.keys() and all(
+        side["fps"]["median"] > 0 for side in results.values()
+    )

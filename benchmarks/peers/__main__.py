@@ -32,11 +32,12 @@ def contest(given: dict[str, Any], peer: str, steps: int, turns: int) -> dict[st
         calls: dict[str, Any] = {
             "ours": (("peers.ours:train", given, steps, turns), {}),
             peer: (theirs, KEEP_MEMORY | HUGE_PAGES),  # Ours runs as it comes.
-            RELEASED: (("peers.ours:train", given, steps, turns), released),
         }
+        if settings["observation"] == "pixels":
+            calls[RELEASED] = ("peers.ours:train", given, steps, turns), released
         results = in_turns(calls)
-    assert results[RELEASED].pop("source").startswith(first_on_path)
-    assert results["ours"].pop("source").startswith(str(ROOT))
+    for side, place in (("ours", str(ROOT)), (RELEASED, first_on_path)):
+        assert side not in results or results[side].pop("source").startswith(place)
     # No side may gain by making fewer updates.
     assert {each.pop("updates") for each in results.values()} == {steps * turns}
     ours, frames = results["ours"]["seconds"], steps * settings["env.action_repeat"]

@@ -29,6 +29,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 16
 _HEADROOM = 4 * 10**9  # Bytes, for the update and the renderers.
+_SMALL_COPY = 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
 
 
 def check_backend(config: Config, spec: Spec) -> None:
@@ -98,10 +99,12 @@ def _place(
 ) -> T:
     """`make` takes the number of steps to have room for on the device, or 0 for the disk."""
     on_cpu, location = jax.default_backend() == "cpu", config.replay.location
+    needed = device_bytes(spec.observation, steps)
+    if location == "auto" and on_cpu and needed <= _SMALL_COPY:
+        location = "device"
     if not spec.images:  # Vectors are in the host's memory wherever the images would be.
         _log.info(f"{title}: states, in memory{also}.")
         return make(steps if location == "device" else 0)
-    needed = device_bytes(spec.observation, steps)
     size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
     reason = f"its images would take {size} on the device"
     if location == "auto" and not on_cpu:

@@ -106,11 +106,13 @@ inline int (*advise)(long address, size_t length, int advice);
 // XLA maps its temporary arrays anew for each call. Faulting them in by pages of 4 kB would take a
 // quarter of the paper's update.
 inline void ask_for_huge_pages(const XLA_FFI_Buffer& buffer) {
-  constexpr long kPage = 4096, kHugePage = 2 << 20, kAdviceForHugePages = 14;
+  constexpr long kHugePage = 2 << 20, kAdviceForHugePages = 14;
   long bytes = buffer.dtype == XLA_FFI_DataType_F32 ? 4 : 1;
   for (long axis = 0; axis < buffer.rank; axis++) bytes *= buffer.dims[axis];
   const long address = reinterpret_cast<long>(buffer.data);
-  if (advise && bytes >= 2 * kHugePage) advise(address / kPage * kPage, bytes, kAdviceForHugePages);
+  const long first = address / kHugePage, end = divide_up(address + bytes, kHugePage);
+  if (advise && bytes >= kHugePage)
+    advise(first * kHugePage, (end - first) * kHugePage, kAdviceForHugePages);
 }
 
 template <class K>
