@@ -4,6 +4,7 @@
 """
 
 import collections
+import functools
 import math
 import sys
 from typing import Any
@@ -23,7 +24,7 @@ BASELINE_ROWS = {
     "bfloat16": (["channels_last", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
 }
 _FLOAT32_ROWS = ("as_it_comes", "channels_last", "compiled")
-_TIMINGS = {"quick": (15, 10), "paper": (5, 1)}  # How many, and the updates in each.
+_TIMINGS = {"quick": (11, 8), "paper": (5, 1)}  # How many, and the updates in each.
 _RUNS, _RUN_SECONDS, _MATRIX_SIDE = 3, 25, 2048
 
 
@@ -38,17 +39,26 @@ def describe_update(result: dict[str, Any], flops: float, peak: float) -> dict[s
 
 def update() -> dict[str, Any]:
     figures = {}
-    for preset in _TIMINGS:
-        given = PAPER | {"preset": preset}
-        settings, flops = (in_a_process(f"ours:{f}", given) for f in ("resolved", "update_flops"))
-        for cores in (1, 2):
-            with on_cores(cores):
-                figures[f"{preset}_on_{cores}"] = _updates_in_turn(settings, flops)
+    for cores in (1, 2):
+        with on_cores(cores):
+            sides = ("ours", "baseline.speed")
+            calls: dict[str, Any] = {
+                side: ((f"{side}:matrix_product_flops", _MATRIX_SIDE), {}) for side in sides
+            }
+            peak = max(in_turns(calls).values())
+            for preset in _TIMINGS:
+                figures[f"{preset}_on_{cores}"] = _updates_in_turn(preset, peak)
     return figures
 
 
-def _updates_in_turn(settings: dict[str, Any], flops: float) -> dict[str, Any]:
-    counts = _TIMINGS[settings["preset"]]
+@functools.cache
+def _settings_and_flops(preset: str) -> tuple[dict[str, Any], float]:
+    given = PAPER | {"preset": preset}
+    return in_a_process("ours:resolved", given), in_a_process("ours:update_flops", given)
+
+
+def _updates_in_turn(preset: str, peak: float) -> dict[str, Any]:
+    (settings, flops), counts = _settings_and_flops(preset), _TIMINGS[preset]
     calls: dict[str, Any] = {
         row: (("ours:update", settings | {"kernels": kernels}, *counts), {})
         for row, kernels in (("ours", "auto"), ("ours_on_xla", "xla"))
@@ -56,10 +66,7 @@ def _updates_in_turn(settings: dict[str, Any], flops: float) -> dict[str, Any]:
     for row in _FLOAT32_ROWS:
         tuning, variables = BASELINE_ROWS[row]
         calls[f"baseline_{row}"] = ("baseline.speed:update", settings, tuning, *counts), variables
-    for module in ("ours", "baseline.speed"):
-        calls[module + "_peak"] = (f"{module}:matrix_product_flops", _MATRIX_SIDE), {}
     results = in_turns(calls)
-    peak = max(results.pop("ours_peak"), results.pop("baseline.speed_peak"))
     ours, fewer = results["ours"]["seconds"], flops - _saved_by_winograd(settings)
     figures: dict[str, Any] = {
         "gflop": round(flops / 1e9, 2),
