@@ -66,7 +66,7 @@ class DeviceBatches:
     def take(self, count: int) -> Batch:
         plan = jax.tree.map(lambda array: array[:count], self._plan)
         self._plan = jax.tree.map(lambda array: array[count:], self._plan)
-        if plan.rows.max() >= self._copied:
+        if self._shapes and plan.rows.max() >= self._copied:
             self._copy_new_rows(oldest=int(plan.oldest_row[0]))
         inputs = (plan.rows % self._slots).astype(np.int32), plan.batches
         if count not in self._gathers:

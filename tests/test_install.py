@@ -69,7 +69,8 @@ def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
     settings["env.action_repeat"] = 8
     module = [venv / "bin/python", "-m", "drqv2.scripts.train"]
     run(*module, *flags(settings), "--run_dir=run", cwd=project)
-    assert json.loads((project / "run/config.json").read_text())["provenance"]["git_commit"] is None
+    recorded = json.loads((project / "run/config.json").read_text())["provenance"]
+    assert (recorded["git_commit"], recorded["kernels"]) == (None, "tuned")
     command = venv / "bin/drqv2"
     score = run(command, "evaluate", "--run_dir=run", "--episodes=1", "--json", cwd=project)
     assert json.loads(score)["frame"] == 400

@@ -1,5 +1,6 @@
 """Compiles functions ahead of their first call, with the best options for the device."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -44,4 +45,7 @@ def compile_ahead(
     deterministic: bool = False,
 ) -> Callable[..., Any]:
     lowered = jax.jit(function, donate_argnums=donate).lower(*examples)
-    return lowered.compile(compiler_options(deterministic) or None)
+    compiled = lowered.compile(compiler_options(deterministic) or None)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # Or glibc would keep the 200 MB that the compiler has freed.
+    return compiled
