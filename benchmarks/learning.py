@@ -16,11 +16,13 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
+from drqv2.config.presets import FAST, FAST_PIXELS
 
 VARIANTS = {
     "quick": [],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
+    "quick_fast": [f"--{name}={value}" for name, value in (FAST | FAST_PIXELS).items()],
     "quick_reverb": ["--replay.backend=reverb"],
     "quick_2_actors": ["--distributed.actors=2"],
     "quick_2_actors_high_lag": [

@@ -27,6 +27,10 @@ class ActorsError(WorkerError):
     """The actors, or their Ray, are lost. The learner is sound, and can still be saved."""
 
 
+class EvaluatorError(WorkerError):
+    """The background evaluator is lost. The learner is sound, and can still be saved."""
+
+
 class TaskError(UserError):
     """A user's environment gave something that cannot be stored."""
 

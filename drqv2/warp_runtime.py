@@ -6,7 +6,7 @@ import os
 
 @functools.cache
 def start_warp() -> None:
-    """Its native code warns on stderr of a missing CUDA driver, which we never use."""
+    """Its native code warns on stderr of a missing CUDA driver, which is no fault."""
     import warp
 
     if warp.config.log_level == warp.LOG_INFO:  # Its default, which prints on stdout.

@@ -4,7 +4,8 @@ import functools
 import importlib
 import logging
 import warnings
-from typing import Any, Protocol
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
 
 import dm_env
 import numpy as np
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 from drqv2.envs import gl, tasks
 from drqv2.envs.base import Environment, PhysicsError
 from drqv2.errors import UserError, unknown_name
+
+if TYPE_CHECKING:
+    from drqv2.envs.stage import Stage
 
 _RESET_ATTEMPTS = 10
 
@@ -25,7 +29,7 @@ class Renderer(Protocol):
 
 
 class DmControl(Environment):
-    def __init__(self, task: str, renderer: str, camera: str = "") -> None:
+    def __init__(self, task: str, renderer: str, camera: str = "", shadow_size: int = 0) -> None:
         gl.load_backend()
         composer = importlib.import_module("dm_control.composer")
         # That import turns every DeprecationWarning on, and NumPy 2.5 gives dm_control one a step.
@@ -41,8 +45,8 @@ class DmControl(Environment):
         self._unbounded = task.startswith("lqr")
         self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
         self._failed_start = (self._diverged, composer.EpisodeInitializationError)
-        self._camera = _find_camera(self.physics, camera or tasks.usual_camera(task))
-        self._renderer_name = renderer
+        self.camera = _find_camera(self.physics, camera or tasks.usual_camera(task))
+        self._task, self._renderer_name, self._shadow_size = task, renderer, shadow_size
         if task == "quadruped_escape":  # Its reset would make a GL context by asking for one.
             self.physics._make_rendering_contexts = lambda: None
 
@@ -50,7 +54,27 @@ class DmControl(Environment):
     def _renderer(self) -> Renderer:
         """Started on first use, which a run from states may never come to."""
         vars(self.physics).pop("_make_rendering_contexts", None)
-        return _make_renderer(self._renderer_name, self.physics, self._camera)
+        if self._renderer_name == "gl":
+            return gl.GLRenderer(self.physics, self.camera, self._shadow_size)
+        renderer: Renderer = warp_renderer().WarpRenderer(self.stage, self.camera)
+        return renderer
+
+    @functools.cached_property
+    def stage(self) -> "Stage":
+        from drqv2.envs.stage import Stage  # It imports MuJoCo, which must wait for its backend.
+
+        return Stage(self.physics, self._source)
+
+    def _source(self) -> tuple[str, dict[str, bytes]]:
+        """The XML of a suite task, and the files that it includes."""
+        domain, _ = tasks.suite_tasks()[self._task]
+        module = importlib.import_module(f"dm_control.suite.{domain}")
+        xml = module.make_model() if domain == "quadruped" else module.get_model_and_assets()[0]
+        return xml.decode(), module.common.ASSETS
+
+    def scene(self) -> NDArray[np.float32]:
+        """All that Warp needs to draw the present moment."""
+        return self.stage.capture(self.physics)
 
     @property
     def physics(self) -> Any:
@@ -144,14 +168,11 @@ def _find_camera(physics: Any, camera: str) -> int:
     return known[camera]
 
 
-def _make_renderer(name: str, physics: Any, camera: int) -> Renderer:
-    if name == "gl":
-        return gl.GLRenderer(physics, camera)
+def warp_renderer() -> ModuleType:
     try:
-        from drqv2.envs.warp_renderer import WarpRenderer
+        return importlib.import_module("drqv2.envs.warp_renderer")
     except ImportError as error:
         raise UserError(
             f"The warp renderer is not available ({error}).\n"
             "Run `pip install mujoco-warp`, or use --renderer=gl."
         ) from error
-    return WarpRenderer(physics, camera)

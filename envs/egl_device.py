@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, byref, c_int, c_ssize_t, c_uint, c_void_p
 
 _EGL_CUDA_DEVICE_NV = 0x323A
-_MOST_DEVICES = 64
+MOST_DEVICES = 64
 
 
 def index_of_first_cuda_device(library: str = "libEGL.so.1") -> int | None:
@@ -19,8 +19,8 @@ def index_of_first_cuda_device(library: str = "libEGL.so.1") -> int | None:
         return None
     list_devices = ctypes.CFUNCTYPE(c_uint, c_int, c_void_p, POINTER(c_int))(addresses[0])
     read = ctypes.CFUNCTYPE(c_uint, c_void_p, c_int, POINTER(c_ssize_t))(addresses[1])
-    devices, count, ordinal = (c_void_p * _MOST_DEVICES)(), c_int(), c_ssize_t()
-    list_devices(_MOST_DEVICES, devices, byref(count))
+    devices, count, ordinal = (c_void_p * MOST_DEVICES)(), c_int(), c_ssize_t()
+    list_devices(MOST_DEVICES, devices, byref(count))
     for index in range(count.value):
         if read(devices[index], _EGL_CUDA_DEVICE_NV, byref(ordinal)) and ordinal.value == 0:
             return index

@@ -10,10 +10,12 @@ from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
 from drqv2.envs.own import OwnEnvironment
 from drqv2.envs.wrappers import (
+    SCENE,
     ActionRepeat,
     Observed,
     Pixels,
     ScaledActions,
+    Scenes,
     States,
     Stopwatch,
     Task,
@@ -52,19 +54,23 @@ def _with_its_own_actions(
         return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)
-    env = fake() if fake else DmControl(task, renderer, config.camera)
-    if isinstance(env, DmControl) and observation == "pixels":
+    env = simulator = (
+        fake() if fake else DmControl(task, renderer, config.camera, config.shadow_size)
+    )
+    if isinstance(env, DmControl) and observation != "state":
         env.stop_observing()
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
     sources = {"state": tuple(flattened(env.observation_spec()))} if observation == "state" else {}
     # Outside the repeat, so that it draws once a step and not once a frame.
-    env = (
-        States(env)
-        if observation == "state"
-        else Pixels(env, config.image_size, rendering_stopwatch)
-    )
+    if observation == "state":
+        env = States(env)
+    elif observation == SCENE:
+        assert isinstance(simulator, DmControl)
+        env = Scenes(env, simulator.scene)
+    else:
+        env = Pixels(env, config.image_size, rendering_stopwatch)
     spec = Spec(
         observation={
             k: ArraySpec(a.shape, a.dtype.name) for k, a in env.observation_spec().items()

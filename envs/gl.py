@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.envs.egl_device import index_of_first_cuda_device
+from drqv2.envs.egl_device import MOST_DEVICES, index_of_first_cuda_device
 from drqv2.errors import UserError
 
 _SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "swrast", "software")
+_DEVICE = "MUJOCO_EGL_DEVICE_ID"
+_DEVICES_LISTED = 10  # dm_control looks no further.
 IN_SOFTWARE = "in software"
 NVIDIA_HINT = (
     "Install NVIDIA's EGL driver (libnvidia-gl). In a container, set NVIDIA_DRIVER_CAPABILITIES=all"
@@ -26,14 +28,16 @@ def load_backend() -> str:
 
     MuJoCo and dm_control read MUJOCO_GL once, on import, so call this before importing them.
     """
-    chosen = {name: os.environ.get(name) for name in ("MUJOCO_GL", "MUJOCO_EGL_DEVICE_ID")}
+    chosen = {name: os.environ.get(name) for name in ("MUJOCO_GL", _DEVICE)}
     backend = chosen["MUJOCO_GL"] or ("egl" if sys.platform == "linux" else "glfw")
     try:
         if backend in ("disable", "off"):
             _import_with("off")
             return f"MUJOCO_GL is set to {backend}"
         if backend == "egl" and (index := index_of_first_cuda_device()) is not None:
-            os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", str(index))
+            os.environ.setdefault(_DEVICE, str(index))
+        if backend == "egl" and int(os.environ.get(_DEVICE) or 0) >= _DEVICES_LISTED:
+            _import_for_a_late_device()
         _import_with(backend)
     except Exception as error:  # PyOpenGL reports a missing library in many ways.
         _import_with("off")
@@ -52,6 +56,16 @@ def _import_with(backend: str) -> None:
     importlib.import_module("dm_control.mujoco")
 
 
+def _import_for_a_late_device() -> None:
+    """dm_control opens a display as it is imported. This swaps that for the one that is wanted."""
+    wanted = os.environ.pop(_DEVICE)
+    _import_with("egl")
+    os.environ[_DEVICE] = wanted
+    egl: Any = importlib.import_module("dm_control._render.pyopengl.egl_renderer")
+    egl.EGL.eglQueryDevicesEXT = functools.partial(egl.EGL.eglQueryDevicesEXT, MOST_DEVICES)
+    egl.EGL_DISPLAY = egl.create_initialized_headless_egl_display()
+
+
 def _unavailable(reason: str) -> UserError:
     return UserError(
         f"OpenGL is not available: {reason}.\n"
@@ -60,9 +74,11 @@ def _unavailable(reason: str) -> UserError:
 
 
 class GLRenderer:
-    def __init__(self, physics: Any, camera: int) -> None:
+    def __init__(self, physics: Any, camera: int, shadow_size: int = 0) -> None:
         if reason := load_backend():
             raise _unavailable(reason)
+        self._shadow_size = shadow_size
+        self._set_shadows(physics)
         try:
             contexts = physics.contexts
         except Exception as error:
@@ -80,10 +96,16 @@ class GLRenderer:
     def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
         if physics.model is not self._model:  # A manipulation task makes a new one at each reset.
             self._model, self._cameras = physics.model, {}
+            self._set_shadows(physics)
         if size not in self._cameras:
             self._cameras[size] = self._new_camera(physics, size)
         image: NDArray[np.uint8] = self._cameras[size].render().copy()  # It reuses its buffer.
         return image
+
+    def _set_shadows(self, physics: Any) -> None:
+        """Before the model has a context, which makes the shadow map."""
+        if self._shadow_size:
+            physics.model.vis.quality.shadowsize = self._shadow_size
 
     def _new_camera(self, physics: Any, size: int) -> Any:
         buffer = physics.model.vis.global_

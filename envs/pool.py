@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 from drqv2.config.schema import Config
 from drqv2.envs.base import Environment, PhysicsError
 from drqv2.envs.factory import make_environment
+from drqv2.envs.tasks import is_dm_control
 from drqv2.envs.worker import Worker
 from drqv2.envs.wrappers import Stopwatch
+from drqv2.errors import WorkerError
 from drqv2.specs import Spec
+
+_FIRST_FRAME_SECONDS = 120  # GL compiles nothing of ours, so this is plenty.
 
 
 class _InProcess:
@@ -52,6 +56,8 @@ class EnvironmentPool:
                 for number in range(count):
                     self._members.append(Worker(number, *recipe))
                 self.spec, *_ = [worker.receive() for worker in self._members]
+                if config.renderer == "gl" and self.spec.images and is_dm_control(config.task):
+                    self._draw_first_frames(config.env.image_size)
             self.renderer_description: str = self._ask_first("describe_renderer")
             self.seconds_per_step: float = self._ask_first("seconds_per_step")
         except BaseException:
@@ -94,6 +100,19 @@ class EnvironmentPool:
     def close(self) -> None:
         for member in self._members:
             member.close()
+
+    def _draw_first_frames(self, size: int) -> None:
+        """One at a time: first frames drawn together can hang (google-deepmind/mujoco#3444)."""
+        for number, worker in enumerate(self._members):
+            assert isinstance(worker, Worker)
+            worker.send("render", size)
+            if not worker.answers_within(_FIRST_FRAME_SECONDS):
+                raise WorkerError(
+                    f"The worker of environment {number} hangs in its first render with GL, after "
+                    f"{_FIRST_FRAME_SECONDS} s. Some drivers do when several processes draw. "
+                    "--renderer=warp_batch needs no GL."
+                )
+            worker.receive()
 
     def _ask_first(self, method: str, *arguments: Any) -> Any:
         self._members[0].send(method, *arguments)

@@ -5,6 +5,7 @@ import importlib
 import re
 from collections.abc import Callable
 
+from drqv2.config.presets import DRQV2_TASKS
 from drqv2.envs import gl
 from drqv2.envs.base import Environment
 from drqv2.envs.counting import Counting
@@ -12,8 +13,8 @@ from drqv2.errors import UserError, unknown_name
 
 FAKE_TASKS: dict[str, Callable[[], Environment]] = {"counting": Counting}  # They draw themselves.
 
-# Warp draws no sites or tendons, which many tasks use for their goals. Tests hold these against GL.
-WARP_TASKS = (
+# `quick` draws these with Warp unless it is told otherwise.
+_QUICK_WARP_TASKS = (
     "cartpole_balance",
     "cartpole_balance_sparse",
     "cartpole_swingup",
@@ -28,6 +29,7 @@ WARP_TASKS = (
     "walker_stand",
     "walker_walk",
 )
+WARP_TASKS = tuple(sorted({*_QUICK_WARP_TASKS, *DRQV2_TASKS}))  # Tests hold each against GL.
 
 
 @functools.cache
@@ -88,14 +90,13 @@ def usual_camera(task: str) -> str:
 
 def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
-    supported = task in WARP_TASKS or task in FAKE_TASKS
     if renderer == "auto":
-        return "warp" if prefer_warp and supported else "gl"
-    if renderer == "warp" and is_own_task(task):
+        return "warp" if prefer_warp and task in (*_QUICK_WARP_TASKS, *FAKE_TASKS) else "gl"
+    if renderer != "gl" and is_own_task(task):
         raise UserError(f"{task} draws its own images. Leave out --renderer.")
-    if renderer == "warp" and not supported:
+    if renderer != "gl" and task not in (*WARP_TASKS, *FAKE_TASKS):
         raise UserError(
-            f"The warp renderer does not support {task}: it draws no sites or tendons.\n"
+            f"The warp renderer does not support {task}: it may not show what GL shows there.\n"
             "Use --renderer=gl, or a task marked warp in `drqv2 doctor --tasks`."
         )
     return renderer

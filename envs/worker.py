@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import multiprocessing
 import os
+import select
 import subprocess
 import tempfile
 import traceback
@@ -41,6 +42,8 @@ class Worker:
         self._called: set[str] = set()
         self._memory = _nameless_file()
         self._connection, theirs = multiprocessing.Pipe()
+        self._answers = select.poll()  # The connection's own `poll` builds a selector each time.
+        self._answers.register(self._connection, select.POLLIN)
         with theirs:
             descriptors = (theirs.fileno(), self._memory)
             variables = ONE_THREAD | os.environ
@@ -77,12 +80,12 @@ class Worker:
             self._connection.close()
             os.close(self._memory)
 
-    def _reply(self) -> Any:
+    def answers_within(self, seconds: int) -> bool:
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
-        for _ in range(self._patience):
-            if self._connection.poll(1):
-                break
-        else:
+        return any(self._answers.poll(1000) for _ in range(seconds))
+
+    def _reply(self) -> Any:
+        if not self.answers_within(self._patience):
             raise WorkerError(
                 f"The worker of environment {self._number} gave no answer in {self._patience} s. "
                 "If it is only slow, raise --env.timeout."

@@ -14,6 +14,7 @@ from drqv2.envs.base import Environment, Wrapper
 from drqv2.specs import Observation, Spec
 
 Stopwatch = Callable[[], AbstractContextManager[Any]]
+SCENE = "scene"  # An observation that only a BatchPool asks for, and turns into pixels.
 
 
 class ScaledActions(Wrapper):
@@ -83,6 +84,20 @@ class Pixels(Observed):
     def _picture(self, _: Any) -> Observation:
         with self._stopwatch():
             return {"pixels": self.render(self._size)}
+
+
+class Scenes(Observed):
+    """Replaces the observation with what another process needs to draw it."""
+
+    def __init__(self, inner: Environment, capture: Callable[[], NDArray[np.float32]]) -> None:
+        super().__init__(inner, lambda _: {SCENE: capture()})
+        self._shape = capture().shape
+
+    def observation_spec(self) -> dict[str, specs.Array]:
+        return {SCENE: specs.Array(self._shape, np.float32, SCENE)}
+
+    def describe_renderer(self) -> str:
+        return "none: another process draws"
 
 
 class States(Observed):

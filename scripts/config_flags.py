@@ -42,7 +42,9 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
     flags.DEFINE_integer("env.action_repeat", None, "Another action repeat.", flag_values=values)
-    flags.DEFINE_string("renderer", None, "gl or warp, instead of the run's own.", values)
+    flags.DEFINE_string(
+        "renderer", None, "gl, warp or warp_batch, instead of the run's own.", values
+    )
     flags.DEFINE_bool("explore", False, "Act with training's noise, not the mean action.", values)
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 

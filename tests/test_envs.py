@@ -116,7 +116,7 @@ def test_a_kept_camera_draws_what_a_new_one_does_though_resets_change_the_model(
             for size in (32, 48, 32):
                 env.step(np.ones(env.action_spec().shape) * env.action_spec().maximum)
                 ours.append(env.render(size))
-                theirs.append(env.physics.render(size, size, env._camera))
+                theirs.append(env.physics.render(size, size, env.camera))
     np.testing.assert_equal(ours, theirs)  # Only now, so that no later frame may overwrite one.
 
 

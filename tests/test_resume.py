@@ -16,7 +16,8 @@ import drqv2 as package
 from drqv2.agents.drqv2 import DrQV2
 from drqv2.envs.counting import Counting
 from drqv2.training.collector import Collector
-from drqv2.training.evaluation import Evaluator
+from drqv2.training.evaluation import Outcome
+from drqv2.training.evaluators import InlineEvaluator
 from tests import runs
 from tests.runs import (
     DRQV2,
@@ -159,12 +160,13 @@ def test_a_damaged_chunk_is_named_and_can_be_dropped(where, drqv2, halfway, tmp_
 
 
 def test_the_latest_the_best_and_every_nth_policy_are_kept(drqv2, tmp_path, monkeypatch):
-    scores, evaluate = iter([1, 2, 9, 3, 8, 1, 1, 1, 1, 1, 1]), Evaluator.evaluate
+    scores, results = iter([1, 2, 9, 3, 8, 1, 1, 1, 1, 1, 1]), InlineEvaluator.results
 
-    def scripted(*arguments):
-        return [evaluate(*arguments)[0]._replace(reward=next(scores))]
+    def scripted(self, wait):
+        outcome = Outcome(next(scores), 1, False)
+        return [evaluation._replace(outcomes=[outcome]) for evaluation in results(self, wait)]
 
-    monkeypatch.setattr(Evaluator, "evaluate", scripted)
+    monkeypatch.setattr(InlineEvaluator, "results", scripted)
     train(tmp_path, {"eval_every": 40, "keep_every": 130})
     assert frames_of(tmp_path, "state") == [300, 400]
     assert frames_of(tmp_path, "policy") == [0, 80, 130, 260, 300, 390, 400]

@@ -160,6 +160,8 @@ def _from_presets(name: str, runs: Sequence[Run]) -> bool:
     for run in runs:
         preset = getattr(presets, run.settings.get("agent.name", ""), None)
         values = preset(run.settings.get("preset"), run.task) if callable(preset) else {}
+        if run.settings.get("preset") == "fast":
+            values = values | presets.FAST | presets.FAST_PIXELS
         if name not in values:
             unset.add(run.settings.get(name))
         elif values[name] != run.settings.get(name):

@@ -89,6 +89,16 @@ _QUICK_DETERMINISTIC = {"agent.saturation_penalty": 0.01}
 PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 
 
+# `fast` is an agent's `paper` with these. The published curves have a point every 20,000 frames.
+FAST = {
+    "num_envs": 16,
+    "eval_mode": "background",
+    "eval_every": 20_000,
+    "checkpoint_every": 100_000,
+}
+FAST_PIXELS = {"agent.precision": "bfloat16", "env.shadow_size": 512, "video_every": 100_000}
+
+
 def drqv2(preset: str, task: str) -> dict[str, Any]:
     if preset == "quick":
         noise = {"agent.noise_start": 0.8, "agent.noise_end": 0.15, "agent.noise_steps": 5000}

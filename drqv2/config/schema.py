@@ -33,6 +33,13 @@ class EnvConfig(Settings):
         needs=IMAGES,
     )
     camera: str = setting("", "A camera's name or number. Empty for the task's usual one.")
+    shadow_size: int = setting(
+        0,
+        "Side of GL's shadow map, in pixels. 0 for the task's own, which is mostly 2048.",
+        minimum=0,
+        maximum=8192,
+        needs=("renderer", "gl"),
+    )
     arguments: dict = field(  # type: ignore[type-arg]
         default_factory=dict,
         hash=False,
@@ -148,8 +155,9 @@ class Config(Settings):
     )
     preset: str = setting(
         "paper",
-        "Where the other defaults come from: the paper, or a small setup for a laptop.",
-        choices=("paper", "quick"),
+        "Where the other defaults come from: the paper, a small setup for a laptop, or the paper "
+        "with what makes a GPU run quick.",
+        choices=("paper", "quick", "fast"),
     )
     observation: str = setting(
         "pixels", "What the agent sees: images, or the task's state.", choices=("pixels", "state")
@@ -217,8 +225,9 @@ class Config(Settings):
     )
     renderer: str = setting(
         "auto",
-        "auto takes warp for the quick preset on the tasks that it supports, and otherwise gl.",
-        choices=("auto", "gl", "warp"),
+        "auto takes gl, or warp for the quick preset on some tasks. warp_batch draws all the "
+        "environments in one call, on the GPU if there is one.",
+        choices=("auto", "gl", "warp", "warp_batch"),
         defines_run=False,
     )
     deterministic: bool = setting(
@@ -231,6 +240,13 @@ class Config(Settings):
     eval_max_frames: int = setting(
         10_000, "An evaluation's episode is cut after so many frames.", minimum=1, defines_run=False
     )
+    eval_mode: str = setting(
+        "auto",
+        "inline evaluates while training waits, and background in another process. The scores are "
+        "the same. auto takes background on a GPU, except for a task of your own.",
+        choices=("auto", "inline", "background"),
+        defines_run=False,
+    )
     eval_in_training_env: bool = setting(
         False, "Make no environment for evaluation. Each one then cuts the episode under way."
     )
@@ -239,6 +255,12 @@ class Config(Settings):
         "Side of each evaluation's video, in pixels. 0 for no videos.",
         minimum=0,
         maximum=2048,
+        defines_run=False,
+    )
+    video_every: int = setting(
+        0,
+        "The least frames between evaluations that make a video. 0 for a video of each.",
+        minimum=0,
         defines_run=False,
     )
     log_every: int = setting(

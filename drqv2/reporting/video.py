@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib
+import logging
 import os
+import queue
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,6 +16,8 @@ from drqv2.errors import UserError
 
 Image = NDArray[np.uint8]
 
+_log = logging.getLogger(__name__)
+_MOST_WAITING_BYTES = 2**27  # An episode of 500 steps at 256x256 fits.
 _FASTEST_GIF = 25  # Viewers slow down a gif whose frames are too brief, so frames are skipped.
 _LARGEST_GIF_PIXELS = 2**29  # A gif is held in memory until it is written.
 
@@ -47,6 +52,63 @@ def video_writer(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Film:
+    """A video that a thread encodes as its frames come. A failure is only a warning."""
+
+    def __init__(self, path: Path, fps: float, size: int) -> None:
+        self.path, self.is_rolling = path, True
+        self._frames: queue.Queue[Image | None] = queue.Queue(_MOST_WAITING_BYTES // 3 // size**2)
+        self._abandoned = False
+        self._thread = threading.Thread(target=self._encode, args=[fps], name="video", daemon=True)
+        self._thread.start()
+
+    def add(self, frame: Image) -> None:
+        self._frames.put(frame.copy())
+
+    def end(self) -> None:
+        if self.is_rolling:
+            self.is_rolling = False
+            self._frames.put(None)
+
+    def abandon(self, cause: Exception | None = None) -> None:
+        """Leaves no file."""
+        if cause:
+            self._warn(cause)
+        self._abandoned = True
+        self.end()
+
+    def is_done(self, wait: bool) -> bool:
+        """Once it has been ended or abandoned."""
+        self._thread.join(None if wait else 0)
+        return not self._thread.is_alive()
+
+    def _encode(self, fps: float) -> None:
+        frames = self._take_frames()
+        try:
+            with video_writer(self.path, fps) as add:
+                for frame in frames:
+                    if not self._abandoned:
+                        add(frame)
+                if self._abandoned:
+                    raise _Abandoned
+        except Exception as error:
+            if not self._abandoned:
+                self._warn(error)
+        for _ in frames:  # Or `add` would wait for room for ever.
+            pass
+
+    def _take_frames(self) -> Iterator[Image]:
+        while (frame := self._frames.get()) is not None:
+            yield frame
+
+    def _warn(self, error: Exception) -> None:
+        _log.warning(f"Could not write {self.path}: {error!s:.200}")
 
 
 @contextlib.contextmanager

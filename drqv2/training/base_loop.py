@@ -12,6 +12,7 @@ import jax
 from drqv2.agents.protocol import Agent
 from drqv2.batch import Batch, mix_batches
 from drqv2.config.schema import Config
+from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import DivergedError, UserError
 from drqv2.kernels.library import xla_only
@@ -23,6 +24,7 @@ from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Episode
 from drqv2.training.datasets import datasets_of
 from drqv2.training.device import start_jax
+from drqv2.training.evaluation_mode import in_background
 from drqv2.training.learner import Learner
 from drqv2.training.placement import open_dataset
 from drqv2.training.policy import Policy
@@ -51,6 +53,7 @@ class BaseLoop(abc.ABC):
     def __init__(self, config: Config, workers: bool, stages: tuple[str, ...] = ()) -> None:
         self.config, self.datasets = config, datasets_of(config)
         start_jax(config.device)
+        self.evaluates_in_background = in_background(config)
         self.timer = StageTimer(workers, stages)
         self._demos: FixedReplay | None = None
         self._closing = contextlib.ExitStack()
@@ -149,18 +152,17 @@ class BaseLoop(abc.ABC):
         self._closing.close()
 
     def _open_evaluation_envs(self) -> Spec:
-        """For a loop that steps none of its own. With no evaluation, one is made and closed."""
+        """For a loop that steps none of its own. If it evaluates in none, one is made and shut."""
         config = self.config
-        envs = EnvironmentPool(config, max(min(config.num_envs, config.eval_episodes), 1))
-        self.renderer_description = envs.renderer_description
-        if not config.eval_episodes:
-            envs.close()
+        inline = config.eval_episodes > 0 and not self.evaluates_in_background
+        with contextlib.ExitStack() as passing:
+            envs = make_pool(config, min(config.num_envs, config.eval_episodes) if inline else 1)
+            (self._closing if inline else passing).callback(envs.close)
+            self.evaluation_envs = envs if inline else None
+            self.renderer_description = envs.renderer_description
+            if config.eval_episodes and config.video_size and not envs.spec.images:
+                envs.render(config.video_size)  # Only the videos will need the renderer.
             return envs.spec
-        self._closing.callback(envs.close)
-        self.evaluation_envs = envs
-        if config.video_size and not envs.spec.images:
-            envs.render(config.video_size)  # Only the videos will need the renderer.
-        return envs.spec
 
     def _check_datasets(self) -> None:
         for dataset in self.datasets.values():

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from drqv2.archive import open_archive, write_archive
 from drqv2.atomic import remove_partial_files
 from drqv2.errors import DamagedFileError, UserError
+from drqv2.specs import Spec
+from drqv2.training.schedule import Schedule
 
 _log = logging.getLogger(__name__)
 _STATES_KEPT = 2  # The older one serves if the newer is damaged.
@@ -58,6 +60,17 @@ class Checkpoints:
         arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(trees).items()}
         header = {"frame": frame, **header, "arrays": list(arrays)}
         write_archive(self._path(kind, frame), header, arrays)
+
+    def save_policy(
+        self, frame: int, params: Any, spec: Spec, score: float | None = None, keep: bool = False
+    ) -> None:
+        header = {"score": score, "keep": keep, "spec": spec.to_json()}
+        self.save("policy", frame, header, {"policy": params})
+
+    def set_score(self, frame: int, score: float) -> None:
+        """Of a policy that was saved before its evaluation ended."""
+        saved = self.load("policy", frame)
+        write_archive(saved.path, saved.header | {"score": score}, saved.arrays)
 
     def load(self, kind: str, frame: int) -> Saved:
         path = self._path(kind, frame)
@@ -125,16 +138,23 @@ class Checkpoints:
                 if later > frame:
                     self._path(kind, later).unlink()
 
-    def prune(self) -> None:
-        """Keeps the newest states, and the policies that a run from any of them would keep."""
+    def prune(self, pending: Collection[int]) -> None:
+        """Keeps the newest states, and the policies that a run from any of them would keep.
+
+        `pending` are the frames that now wait for their evaluations.
+        """
         states = self.frames("state")
         for frame in states[:-_STATES_KEPT]:
             self._path("state", frame).unlink()
-        returnable = self.frames("policy")[-1:] + states[-_STATES_KEPT:]
         policies = self.headers("policy")
-        best = [_best({f: h for f, h in policies.items() if f <= frame}) for frame in returnable]
+        kept: set[int | None] = {*pending, *states[-_STATES_KEPT:], _best(policies)}
+        kept.update(self.frames("policy")[-1:])
+        for frame, state in self.headers("state").items():
+            waiting = Schedule.of(state).pending_frames  # A run from there scores these anew.
+            scored = {f: h for f, h in policies.items() if f <= frame and f not in waiting}
+            kept |= {*waiting, _best(scored)}
         for frame, header in policies.items():
-            if not (header["keep"] or frame in returnable or frame in best):
+            if not (header["keep"] or frame in kept):
                 self._path("policy", frame).unlink()
 
     def _path(self, kind: str, frame: int) -> Path:

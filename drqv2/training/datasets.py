@@ -117,7 +117,7 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
         source["arguments"] = config.env.arguments
     if spec.images and not tasks.is_own_task(config.task):
         camera = config.env.camera or tasks.usual_camera(config.task)
-        source |= {"camera": camera, "renderer": config.renderer}
+        source |= {"camera": camera, "renderer": config.renderer.removesuffix("_batch")}
     return source
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import math
 import os
 import platform
 import subprocess
@@ -53,6 +54,11 @@ def has_nvidia_gpu() -> bool:
     return _free_on_the_card() is not None
 
 
+def takes_several_processes() -> bool:
+    """Some clusters set their cards to serve one process alone."""
+    return "Exclusive" not in _ask_of_the_card("compute_mode")
+
+
 def visible_gpus() -> list[str]:
     """As CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -73,6 +79,21 @@ def free_bytes() -> int:
     return min(allowed, unclaimed + int(stats.get("pool_bytes", in_use) - in_use))
 
 
+def left_for_others(size: int) -> float:
+    """The card's free bytes once JAX has allocated `size`, for renderers and an evaluator.
+
+    JAX's pool asks for the next power of two, and then for a tenth less until the card gives it.
+    """
+    stats, unclaimed = jax.local_devices()[0].memory_stats() or {}, _free_on_the_card()
+    if unclaimed is None:
+        return math.inf
+    allowed = stats.get("bytes_limit", 0) - stats.get("pool_bytes", 0)
+    taken: float = min(1 << (size - 1).bit_length(), allowed)
+    while taken > max(unclaimed, size):
+        taken *= 0.9
+    return unclaimed - max(taken, size)
+
+
 @contextlib.contextmanager
 def blame_memory(remedy: str) -> Iterator[None]:
     try:
@@ -90,13 +111,17 @@ def _lacks_memory(error: Exception) -> bool:
 
 
 def _free_on_the_card() -> int | None:
-    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    if card in ("", "-1"):
-        return None
     try:
-        return int(_ask_nvidia_smi(f"--id={card}", "--query-gpu=memory.free") or "") * 2**20
+        return int(_ask_of_the_card("memory.free")) * 2**20
     except ValueError:
         return None
+
+
+def _ask_of_the_card(fact: str) -> str:
+    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if card in ("", "-1"):
+        return ""
+    return _ask_nvidia_smi(f"--id={card}", f"--query-gpu={fact}") or ""
 
 
 def _ask_nvidia_smi(*query: str) -> str | None:

@@ -1,8 +1,6 @@
 """Plays a policy, to score it or to film it."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import dm_env
@@ -12,16 +10,11 @@ from numpy.typing import NDArray
 from drqv2.agents.protocol import Params
 from drqv2.config.schema import Config
 from drqv2.envs.base import PhysicsError
+from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.errors import Preempted, TaskError, WorkerError
-from drqv2.reporting.video import video_writer
 from drqv2.specs import Observation
-from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy
-from drqv2.training.preemption import StopRequest
 from drqv2.training.seeds import Purpose, derive_seed
-
-_log = logging.getLogger(__name__)
 
 # Called between steps, with environment 0's new observation if it has one.
 Watch = Callable[[Observation | None], None]
@@ -92,49 +85,5 @@ def _play_together(
                 outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 
 
-class Evaluator:
-    """A run's evaluations, in environments of their own unless it has `shared` ones."""
-
-    def __init__(self, config: Config, policy: Policy, shared: EnvironmentPool | None) -> None:
-        self._config, self._policy, self._shared = config, policy, shared
-        count = min(config.num_envs, config.eval_episodes)
-        self._envs = shared or EnvironmentPool(config, count)
-
-    def evaluate(
-        self, params: Params, video: Path, stop: StopRequest, glimpses: Glimpses
-    ) -> list[Outcome]:
-        """Films the first episode. Raises Preempted as soon as a signal asks the run to stop."""
-        config, envs = self._config, self._envs
-
-        def play(numbers: range, film: Callable[[], None] = lambda: None) -> list[Outcome]:
-            def watch(observation: Observation | None) -> None:
-                if stop.signal_name:
-                    raise Preempted
-                if observation:
-                    glimpses.offer(lambda: self._policy.observations)
-                    film()
-
-            return play_episodes(envs, self._policy, params, config, numbers, watch)
-
-        outcomes, first, filming = [], range(min(len(envs), config.eval_episodes)), True
-
-        def film() -> None:
-            nonlocal filming
-            filming = True
-            add(envs.render(config.video_size))
-            filming = False
-
-        if config.video_size:
-            try:
-                with video_writer(video, fps=1 / envs.seconds_per_step) as add:
-                    filming = False
-                    outcomes, filming = play(first, film), True
-            except Exception as error:
-                if not filming or isinstance(error, TaskError | WorkerError):
-                    raise
-                _log.warning(f"Could not write {video}: {error!s:.200}")
-        return outcomes + play(range(len(outcomes), config.eval_episodes))
-
-    def close(self) -> None:
-        if not self._shared:
-            self._envs.close()
+def open_evaluation_envs(config: Config) -> EnvironmentPool:
+    return make_pool(config, min(config.num_envs, config.eval_episodes))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
-from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import DivergedError
 from drqv2.replay.online import Position
 from drqv2.training.checkpoints import Saved
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 class Loop(OnlineLoop):
     def __init__(self, config: Config) -> None:
         super().__init__(config, workers=config.num_envs > 1)
-        self.envs = EnvironmentPool(config, config.num_envs, lambda: self.timer.stage("rendering"))
+        self.envs = make_pool(config, config.num_envs, lambda: self.timer.stage("rendering"))
         self._closing.callback(self.envs.close)
         try:
             self.spec, self.renderer_description = self.envs.spec, self.envs.renderer_description

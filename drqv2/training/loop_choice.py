@@ -1,13 +1,38 @@
-"""Chooses a run's loop."""
+"""Chooses a run's loop and its evaluator."""
+
+import contextlib
 
 from drqv2.config.schema import Config
+from drqv2.training.background_evaluator import BackgroundEvaluator
 from drqv2.training.base_loop import BaseLoop
+from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.distributed.loop import DistributedLoop
+from drqv2.training.evaluation import open_evaluation_envs
+from drqv2.training.evaluators import Evaluator, InlineEvaluator
 from drqv2.training.loop import Loop
 from drqv2.training.offline_loop import OfflineLoop
+from drqv2.training.preemption import StopRequest
 
 
 def make_loop(config: Config) -> BaseLoop:
     if config.dataset:
         return OfflineLoop(config)
     return DistributedLoop(config) if config.distributed.actors else Loop(config)
+
+
+def make_evaluator(
+    loop: BaseLoop, checkpoints: Checkpoints, stop: StopRequest, stack: contextlib.ExitStack
+) -> Evaluator | None:
+    """For a loop that has compiled. `stack` closes what this opens."""
+    config = loop.config
+    if not config.eval_episodes:
+        return None
+    evaluator: Evaluator
+    if loop.evaluates_in_background:
+        evaluator = BackgroundEvaluator(config, loop.spec, checkpoints, stop)
+    else:
+        policy, envs = loop.make_policy(explore=False), loop.evaluation_envs
+        envs = envs or stack.enter_context(contextlib.closing(open_evaluation_envs(config)))
+        evaluator = InlineEvaluator(config, policy, envs, stop)
+    stack.callback(evaluator.close)
+    return evaluator

@@ -37,7 +37,7 @@ class Glimpses:
 
 def compile_pictures(
     agent: Agent, spec: Spec, state: Any
-) -> Callable[[Any, Glimpses], dict[str, Image]]:
+) -> Callable[[Any, Observation], dict[str, Image]]:
     examples = state, spec.blank_observations(_GLIMPSES)
     draw = compile_ahead(functools.partial(pictures_of, agent), *examples)
-    return lambda state, glimpses: jax.device_get(draw(state, glimpses.batch()))
+    return lambda state, glimpses: jax.device_get(draw(state, glimpses))

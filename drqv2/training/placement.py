@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 16
-_HEADROOM = 4 * 10**9  # Bytes, for the update and the renderers.
+_HEADROOM = 4 * 10**9  # Bytes, for the update, the renderers and the evaluator.
 _SMALL_COPY = 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
 
 
@@ -110,7 +110,8 @@ def _place(
     if location == "auto" and not on_cpu:
         free = device.free_bytes()
         reason += f", which has {free / 1e9:.1f} GB free"
-        location = "device" if needed + _HEADROOM <= free else "disk"
+        spare = min(free - needed, device.left_for_others(needed))
+        location = "device" if spare >= _HEADROOM else "disk"
     if location == "device":
         remedy = f"The replay's images take {size}. Use --replay.location=disk."
         try:

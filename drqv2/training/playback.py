@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError
 from drqv2.training import provenance
 from drqv2.training.checkpoints import Checkpoints
@@ -34,7 +34,7 @@ class Playback:
         self.frame = saved.frame
         start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
         count = min(config.num_envs, most_envs)
-        self.envs = envs = EnvironmentPool(config, count)
+        self.envs = envs = make_pool(config, count)
         try:
             _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
             provenance.report_changes(recorded, envs.renderer_description, config)

@@ -5,11 +5,16 @@ import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from drqv2.errors import Preempted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class Interruptible(Protocol):
+    def check(self) -> None:
+        """Long work calls this often. It raises if the work should end."""
 
 
 class StopRequest:
@@ -28,6 +33,10 @@ class StopRequest:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+
+    def check(self) -> None:
+        if self.signal_name:
+            raise Preempted
 
     @contextlib.contextmanager
     def interrupting(self, work: str) -> Iterator[None]:

@@ -17,8 +17,14 @@ from drqv2.specs import Spec
 from drqv2.training import device, provenance
 from drqv2.training.base_loop import BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
-from drqv2.training.resolve import idle_settings, recorded_config, refuse_changes
+from drqv2.training.resolve import (
+    differences_from_paper,
+    idle_settings,
+    recorded_config,
+    refuse_changes,
+)
 from drqv2.training.run_folder import RunFolder
+from drqv2.training.schedule import Schedule
 
 _log = logging.getLogger(__name__)
 _COMPRESSED_SHARE = 0.35  # Of an image's bytes, on the suite's busier scenes.
@@ -47,7 +53,7 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 def is_finished(state: Mapping[str, Any], config: Config) -> bool:
     """By the header of its newest state."""
     spare = 0 if state["finished"] else config.tick
-    return bool(state["frame"] - spare >= config.length)
+    return state["frame"] - spare >= config.length and not Schedule.of(state).pending
 
 
 def has_finished(config: Config) -> bool:
@@ -74,6 +80,8 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
     subject = f"{config.dataset} for {config.task or 'no task'}" if config.dataset else config.task
     _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
+    if loop.evaluates_in_background:
+        _log.info("Evaluations run in the background.")
     for dataset in loop.datasets.values():
         dataset.warn_of_differences(loop.spec, config)
     if not config.task:
@@ -87,7 +95,7 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
         _log.info(f"The agent sees {_describe_inputs(loop.spec)}, and nothing else.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
-    if config.preset == "paper" and provenance.describe_device() == "cpu":
+    if config.preset != "quick" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
 
 
@@ -101,6 +109,9 @@ def _describe_inputs(spec: Spec) -> str:
 
 
 def announce_machine(config: Config, renderer: str) -> None:
+    if config.preset == "fast":
+        changes = (f"{n}={new} (from {old})" for n, (old, new) in differences_from_paper(config))
+        _log.info(f"fast differs from paper in {', '.join(changes) or 'nothing here'}.")
     name, workers = (
         provenance.describe_device(),
         f" Workers: {config.num_envs}." * (config.num_envs > 1),

@@ -19,8 +19,9 @@ from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.training import preflight, provenance
 from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
-from drqv2.training.device import blame_memory
+from drqv2.training.device import blame_memory, start_jax
 from drqv2.training.evaluation import play_episodes
+from drqv2.training.evaluation_mode import in_background
 from drqv2.training.loop import Loop
 from drqv2.training.loop_choice import make_loop
 from drqv2.training.placement import decoding_threads
@@ -31,7 +32,10 @@ _UPDATES_ALONE = 3
 
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
     """Trains for `seconds` after seeding, or to the run's end if that comes first."""
-    config = config.updated({"first_updates": 1})  # They come once, and would not be timed.
+    start_jax(config.device)
+    background = in_background(config)
+    # The first updates come once, and would not be timed. An evaluation is timed here, alone.
+    config = config.updated({"first_updates": 1, "eval_mode": "inline"})
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
         contextlib.closing(make_loop(config)) as loop,
@@ -66,9 +70,11 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         actors = loop.actors_lap(wall, stages)
         stages = {name: spent for name, spent in stages.items() if spent}
         evaluation = _seconds_per_evaluation(loop)
+        evaluating = evaluation * frames / config.eval_every
+        together = max(wall, evaluating) if background else wall + evaluating
         return {
             "fps": frames / wall,
-            "fps_with_evaluation": frames / (wall + evaluation * frames / config.eval_every),
+            "fps_with_evaluation": frames / together,
             "updates_per_second": updates / wall,
             "frames": frames,
             "wall_seconds": wall,

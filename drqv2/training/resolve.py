@@ -10,9 +10,11 @@ from drqv2.agents.own import own_defaults
 from drqv2.agents.registry import find_agent
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
+from drqv2.config.presets import FAST, FAST_PIXELS
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
+from drqv2.training import evaluation_mode
 from drqv2.training.agent_choice import (
     check_observation,
     refuse_idle_re3_settings,
@@ -21,8 +23,10 @@ from drqv2.training.agent_choice import (
 from drqv2.training.datasets import Dataset, absolute
 from drqv2.training.remote_settings import check_actors, check_reverb
 from drqv2.training.run_folder import RunFolder
+from drqv2.user_code import modules_named
 
 _CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
+_ALSO_CHOOSING = ("dataset", "eval_in_training_env")
 _ONLINE_ONLY = (
     "frames",
     "seed_frames",
@@ -66,7 +70,9 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
 
 
 def _chosen(config: Config, given: Mapping[str, Any]) -> Config:
-    return config.updated({name: given[name] for name in (*_CHOICES, "dataset") if name in given})
+    return config.updated(
+        {name: given[name] for name in _CHOICES + _ALSO_CHOOSING if name in given}
+    )
 
 
 def _refuse_the_other_loops_settings(config: Config, names: list[str]) -> None:
@@ -113,11 +119,14 @@ def _with_preset(config: Config) -> Config:
     task = tasks.canonical_task(config.task)
     agent = find_agent(config.agent.name)
     kept = own_defaults(agent)
-    preset = agent.preset(config.preset, task)
+    name = "paper" if config.preset == "fast" else config.preset  # An agent knows only two.
+    preset = agent.preset(name, task)
     # Only beside the preset that it was written for, and not on top of a subclass's own.
     author: Any = next((kind for kind in agent.__mro__ if "preset" in vars(kind)), agent)
     if config.observation == "pixels" and "pixel_preset" in vars(author):
-        preset = preset | author.pixel_preset(config.preset, task)
+        preset = preset | author.pixel_preset(name, task)
+    if config.preset == "fast":
+        preset = preset | _fast(config, task)
     preset = {name: value for name, value in preset.items() if name not in kept}
     if config.dataset:
         usual = config.updated(preset)  # An online agent makes as many updates as it would online.
@@ -133,6 +142,29 @@ def _with_preset(config: Config) -> Config:
     if config.observation == "state":  # So that it needs no renderer.
         preset["video_size"] = 0
     return config.updated(preset)
+
+
+def _fast(config: Config, task: str) -> dict[str, Any]:
+    """Leaves out what has no effect on this run, or would stop it."""
+    fast: dict[str, Any] = FAST | (FAST_PIXELS if config.observation == "pixels" else {})
+    if config.dataset or not tasks.is_dm_control(task):  # A dataset's images are drawn already.
+        fast.pop("env.shadow_size", None)
+    if evaluation_mode.obstacle(config):
+        del fast["eval_mode"]
+    if modules_named([task]) == ["__main__"]:  # No worker could import it.
+        del fast["num_envs"]
+    return fast
+
+
+def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
+    """The settings that `fast` changes, each with the paper's value and the run's."""
+    values = {setting.name: setting.value for setting in config.walk()}
+    chosen = _chosen(_defaults({"agent.name": config.agent.name}), values | {"preset": "paper"})
+    return [
+        (name, (value, values[name]))
+        for name, _, value, _ in _with_preset(chosen).walk()
+        if name in FAST | FAST_PIXELS and values[name] != value
+    ]
 
 
 def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
@@ -188,6 +220,8 @@ def checked(config: Config) -> Config:
             f"replay.prefetch_depth ({config.replay.prefetch_depth}) is more than replay.lag "
             f"({config.replay.lag}), the number of batches known ahead. Lower the depth."
         )
+    if config.eval_mode == "background" and (why := evaluation_mode.obstacle(config)):
+        raise UserError(f"Evaluation cannot run in the background: {why}. Use --eval_mode=inline.")
     if config.dataset and config.replay.backend != "local":
         raise UserError("A --dataset is read where it lies. Leave out --replay.backend.")
     if config.dataset and config.exploration != "none":

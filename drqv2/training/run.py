@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import re
-import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,15 @@ import numpy as np
 
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.errors import ActorsError, DivergedError, Preempted, TaskError, UserError, WorkerError
-from drqv2.kernels.library import xla_only
+from drqv2.errors import (
+    ActorsError,
+    DivergedError,
+    EvaluatorError,
+    Preempted,
+    TaskError,
+    UserError,
+    WorkerError,
+)
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
@@ -24,14 +30,14 @@ from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.collector import Episode
 from drqv2.training.device import blame_memory
-from drqv2.training.evaluation import Evaluator, mean_values
 from drqv2.training.initial_weights import read_initial_weights, with_weights
-from drqv2.training.loop_choice import make_loop
-from drqv2.training.pictures import Glimpses, compile_pictures
+from drqv2.training.loop_choice import make_evaluator, make_loop
 from drqv2.training.preemption import StopRequest
 from drqv2.training.provenance import continued
 from drqv2.training.resolve import checked
 from drqv2.training.run_folder import RunFolder
+from drqv2.training.schedule import Schedule
+from drqv2.training.scorekeeper import Scorekeeper
 
 _log = logging.getLogger(__name__)
 
@@ -97,19 +103,6 @@ def _initial_weights(loop: BaseLoop) -> dict[str, Any]:
     return read_initial_weights(config, loop.agent) if config.init_from and not begun else {}
 
 
-@dataclasses.dataclass
-class _Schedule:
-    """The frame at which each duty was last done, and what else a resumed run must know."""
-
-    logged: int = 0
-    evaluated: int = -1
-    kept: int = -1
-    checkpointed: int = -1
-    score: float | None = None  # Of the last evaluation.
-    best_score: float | None = None
-    seconds: float = 0.0
-
-
 class Run:
     def __init__(
         self,
@@ -122,20 +115,14 @@ class Run:
     ) -> None:
         self._loop, self._config, self._folder, self._stop = loop, loop.config, folder, stop
         self._checkpoints = Checkpoints(folder.checkpoints)
-        self._last = _Schedule(**saved.header["schedule"]) if saved else _Schedule()
+        self._last = Schedule.of(saved.header) if saved else Schedule()
         self._finite_at = -1
         self._began = time.monotonic() - self._last.seconds
         loop.compile()
         if initial_weights:
             loop.learner.state = with_weights(loop.learner.state, initial_weights)
         preflight.warn_of_small_disk(folder, loop)
-        self._evaluator: Evaluator | None = None
-        if self._config.eval_episodes:
-            policy = loop.make_policy(explore=False)
-            evaluator = Evaluator(self._config, policy, loop.evaluation_envs)
-            self._evaluator = stack.enter_context(contextlib.closing(evaluator))
-            with xla_only(self._config.xla_only):
-                self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
+        evaluator = make_evaluator(loop, self._checkpoints, stop, stack)
 
         cut = []
         if saved:
@@ -149,6 +136,12 @@ class Run:
             loop.start(folder.replay)
         mirror = wandb_logger.start(self._config, folder.path, stack)
         self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror)
+        self._scorekeeper: Scorekeeper | None = None
+        if evaluator:
+            parts = loop, folder, self._logs, self._last, self._seconds
+            self._scorekeeper = Scorekeeper(evaluator, *parts)
+        elif self._last.pending:  # It was continued with no evaluations.
+            self._last.pending, self._last.score = [], None
         self._bar = ProgressBar(loop.frame, self._config.length, self._config.unit)
         stack.callback(self._bar.close)
         self._log_episodes(cut)
@@ -158,17 +151,17 @@ class Run:
 
     def train(self) -> None:
         loop = self._loop
-        self._attend()
-        while not self._finished:
-            try:
+        try:
+            self._attend()
+            while not self._finished:
                 ended = loop.tick()
-            except ActorsError:
-                self._save(with_state=True)
-                raise
-            with loop.timer.stage("logging"):
-                self._log_episodes(ended)
-                self._bar.advance_to(loop.frame)
-                self._attend()
+                with loop.timer.stage("logging"):
+                    self._log_episodes(ended)
+                    self._bar.advance_to(loop.frame)
+                    self._attend()
+        except (ActorsError, EvaluatorError):
+            self._save(with_state=True)
+            raise
         self._bar.close()
         score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
         end = self._config.at(loop.frame)
@@ -180,7 +173,8 @@ class Run:
 
     @property
     def _score(self) -> float | None:
-        return self._last.score if self._last.evaluated == self._loop.frame else None
+        last = self._last
+        return last.score if last.evaluated == self._loop.frame and not last.pending else None
 
     def _is_due(self, last: int, every: int) -> bool:
         """At each multiple of `every`, or the first step past it, and at the end."""
@@ -193,10 +187,7 @@ class Run:
         config, last, loop = self._config, self._last, self._loop
         if self._is_due(last.logged, config.log_every):
             self._log_metrics()
-        best = False
-        if self._evaluator and self._is_due(last.evaluated, config.eval_every):
-            with loop.timer.stage("evaluating"), contextlib.suppress(Preempted):
-                best = self._evaluate(self._evaluator)  # If cut short, it is still due on resume.
+        best = self._evaluate(self._scorekeeper) if self._scorekeeper else False
         keep = config.keep_every and self._has_passed(last.kept, config.keep_every)
         if keep:
             last.kept = loop.frame
@@ -214,7 +205,7 @@ class Run:
 
     @property
     def _is_complete(self) -> bool:
-        return self._finished and (self._evaluator is None or self._score is not None)
+        return self._finished and (self._scorekeeper is None or self._score is not None)
 
     def _log_episodes(self, episodes: list[Episode]) -> None:
         for episode in episodes:
@@ -249,48 +240,30 @@ class Run:
         learner.reset_metrics()
         self._last.logged = self._lap_frame = loop.frame
 
-    def _evaluate(self, evaluator: Evaluator) -> bool:
-        """Returns whether the score is the best so far."""
-        loop, last = self._loop, self._last
-        self._check_finite()
-        video = self._folder.videos / f"{loop.frame:010d}.mp4"
-        glimpses = Glimpses()
-        outcomes = evaluator.evaluate(loop.learner.policy_params, video, self._stop, glimpses)
-        for name, image in self._draw(loop.learner.state, glimpses).items():
-            self._logs.write_image(name, loop.frame, image)
-        loop.after_evaluation()
-        rewards = [outcome.reward for outcome in outcomes]
-        score = statistics.fmean(rewards)
-        row = {
-            "episode": loop.episodes_ended,
-            "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
-            "episode_reward": score,
-            "frame": loop.frame,
-            "step": loop.step,
-            "total_time": self._seconds(),
-            "episode_reward_std": statistics.pstdev(rewards),
-            "physics_errors": sum(outcome.physics_error for outcome in outcomes),
-            **({"updates": loop.frame} if self._config.dataset else {}),
-        }
-        self._logs.write("eval", row, mean_values(outcomes))
-        self._logs.note_video(loop.frame, video)
-        self._bar.show("eval return", score)
-        last.evaluated, last.score = loop.frame, score
-        if last.best_score is not None and score < last.best_score:
+    def _evaluate(self, scorekeeper: Scorekeeper) -> bool:
+        """Returns whether the present weights have just scored the best so far."""
+        last = self._last
+        due = self._is_due(last.evaluated, self._config.eval_every)
+        if not (due or last.pending):
+            scorekeeper.note_videos(wait=False)
             return False
-        last.best_score = score
-        return True
+        with self._loop.timer.stage("evaluating"):
+            if due:
+                self._check_finite()
+            before = last.score
+            best = scorekeeper.attend(due, final=self._finished)
+        if last.score is not None and (due or last.score != before):
+            self._bar.show("eval return", last.score)
+        return best
 
     def _save(self, with_state: bool) -> None:
         loop, last = self._loop, self._last
         self._check_finite()
-        header = {
-            "score": self._score,
-            "keep": last.kept == loop.frame,
-            "spec": loop.spec.to_json(),
-        }
-        self._checkpoints.save("policy", loop.frame, header, {"policy": loop.learner.policy_params})
+        params, keep = loop.learner.policy_params, last.kept == loop.frame
+        self._checkpoints.save_policy(loop.frame, params, loop.spec, self._score, keep)
         if with_state:  # Written last: its appearance commits the replay and the logs too.
+            if self._scorekeeper:
+                self._scorekeeper.note_videos(wait=True)
             last.checkpointed, last.seconds = loop.frame, self._seconds()
             progress, trees = loop.snapshot()
             progress["schedule"], progress["logs"] = dataclasses.asdict(last), self._logs.commit()
@@ -299,7 +272,7 @@ class Run:
         self._prune()
 
     def _prune(self) -> None:
-        self._checkpoints.prune()
+        self._checkpoints.prune(self._last.pending_frames)
         self._loop.retain(h["replay"] for h in self._checkpoints.headers("state").values())
 
     def _check_finite(self) -> None:

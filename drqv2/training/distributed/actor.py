@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from drqv2.agents.registry import find_agent, make_agent
 from drqv2.config.schema import Config
-from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.reporting.timer import StageTimer
 from drqv2.training.collector import Collector, Episode
@@ -64,7 +64,7 @@ class Actor:
         self._config = config = _config_of(recipe)
         self._first_env = recipe.number * config.num_envs
         self._timer = timer = StageTimer(config.num_envs > 1, ("fetching", "sending"))
-        envs = EnvironmentPool(config, config.num_envs, lambda: timer.stage("rendering"))
+        envs = make_pool(config, config.num_envs, lambda: timer.stage("rendering"))
         self._closing.callback(envs.close)
         agent, self._spec = make_agent(config, envs.spec), envs.spec
         key = jax.random.PRNGKey(0)

@@ -1,0 +1,95 @@
+"""What a run knows of an evaluator, and the one that plays while training waits."""
+
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from drqv2.agents.protocol import Params
+from drqv2.config.schema import Config
+from drqv2.envs.pool import EnvironmentPool
+from drqv2.errors import TaskError, WorkerError
+from drqv2.reporting.video import Film
+from drqv2.specs import Observation
+from drqv2.training.evaluation import Outcome, play_episodes
+from drqv2.training.pictures import Glimpses
+from drqv2.training.policy import Policy
+from drqv2.training.preemption import Interruptible
+
+
+class Evaluation(NamedTuple):
+    frame: int
+    outcomes: list[Outcome]
+    glimpses: Observation  # A few of the first environment's, for the agent's pictures.
+
+
+class Evaluator(Protocol):
+    """Each call that plays or waits raises Preempted as soon as a signal asks the run to stop."""
+
+    def submit(self, frame: int, params: Params, video: Path | None) -> None:
+        """The caller may overwrite `params` once this returns."""
+
+    def results(self, wait: bool) -> list[Evaluation]:
+        """The new ones, in the order of their submission. With `wait`, at least one."""
+
+    def videos(self, wait: bool) -> list[tuple[int, Path]]:
+        """Those newly written, by frame. With `wait`, that of every result so far is."""
+
+    def close(self) -> None: ...
+
+
+class InlineEvaluator:
+    """Plays in `submit`. The environments stay their maker's to close."""
+
+    def __init__(
+        self, config: Config, policy: Policy, envs: EnvironmentPool, stop: Interruptible
+    ) -> None:
+        self._config, self._policy, self._envs, self._stop = config, policy, envs, stop
+        self._results: list[Evaluation] = []
+        self._films: dict[int, Film] = {}
+
+    def submit(self, frame: int, params: Params, video: Path | None) -> None:
+        config, glimpses, film = self._config, Glimpses(), None
+        if video:
+            fps = 1 / self._envs.seconds_per_step
+            film = self._films[frame] = Film(video, fps, config.video_size)
+        first = range(min(len(self._envs), config.eval_episodes))
+        try:
+            outcomes = self._play(params, first, glimpses, film)
+        except BaseException:
+            if film:
+                film.abandon()
+            raise
+        if film:
+            film.end()
+        outcomes += self._play(params, range(len(first), config.eval_episodes), glimpses, None)
+        self._results.append(Evaluation(frame, outcomes, glimpses.batch()))
+
+    def results(self, wait: bool) -> list[Evaluation]:
+        results, self._results = self._results, []
+        return results
+
+    def videos(self, wait: bool) -> list[tuple[int, Path]]:
+        done = [frame for frame, film in self._films.items() if film.is_done(wait)]
+        return [(frame, self._films.pop(frame).path) for frame in done]
+
+    def close(self) -> None:
+        self.videos(wait=True)
+
+    def _play(
+        self, params: Params, numbers: range, glimpses: Glimpses, film: Film | None
+    ) -> list[Outcome]:
+        def watch(observation: Observation | None) -> None:
+            self._stop.check()
+            if observation:
+                glimpses.offer(lambda: self._policy.observations)
+                if film and film.is_rolling:
+                    self._shoot(film)
+
+        return play_episodes(self._envs, self._policy, params, self._config, numbers, watch)
+
+    def _shoot(self, film: Film) -> None:
+        try:
+            film.add(self._envs.render(self._config.video_size))
+        except (TaskError, WorkerError):
+            raise
+        except Exception as error:
+            film.abandon(error)

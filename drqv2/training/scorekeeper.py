@@ -1,0 +1,119 @@
+"""Hands a run's policies to its evaluator, and records what comes back."""
+
+import contextlib
+import logging
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+from drqv2.errors import DamagedFileError, Preempted
+from drqv2.kernels.library import xla_only
+from drqv2.reporting.logs import Logs
+from drqv2.training.base_loop import BaseLoop
+from drqv2.training.checkpoints import Checkpoints
+from drqv2.training.evaluation import mean_values
+from drqv2.training.evaluators import Evaluation, Evaluator
+from drqv2.training.pictures import compile_pictures
+from drqv2.training.run_folder import RunFolder
+from drqv2.training.schedule import Pending, Schedule
+
+_log = logging.getLogger(__name__)
+MOST_PENDING = 3  # Past this, training waits.
+
+
+class Scorekeeper:
+    """All that it must remember is in `last`, and so in each checkpoint."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        loop: BaseLoop,
+        folder: RunFolder,
+        logs: Logs,
+        last: Schedule,
+        seconds: Callable[[], float],
+    ) -> None:
+        self._evaluator, self._loop, self._logs, self._last = evaluator, loop, logs, last
+        self._folder, self._checkpoints = folder, Checkpoints(folder.checkpoints)
+        self._seconds = seconds
+        self._inherited = list(last.pending)  # From before a resume.
+        self._is_best = False
+        with xla_only(loop.config.xla_only):
+            self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
+
+    def attend(self, due: bool, final: bool) -> bool:
+        """Returns whether the present weights have just scored the best so far."""
+        last, self._is_best = self._last, False
+        with contextlib.suppress(Preempted):  # What is cut short is still due on resume.
+            while self._inherited:
+                self._submit_again(self._inherited.pop(0))
+            if due:
+                while len(last.pending) >= MOST_PENDING:
+                    self._collect(wait=True)
+                self._submit(final)
+            self._collect(wait=False)
+            while final and last.pending:
+                self._collect(wait=True)
+        return self._is_best
+
+    def note_videos(self, wait: bool) -> None:
+        for frame, path in self._evaluator.videos(wait):
+            self._logs.note_video(frame, path)
+
+    def _submit(self, final: bool) -> None:
+        loop, last, every = self._loop, self._last, self._loop.config.video_every
+        filmed = final or not every or loop.frame // every > last.evaluated // every
+        video = self._video(loop.frame, filmed)
+        self._evaluator.submit(loop.frame, loop.learner.policy_params, video)
+        loop.after_evaluation()
+        last.evaluated = loop.frame
+        pending = Pending(loop.frame, loop.step, loop.episodes_ended, self._seconds(), filmed)
+        last.pending.append(pending)
+
+    def _submit_again(self, pending: Pending) -> None:
+        loop, params = self._loop, self._loop.learner.policy_params
+        try:
+            params = self._checkpoints.load("policy", pending.frame).tree("policy", params)
+        except DamagedFileError as error:
+            if pending.frame != loop.frame:
+                _log.warning(f"{error} Its evaluation is left out.")
+                self._last.pending.remove(pending)
+                return
+            self._checkpoints.save_policy(loop.frame, params, loop.spec)
+        self._evaluator.submit(pending.frame, params, self._video(pending.frame, pending.filmed))
+
+    def _video(self, frame: int, filmed: bool) -> Path | None:
+        wanted = filmed and self._loop.config.video_size
+        return self._folder.videos / f"{frame:010d}.mp4" if wanted else None
+
+    def _collect(self, wait: bool) -> None:
+        for evaluation in self._evaluator.results(wait):
+            self._record(self._last.pending[0], evaluation)
+        self.note_videos(wait=False)
+
+    def _record(self, pending: Pending, evaluation: Evaluation) -> None:
+        loop, last, outcomes = self._loop, self._last, evaluation.outcomes
+        # Only the policy is kept from that frame, so these show, and are named for, the present.
+        for name, image in self._draw(loop.learner.state, evaluation.glimpses).items():
+            self._logs.write_image(name, loop.frame, image)
+        rewards = [outcome.reward for outcome in outcomes]
+        score = statistics.fmean(rewards)
+        row = {
+            "episode": pending.episode,
+            "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
+            "episode_reward": score,
+            "frame": pending.frame,
+            "step": pending.step,
+            "total_time": pending.total_time,
+            "episode_reward_std": statistics.pstdev(rewards),
+            "physics_errors": sum(outcome.physics_error for outcome in outcomes),
+            **({"updates": pending.frame} if loop.config.dataset else {}),
+        }
+        self._logs.write("eval", row, mean_values(outcomes))
+        last.pending.remove(pending)
+        last.score = score
+        if last.best_score is None or score >= last.best_score:
+            last.best_score, self._is_best = score, pending.frame == loop.frame
+        if pending.frame in self._checkpoints.frames("policy"):
+            self._checkpoints.set_score(pending.frame, score)
+            self._checkpoints.prune(last.pending_frames)
