@@ -4,10 +4,11 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	&& echo $$p && break; done)
 VENV ?= .venv
 REVERB_VENV ?= .venv-reverb
+CUDA_VENV ?= .venv-cuda
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install install-benchmark install-peers test test-slow test-full test-ray test-reverb lint lock
+.PHONY: quick install install-benchmark install-peers install-cuda compile-for-gpu test test-slow test-full test-ray test-reverb lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -20,6 +21,12 @@ install-benchmark: $(VENV)/.installed
 
 install-peers: install-benchmark
 	$(BIN)/pip install -c requirements.lock -e ".[peers]" torch==2.13.0
+
+# Apart from the rest, since PyTorch brings CUDA libraries of its own.
+install-cuda: $(CUDA_VENV)/.installed
+
+compile-for-gpu: install-cuda
+	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu $(FLAGS)
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow and not ray and not reverb and not peers"
@@ -67,6 +74,11 @@ $(VENV)/.installed: setup.py requirements.lock | $(BIN)/pip
 $(VENV)/.installed-dev: setup.py requirements.lock | $(BIN)/pip
 	$(BIN)/pip install -c requirements.lock -e ".[dev]"
 	@touch $@ $(VENV)/.installed
+
+$(CUDA_VENV)/.installed: setup.py requirements.lock
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install -c requirements.lock -e ".[cuda]"
+	@touch $@
 
 $(REVERB_VENV)/.installed: setup.py requirements-reverb.lock
 	python3.11 -m venv $(REVERB_VENV)

@@ -73,11 +73,13 @@ def run(variant: str, task: str, seed: int) -> None:
         curve = {row["frame"]: _rounded(row["episode_reward"]) for row in csv.DictReader(file)}
     with (folder / "train.csv").open() as file:
         seed_frames = json.loads((folder / "config.json").read_text())["seed_frames"]
-        seeding = [row for row in csv.DictReader(file) if int(row["frame"]) <= seed_frames]
+        rows = csv.DictReader(file)
+        seeding = [float(r["episode_reward"]) for r in rows if int(r["frame"]) <= seed_frames]
     figures = {
         "command": " ".join(["drqv2 train", *flags]),
         "final_return": list(curve.values())[-1],
-        "random_return": _rounded(statistics.fmean(float(r["episode_reward"]) for r in seeding)),
+        # With many environments, no episode ends within seeding.
+        "random_return": _rounded(statistics.fmean(seeding)) if seeding else None,
         "wall_seconds": round(wall),
         "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4])),
         "cores_allowed": len(os.sched_getaffinity(0)),

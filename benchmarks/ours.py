@@ -40,7 +40,7 @@ def update(
     config = drqv2.make_config(settings)
     if cpu_options is not None:
         compilation.CPU_OPTIONS = cpu_options
-    (agent, spec), group = _cheetah_agent(config), max(config.updates_per_dispatch, 1)
+    (agent, spec), group = cheetah_agent(config), max(config.updates_per_dispatch, 1)
     with xla_only(config.xla_only):
         learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
     blank = abstract_batch(spec, agent.batch_spec, (group,))
@@ -61,7 +61,7 @@ def update(
 
 def update_flops(settings: Settings) -> float:
     """XLA's count, before it optimises anything. It serves for the baseline too."""
-    agent, spec = _cheetah_agent(drqv2.make_config(settings | {"device": "cpu"}))
+    agent, spec = cheetah_agent(drqv2.make_config(settings | {"device": "cpu"}))
     key = jax.random.PRNGKey(0)
     examples = jax.eval_shape(agent.init, key), abstract_batch(spec, agent.batch_spec), key, 0
     with xla_only():  # It cannot count inside our kernels.
@@ -115,7 +115,7 @@ def _memory() -> dict[str, float]:
     }
 
 
-def _cheetah_agent(config: Config) -> tuple[Agent, Spec]:
+def cheetah_agent(config: Config) -> tuple[Agent, Spec]:
     start_jax(config.device)
     pixels = ArraySpec((config.env.image_size, config.env.image_size, 3), "uint8")
     seen = pixels if config.observation == "pixels" else ArraySpec((17,), "float32")

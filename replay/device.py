@@ -18,12 +18,12 @@ from drqv2.replay.sampler import Plan
 from drqv2.replay.store import Store
 from drqv2.specs import ArraySpec, Observation
 
-_BLOCK = 64  # Rows in one transfer.
+BLOCK = 64  # Rows in one transfer.
 _FRESH_BLOCKS = 8
 _ROWS_PER_STEP = 1.01  # Resets take rows too. With shorter episodes, the copy is made anew.
 
 Images = dict[str, jax.Array]  # [slots, bytes in an image]. Row r lies in slot r % slots.
-Block = dict[str, NDArray[np.uint8]]  # [_BLOCK, bytes in an image]
+Block = dict[str, NDArray[np.uint8]]  # [BLOCK, bytes in an image]
 
 
 def device_bytes(observation: Mapping[str, ArraySpec], steps: int) -> int:
@@ -51,10 +51,10 @@ class DeviceBatches:
 
     def remember(self, row: int, observation: Observation) -> None:
         """Takes each row as it is stored, which saves decoding it a moment later."""
-        first = row // _BLOCK * _BLOCK
+        first = row // BLOCK * BLOCK
         if row == first:
             self._fresh[first] = self._blank_block()
-            self._fresh.pop(first - _FRESH_BLOCKS * _BLOCK, None)
+            self._fresh.pop(first - _FRESH_BLOCKS * BLOCK, None)
         for name, images in self._fresh.get(first, {}).items():
             images[row - first] = observation[name].reshape(-1)
 
@@ -70,22 +70,13 @@ class DeviceBatches:
             self._copy_new_rows(oldest=int(plan.oldest_row[0]))
         inputs = (plan.rows % self._slots).astype(np.int32), plan.batches
         if count not in self._gathers:
-            self._gathers[count] = jax.jit(functools.partial(self._gather, like=inputs))
+            self._gathers[count] = jax.jit(functools.partial(gather, shapes=self._shapes, like=inputs))
         batches: Batch = self._gathers[count](self._images, pack(inputs))
         return batches
 
     def close(self) -> None:
         self._blocks.close()
         self._images = {}
-
-    def _gather(self, images: Images, packed: jax.Array, like: Any) -> Batch:
-        inputs: tuple[jax.Array, Batch] = unpack(packed, like)
-        slots, batches = inputs
-        frames = {
-            name: images[name].at[slots].get(mode="promise_in_bounds").reshape(*slots.shape, *shape)
-            for name, shape in self._shapes.items()
-        }
-        return batches._replace(frames=batches.frames | frames)
 
     def _allocate(self, rows: float) -> None:
         self._images = {}  # First, so that the old copy and the new never lie side by side.
@@ -99,7 +90,7 @@ class DeviceBatches:
         if _slots_for(rows) > self._slots:
             steps = np.count_nonzero(store.rows.get("kind", oldest + np.arange(rows)) != FIRST)
             self._allocate(1.05 * rows * max(self._steps / steps, 1))
-        firsts = range(max(self._copied, oldest) // _BLOCK * _BLOCK, store.rows.stop, _BLOCK)
+        firsts = range(max(self._copied, oldest) // BLOCK * BLOCK, store.rows.stop, BLOCK)
         for first in firsts:
             if first not in self._fresh:
                 self._blocks.request(first)
@@ -107,13 +98,13 @@ class DeviceBatches:
             if first not in self._fresh:  # Waits, or a resume would queue the whole store.
                 jax.block_until_ready(self._images)
             block = self._fresh[first] if first in self._fresh else self._blocks.take()
-            self._images = _write(self._images, block, np.int32(first % self._slots))
+            self._images = write_block(self._images, block, np.int32(first % self._slots))
         self._copied = store.rows.stop
 
     def _read_block(self, first: int) -> Block:
         """Rows that the store does not hold stay blank."""
         store = self._store
-        rows = np.arange(max(first, store.rows.start), min(first + _BLOCK, store.rows.stop))
+        rows = np.arange(max(first, store.rows.start), min(first + BLOCK, store.rows.stop))
         rows = rows[store.rows.get("kind", rows) != MISSING]
         block = self._blank_block()
         for name in block if len(rows) else ():
@@ -122,16 +113,26 @@ class DeviceBatches:
 
     def _blank_block(self) -> Block:
         shapes = self._shapes.items()
-        return {name: np.zeros((_BLOCK, math.prod(shape)), np.uint8) for name, shape in shapes}
+        return {name: np.zeros((BLOCK, math.prod(shape)), np.uint8) for name, shape in shapes}
 
 
 def _slots_for(rows: float) -> int:
     """Whole blocks, with one to spare: the rows may start and end in the middle of one."""
-    return (math.ceil(rows / _BLOCK) + 1) * _BLOCK
+    return (math.ceil(rows / BLOCK) + 1) * BLOCK
+
+
+def gather(images: Images, packed: jax.Array, shapes: Mapping[str, Any], like: Any) -> Batch:
+    inputs: tuple[jax.Array, Batch] = unpack(packed, like)
+    slots, batches = inputs
+    frames = {
+        name: images[name].at[slots].get(mode="promise_in_bounds").reshape(*slots.shape, *shape)
+        for name, shape in shapes.items()
+    }
+    return batches._replace(frames=batches.frames | frames)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write(images: Images, block: Block, slot: jax.Array) -> Images:
+def write_block(images: Images, block: Block, slot: jax.Array) -> Images:
     return {
         name: jax.lax.dynamic_update_slice_in_dim(images[name], block[name], slot, axis=0)
         for name in images

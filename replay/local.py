@@ -1,6 +1,7 @@
 """A replay that draws its batches from its own store, repeatably."""
 
 import collections
+import contextlib
 import itertools
 import math
 from pathlib import Path
@@ -75,6 +76,11 @@ class LocalReplay(Replay):
             self._as_of.popleft()
         self._taken, self._planned = self._taken + count, self._planned - count
         return self._batches.take(count)
+
+    def prepare(self, count: int) -> None:
+        with contextlib.suppress(EmptyReplayError):  # `take` reports it.
+            while self._planned < min(count + self._ahead, len(self._as_of)):
+                self._request_more()
 
     def commit(self) -> Position:
         return {**super().commit(), "batches": self._taken, "as_of": list(self._as_of)}

@@ -42,6 +42,10 @@ class Replay(abc.ABC):
     def take(self, count: int) -> Batch:
         """The next batches, on the device, along a new first axis."""
 
+    def prepare(self, count: int) -> None:
+        """Does now, while the device works, what it can of the next `take(count)`."""
+        return
+
     def commit(self) -> Position:
         return {"store": self._store.commit().to_json()}
 

@@ -35,7 +35,7 @@ def test_the_device_gives_the_disks_batches(seed, tmp_path, monkeypatch):
     streams, stack, window = (int(n) for n in random.integers(1, 4, 3))
     capacity = int(random.integers(30, 90))
     monkeypatch.setattr(writer, "CHUNK_ROWS", int(random.integers(10, 60)))
-    monkeypatch.setattr(device, "_BLOCK", int(random.integers(1, 20)))
+    monkeypatch.setattr(device, "BLOCK", int(random.integers(1, 20)))
     monkeypatch.setattr(device, "_FRESH_BLOCKS", int(random.integers(1, 4)))
     store, model = StoreWriter(tmp_path, EMPTY), Model(seed, (0, 0.15, 0.9)[seed % 3])
     sampler = Sampler(store, BatchSpec(40, window), stack, capacity, seed, streams)

@@ -29,8 +29,7 @@ class Learner:
         self._agent = agent
         self._key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.UPDATES)))
         weights_key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.WEIGHTS)))
-        init = compile_ahead(agent.init, weights_key, deterministic=deterministic)
-        self.state = init(weights_key)
+        self.state = _initial_state(agent, weights_key)
         self.updates = 0
 
         batch, counters = abstract_batch(spec, agent.batch_spec), np.zeros(2, np.int32)
@@ -99,6 +98,17 @@ class Learner:
             sums, count = dict.fromkeys(self._sum_names, 0.0), 0
         values = np.array([*(sums[name] for name in self._sum_names), count], np.float32)
         self._sums = jnp.array(values)
+
+
+def _initial_state(agent: Agent, key: jax.Array) -> Any:
+    """Made on the CPU, since compiling orthogonal weights takes half a minute for a GPU."""
+    try:
+        host = jax.devices("cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out.
+        host = key.device
+    with jax.default_device(host):
+        state = compile_ahead(agent.init, np.asarray(key))(np.asarray(key))
+    return state if host == key.device else jax.device_put(state, key.device)
 
 
 def _summands(metrics: Metrics) -> dict[str, jax.Array]:

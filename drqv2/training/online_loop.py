@@ -63,6 +63,8 @@ class OnlineLoop(BaseLoop):
                 batches = self.take(self.group if pending >= self.group else 1)
             with self.timer.stage("updating"):
                 self.learner.update(batches, self.step)
+        with self.timer.stage("waiting_for_batch"):
+            self.replay.prepare(self.group)
 
     def _end_tick(self) -> None:
         self._step += self.config.num_envs

@@ -1,0 +1,243 @@
+"""Usage: python -m benchmarks.compile_for_gpu [--kernels] [PROGRAM ...]
+
+Compiles the programs of a `fast` run on cheetah_run for an H100, and runs none. It needs no card,
+only `make install-cuda`. It fails if a program copies the replay's images or the agent's state.
+With no PROGRAM, it compiles them all and writes benchmarks/results/compiled_for_h100.json.
+"""
+
+import collections
+import contextlib
+import functools
+import math
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import numpy as np
+from absl import flags
+from jax.experimental import topologies
+
+import drqv2
+from benchmarks import hlo
+from benchmarks.measuring import in_a_process, save
+from benchmarks.ours import cheetah_agent
+from drqv2.batch import abstract_batch
+from drqv2.config.schema import Config
+from drqv2.envs.batch_pool import make_pool
+from drqv2.errors import UserError, unknown_name
+from drqv2.packing import pack
+from drqv2.replay import device as ring
+from drqv2.scripts.command import command, parse
+from drqv2.training import compilation, learner, policy
+
+# An H100 SXM, from NVIDIA's data sheet. A GPU multiplies float32 as TF32.
+_BYTES_PER_SECOND, _FLOPS, _BFLOAT16_FLOPS = 3.35e12, 495e12, 989e12
+_H100 = """
+platform_name: "CUDA"
+device_description_str: "NVIDIA H100 80GB HBM3"
+dnn_version_info { major: 9 minor: 10 }
+gpu_device_info {
+  cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES }
+  clock_rate_ghz: 1.98 core_count: 132 fpus_per_core: 128
+  memory_bandwidth: 3352320000000 device_memory_size: 84942979072 l2_cache_size: 52428800
+  shared_memory_per_core: 233472 shared_memory_per_block: 49152
+  shared_memory_per_block_optin: 232448
+  threads_per_core_limit: 2048 threads_per_block_limit: 1024 threads_per_warp: 32
+  registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+}
+"""
+_GROUP = 8  # Updates in a dispatch.
+_RING_STEPS = 1_000_000
+
+
+class Program(NamedTuple):
+    function: Callable[..., Any]
+    examples: tuple[Any, ...]
+    donate: tuple[int, ...] = ()
+    repeats: int = 1  # The figures are for one of these.
+
+
+def update(agent: str, precision: str) -> Program:
+    config = _config(agent, precision)
+    with _instead_of_compiling(learner) as programs:
+        learner.Learner(*cheetah_agent(config), config.seed, group=_GROUP)
+    [grouped] = [p for p in programs if p.donate and len(p.examples[2].mask) == _GROUP]
+    return grouped._replace(repeats=_GROUP)
+
+
+def act(agent_name: str) -> Program:
+    config = _config(agent_name)
+    agent, spec = cheetah_agent(config)
+    params = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
+    with _instead_of_compiling(policy) as programs:
+        policy.Policy(agent, spec, params, config, explore=True)
+    return programs[0]
+
+
+def replay_insert() -> Program:
+    images = _ring()
+    block = {"pixels": np.zeros((ring.BLOCK, images["pixels"].shape[1]), np.uint8)}
+    return Program(ring.write_block, (images, block, np.int32(0)), donate=(0,))
+
+
+def replay_sample() -> Program:
+    agent, spec = cheetah_agent(_config("drqv2"))
+    batches = abstract_batch(spec, agent.batch_spec, (_GROUP,))
+    slots = np.zeros(batches.frames["pixels"].shape[:3], np.int32)
+    rest = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), batches._replace(frames={}))
+    shapes = {"pixels": spec.observation["pixels"].shape}
+    gather = functools.partial(ring.gather, shapes=shapes, like=(slots, rest))
+    return Program(gather, (_ring(), pack((slots, rest))), repeats=_GROUP)
+
+
+_AGENTS = ("drqv2", "drq", "sac_ae")
+PROGRAMS: dict[str, Callable[[], Program]] = {
+    "drqv2_update_float32": functools.partial(update, "drqv2", "float32"),
+    **{f"{agent}_update": functools.partial(update, agent, "bfloat16") for agent in _AGENTS},
+    **{f"{agent}_act": functools.partial(act, agent) for agent in _AGENTS},
+    "replay_insert": replay_insert,
+    "replay_sample": replay_sample,
+}
+
+
+def report(program: Program, show_kernels: bool = False) -> dict[str, Any]:
+    """Raises UserError if the program copies what it should change in place, or only read."""
+    place = jax.sharding.SingleDeviceSharding(_card())
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), program.examples
+    )
+    lowered = jax.jit(program.function, donate_argnums=program.donate).lower(*shapes)
+    compiled: Any = lowered.compile(compilation.compiler_options() or None)
+    kernels, memory = hlo.kernels_of(compiled.as_text()), compiled.memory_analysis()
+    if show_kernels:
+        for k in sorted(kernels, key=lambda k: -k.bytes * k.calls)[:60]:
+            print(f"{k.bytes / 1e6:8.1f} MB x{k.calls} {k.kind:12}{k.name:44}{k.result:.90}")
+    _refuse_copies(program, kernels, memory)
+    counts = collections.Counter[str]()
+    for kernel in kernels:
+        counts[kernel.kind] += kernel.calls
+    seconds = sum(_least_seconds(kernel) * kernel.calls for kernel in kernels)
+    return {
+        "kernels": {kind: round(count / program.repeats, 1) for kind, count in counts.items()},
+        "temporary_mb": round(memory.temp_size_in_bytes / 1e6, 1),
+        "moved_mb": round(hlo.bytes_moved(kernels) / program.repeats / 1e6, 1),
+        "gflop": round(sum(k.flops * k.calls for k in kernels) / program.repeats / 1e9, 1),
+        "roofline_ms": round(1000 * seconds / program.repeats, 4),
+    }
+
+
+def warp_kernels() -> dict[str, int]:
+    """Compiles what a batch of pictures launches. Returns each module's bytes of machine code."""
+    import warp
+
+    config = drqv2.make_config({"task": "cup_catch", "renderer": "warp_batch", "device": "cpu"})
+    with (
+        mock.patch.object(warp, "launch", wraps=warp.launch) as launch,
+        contextlib.closing(make_pool(config, 1)) as envs,
+    ):
+        envs.reset({0: 0})
+    kernels = [call.kwargs.get("kernel") or call.args[0] for call in launch.call_args_list]
+    sizes = {}
+    for module in {kernel.module for kernel in kernels}:
+        with tempfile.TemporaryDirectory() as folder:
+            warp.compile_aot_module(module, arch=90, module_dir=folder, use_ptx=False)
+            [binary] = Path(folder).glob("*.sm90.cubin")
+            sizes[module.name] = binary.stat().st_size
+    return dict(sorted(sizes.items()))
+
+
+def _refuse_copies(program: Program, kernels: list[hlo.Kernel], memory: Any) -> None:
+    kept = sum(_bytes(program.examples[place]) for place in program.donate)
+    if memory.alias_size_in_bytes < kept:
+        raise UserError(f"Only {memory.alias_size_in_bytes} of {kept} bytes are changed in place.")
+    # The first argument is the state or the ring. Each copy reads and writes.
+    copied = hlo.bytes_moved([k for k in kernels if k.kind == "copy"]) / 2 / program.repeats
+    if copied > _bytes(program.examples[0]) / 10:
+        raise UserError(f"It copies {copied / 1e6:,.1f} MB, which is over a tenth of its state.")
+    if hlo.bytes_moved(kernels) / program.repeats > _bytes(_ring()) / 2:
+        raise UserError("It moves as many bytes as a copy of the replay's images would.")
+
+
+def _least_seconds(kernel: hlo.Kernel) -> float:
+    peak = _BFLOAT16_FLOPS if kernel.half_precision else _FLOPS
+    return max(kernel.bytes / _BYTES_PER_SECOND, kernel.flops / peak)
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _config(agent: str, precision: str = "bfloat16") -> Config:
+    settings = {"agent": agent, "task": "cheetah_run", "agent.precision": precision}
+    return drqv2.make_config(settings | {"preset": "fast"})
+
+
+def _ring() -> dict[str, Any]:
+    pixels = cheetah_agent(_config("drqv2"))[1].observation["pixels"]
+    width = math.prod(pixels.shape)
+    slots = ring.device_bytes({"pixels": pixels}, _RING_STEPS) // width
+    return {"pixels": jax.ShapeDtypeStruct((slots, width), np.uint8)}
+
+
+@functools.cache
+def _card() -> Any:
+    try:
+        topology = topologies.get_topology_desc("", "cuda", target_config=_H100, topology="1x1x1")
+    except (RuntimeError, NotImplementedError) as error:
+        raise UserError("This JAX cannot compile for a GPU. Run `make install-cuda`.") from error
+    return topology.devices[0]
+
+
+@contextlib.contextmanager
+def _instead_of_compiling(module: Any) -> Iterator[list[Program]]:
+    """Collects what `module` would compile. Each "compiled" function gives only shapes."""
+    programs: list[Program] = []
+
+    def note(function: Any, *examples: Any, donate: tuple[int, ...] = (), **_: Any) -> Any:
+        programs.append(Program(function, examples, donate))
+        return functools.partial(jax.eval_shape, function)
+
+    def blank_state(agent: Any, key: Any) -> Any:
+        return jax.eval_shape(agent.init, key)
+
+    with (
+        mock.patch.object(module, "compile_ahead", note),
+        mock.patch.object(learner, "_initial_state", blank_state),
+    ):
+        yield programs
+
+
+@contextlib.contextmanager
+def as_on_a_gpu() -> Iterator[None]:
+    """Our code asks for the backend, and must take the branches that it takes on a card."""
+    jax.config.update("jax_platforms", "cpu")  # The CUDA plugin then asks for no driver.
+    with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+        yield
+
+
+@command
+def main(arguments: list[str]) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_bool("kernels", False, "List the kernels that move the most bytes.", values)
+    names = [word for word in arguments if not word.startswith("-")]
+    parse(values, [word for word in arguments if word not in names], __doc__)
+    figures = {}
+    with as_on_a_gpu():
+        for name in names or PROGRAMS:
+            if name not in PROGRAMS:
+                raise unknown_name("program", name, PROGRAMS)
+            print(f"{name}:", flush=True)
+            figures[name] = report(PROGRAMS[name](), values.kernels)
+            print(f"  {figures[name]}")
+    if not names:
+        figures["warp_sm90_bytes"] = in_a_process("compile_for_gpu:warp_kernels")
+        save("compiled_for_h100", figures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))
