@@ -1,9 +1,11 @@
 """An environment in a process of its own, which hands its observations over in shared memory."""
 
 import contextlib
+import itertools
 import mmap
 import multiprocessing
 import os
+import pickle
 import select
 import subprocess
 import tempfile
@@ -22,6 +24,7 @@ from drqv2.envs.tasks import is_own_task
 from drqv2.errors import UserError, WorkerError
 from drqv2.specs import Observation, Spec
 
+_STEP_TYPES = tuple(dm_env.StepType)
 _CLOSING_SECONDS = 5
 FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
@@ -58,7 +61,7 @@ class Worker:
         self._patience = max(self._timeout, allowance)
         self._called.add(message[0])
         with contextlib.suppress(ConnectionError):  # `receive` reports it.
-            self._connection.send(message)
+            self._connection.send_bytes(pickle.dumps(message))  # Its `send` takes twice as long.
 
     def receive(self) -> Any:
         result = self._reply()
@@ -66,8 +69,9 @@ class Worker:
             raise result
         if isinstance(result, Spec):
             self._observation = _map_observation(self._memory, result)
-        if isinstance(result, dm_env.TimeStep):
-            return result._replace(observation=self._observation)
+        if type(result) is tuple:
+            kind, reward, discount = result
+            return dm_env.TimeStep(_STEP_TYPES[kind], reward, discount, self._observation)
         return result
 
     def close(self) -> None:
@@ -82,7 +86,7 @@ class Worker:
 
     def answers_within(self, seconds: int) -> bool:
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
-        return any(self._answers.poll(1000) for _ in range(seconds))
+        return any(map(self._answers.poll, itertools.repeat(1000, seconds)))
 
     def _reply(self) -> Any:
         if not self.answers_within(self._patience):
@@ -134,7 +138,8 @@ def _serve(connection: Connection, memory: int) -> None:
             if isinstance(result, dm_env.TimeStep):
                 for name, view in shared.items():
                     view[...] = result.observation[name]
-                result = result._replace(observation=None)
+                # Plain numbers, which are much quicker to unpickle than classes.
+                result = int(result.step_type), result.reward, result.discount
             connection.send(result)
         except (UserError, PhysicsError) as error:
             connection.send(error)

@@ -59,7 +59,7 @@ class DeviceBatches:
             images[row - first] = observation[name].reshape(-1)
 
     def request(self, plan: Plan) -> None:
-        if self._plan is not None:
+        if self._plan is not None and len(self._plan.rows):
             plan = jax.tree.map(lambda *parts: np.concatenate(parts), self._plan, plan)
         self._plan = plan
 
@@ -70,7 +70,9 @@ class DeviceBatches:
             self._copy_new_rows(oldest=int(plan.oldest_row[0]))
         inputs = (plan.rows % self._slots).astype(np.int32), plan.batches
         if count not in self._gathers:
-            self._gathers[count] = jax.jit(functools.partial(gather, shapes=self._shapes, like=inputs))
+            self._gathers[count] = jax.jit(
+                functools.partial(gather, shapes=self._shapes, like=inputs)
+            )
         batches: Batch = self._gathers[count](self._images, pack(inputs))
         return batches
 

@@ -25,7 +25,7 @@ class Ring:
 
     def get(self, name: str, rows: Any) -> NDArray[Any]:
         column = self._columns[name]  # Once, since growing swaps it.
-        values: NDArray[Any] = column[rows % len(column)]
+        values: NDArray[Any] = column.take(rows % len(column), axis=0)
         return values
 
     def set(self, name: str, rows: Any, values: Any) -> None:

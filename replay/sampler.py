@@ -75,13 +75,15 @@ class Sampler:
         """For each (index, as_of). Many take hardly more NumPy calls than one."""
         as_of = np.array([as_of for _, as_of in requests])
         draws = [(np.random.default_rng([self._seed, index]), stop) for index, stop in requests]
-        steps = np.stack([self._draw(*draw) for draw in draws])
-        (rows, mask), complete = self._windows(steps, as_of[:, None])
-        chosen = [
-            self._fill(_Windows(rows[i, complete[i]], mask[i, complete[i]]), *draw)
-            for i, draw in enumerate(draws)
-        ]
-        rows, mask = map(np.stack, zip(*chosen, strict=True))
+        steps, size = np.stack([self._draw(*draw) for draw in draws]), self.batch_spec.size
+        drawn, complete = self._windows(steps, as_of[:, None])
+        # Each batch takes its first complete windows.
+        places = np.argsort(~complete, axis=1, kind="stable")[:, :size]
+        places += np.arange(0, steps.size, steps.shape[1])[:, None]
+        rows, mask = (part.reshape(steps.size, -1).take(places, axis=0) for part in drawn)
+        for i in np.flatnonzero(complete.sum(axis=1) < size):
+            found = _Windows(drawn.rows[i, complete[i]], drawn.mask[i, complete[i]])
+            rows[i], mask[i] = self._fill(found, *draws[i])
         return Plan(self._without_images(rows, mask), rows, self._oldest_row(as_of))
 
     def add_images(self, batches: Batch, rows: NDArray[np.int64]) -> Batch:
@@ -120,7 +122,7 @@ class Sampler:
         return random.integers(self._first_step(as_of), as_of, count)
 
     def _fill(self, windows: _Windows, random: np.random.Generator, as_of: int) -> _Windows:
-        """Makes a batch of the complete windows among the first draws, which mostly suffice."""
+        """Makes a batch of the few complete windows among the first draws, and more."""
         size = self.batch_spec.size
         picks: Any = slice(size)
         while 0 < len(windows.rows) < size:

@@ -1,5 +1,7 @@
 """Environments as users write them, sound and otherwise."""
 
+import sys
+import time
 from pathlib import Path
 
 import dm_env
@@ -113,6 +115,15 @@ class Aim(dm_env.Environment):
 
     def action_spec(self):
         return specs.BoundedArray((1,), np.float64, 0, 31)
+
+
+class GatedAim(Aim):
+    """In a background evaluator, it does not start until the file `gate` exists."""
+
+    def __init__(self, gate):
+        while "background_evaluator" in sys.argv[0] and not Path(gate).exists():
+            time.sleep(0.05)
+        super().__init__()
 
 
 def with_spaces(actions="box", observation="vector"):

@@ -61,6 +61,29 @@ def test_free_memory_counts_other_processes_on_the_jobs_own_card(nvidia_smi, mon
         assert device.free_bytes() == mebibytes << 20
 
 
+def test_the_room_left_for_others_counts_the_pools_rounding(nvidia_smi, monkeypatch):
+    card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 1800 << 20, "pool_bytes": 0})
+    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    left = [device.left_for_others(size << 20) / 2**20 for size in (256, 300, 600, 1200)]
+    assert left == pytest.approx([1000 - 256, 1000 - 512, 1000 - 0.9 * 1024, -200])
+
+
+def test_the_first_weights_are_made_on_the_cpu_and_moved_to_the_device():
+    program = f"""
+import jax, numpy as np, drqv2
+from benchmarks.ours import cheetah_agent
+from drqv2.training.learner import Learner
+agent, spec = cheetah_agent(drqv2.make_config({TINY | {"kernels": "xla"}}))
+usual = Learner(agent, spec, 1).state
+with jax.default_device(jax.devices()[1]):
+    moved = Learner(agent, spec, 1).state
+assert {{leaf.device for leaf in jax.tree.leaves(moved)}} == {{jax.devices()[1]}}
+jax.tree.map(np.testing.assert_array_equal, usual, moved)
+"""
+    variables = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", program], env=variables, check=True)
+
+
 def test_an_update_that_cannot_fit_names_the_settings(tmp_path):
     limited = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (6 << 30,) * 2);"
     limited += "from drqv2.scripts.cli import main; raise SystemExit(main())"

@@ -1,15 +1,19 @@
-"""For each task that `auto` gives to Warp."""
+"""For each task that Warp may draw."""
 
 import contextlib
 
 import numpy as np
 import pytest
 
+from drqv2.config.presets import DRQV2_TASKS
 from drqv2.envs.control import DmControl
 from drqv2.envs.gl import GLRenderer
 from drqv2.envs.tasks import WARP_TASKS
 
 pytestmark = pytest.mark.gl
+
+# Warp draws no reflections, lights the reacher's floor more brightly, and shades meshes otherwise.
+LEAST_PSNR = {"reacher": 19, "reach": 23}
 
 
 def psnr(one, other):
@@ -21,39 +25,56 @@ def warm(image):
     return image[..., 0].astype(int) > image[..., 2].astype(int) + 15
 
 
+def overlap(one, other):
+    return np.sum(one & other) / np.sum(one | other)
+
+
+def test_the_papers_tasks_are_all_among_them():
+    assert len(DRQV2_TASKS) == 24 and set(DRQV2_TASKS) <= set(WARP_TASKS)
+
+
 @pytest.mark.parametrize("task", WARP_TASKS)
 def test_warp_shows_what_gl_shows(task):
     with contextlib.closing(DmControl(task, "warp")) as env:
-        gl, random = GLRenderer(env.physics, camera=0), np.random.default_rng(0)
+        gl, random = GLRenderer(env.physics, env.camera), np.random.default_rng(0)
+        actions = env.action_spec()
         for seed in range(4):
             env.seed(seed)
             env.reset()
             for _ in range(10 * seed):
-                env.step(random.uniform(-1, 1, env.action_spec().shape))
+                env.step(random.uniform(actions.minimum, actions.maximum, actions.shape))
             ours, theirs = env.render(84), gl.render(env.physics, 84)
-            # Warp draws no reflections, and lights the reacher's floor more brightly.
-            assert psnr(ours, theirs) > (19 if task.startswith("reacher") else 27)
-            overlap = np.sum(warm(ours) & warm(theirs)) / np.sum(warm(ours) | warm(theirs))
-            assert overlap > 0.7
+            assert psnr(ours, theirs) > LEAST_PSNR.get(task.split("_")[0], 27)
+            assert overlap(warm(ours), warm(theirs)) > 0.7
 
 
-@pytest.mark.parametrize("task", WARP_TASKS)
-def test_no_goal_is_a_site_or_tendon_and_each_target_shows_where_gl_has_it(task):
+@pytest.mark.parametrize(
+    ("task", "kind", "name"),
+    [
+        ("reacher_easy", "geom", "target"),
+        ("reacher_hard", "geom", "target"),
+        ("acrobot_swingup", "site", "target"),
+        ("finger_turn_easy", "site", "target"),
+        ("finger_turn_hard", "site", "target"),
+        ("finger_turn_hard", "site", "tip"),
+        ("cup_catch", "tendon", "string"),
+    ],
+)
+def test_each_goal_and_string_shows_where_gl_has_it(task, kind, name):
     with contextlib.closing(DmControl(task, "warp")) as env:
-        physics, gl = env.physics, GLRenderer(env.physics, camera=0)
-        model = physics.model
-        shown_sites = (model.site_group <= 2) & (model.site_rgba[:, 3] > 0)
-        assert model.ntendon == 0 and not shown_sites.any()
-
-        targets = [i for i in range(model.ngeom) if "target" in model.id2name(i, "geom")]
-        assert bool(targets) == task.startswith("reacher")
-        for seed in range(4):
-            for target in targets:
-                env.seed(seed)
-                env.reset()
-                drawn = env.render(84), gl.render(physics, 84)
-                physics.data.geom_xpos[target, 2] = -10  # Under the floor.
-                hidden = env.render(84), gl.render(physics, 84)
-                ours, theirs = (warm(a) & ~warm(b) for a, b in zip(drawn, hidden, strict=True))
-                assert theirs.sum() >= 4
-                assert np.sum(ours & theirs) / np.sum(ours | theirs) > 0.6
+        physics, gl = env.physics, GLRenderer(env.physics, env.camera)
+        size = 336 if kind == "tendon" else 168  # A string is thinner than a pixel at 84.
+        for seed in range(3):
+            env.seed(seed)
+            env.reset()
+            drawn = env.render(size), gl.render(physics, size)
+            if kind == "tendon":
+                physics.data.wrap_xpos[:, 2::3] -= 10  # Under the floor.
+            else:
+                getattr(physics.named.data, f"{kind}_xpos")[name][2] = -10
+            hidden = env.render(size), gl.render(physics, size)
+            changes = (
+                np.abs(a.astype(int) - b).max(-1) for a, b in zip(drawn, hidden, strict=True)
+            )
+            ours, theirs = (change > change.max() / 3 for change in changes)
+            assert theirs.sum() >= 4 and overlap(ours, theirs) > 0.6

@@ -92,6 +92,7 @@ PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 # `fast` is an agent's `paper` with these. The published curves have a point every 20,000 frames.
 FAST = {
     "num_envs": 16,
+    "stagger_frames": 1000,  # An episode of the suite. Or a start is seen once in 16,000 frames.
     "eval_mode": "background",
     "eval_every": 20_000,
     "checkpoint_every": 100_000,

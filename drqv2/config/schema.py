@@ -202,6 +202,12 @@ class Config(Settings):
         minimum=1,
         maximum=128,
     )
+    stagger_frames: int = setting(
+        0,
+        "Cuts the environments' first episodes at even spaces over so many frames, so that the "
+        "later ones start at different times. 0 for off.",
+        minimum=0,
+    )
     device: str = setting(
         "auto",
         "auto takes a GPU if JAX has one.",

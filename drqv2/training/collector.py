@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
@@ -53,6 +54,8 @@ class Collector:
         self._stage = "physics" if len(envs) == 1 else "waiting_for_envs"
         self.episodes = [Episode(env, -1) for env in range(len(envs))]
         self.physics_errors = 0
+        spacing = config.stagger_frames / config.env.action_repeat / len(envs)
+        self._first_cuts = [math.ceil(env * spacing) for env in range(len(envs))]  # 0 for none.
 
     def next_episodes(self, envs: Iterable[int]) -> list[Episode]:
         """Returns the ones before."""
@@ -60,7 +63,9 @@ class Collector:
         for episode in ended:
             self.episodes[episode.env] = Episode(episode.env, episode.number + 1)
         with self._timer.stage(self._stage):
-            for env, timestep in self._reset(episode.env for episode in ended).items():
+            firsts = self._reset(episode.env for episode in ended)
+        with self._timer.stage("storing"):
+            for env, timestep in firsts.items():
                 self._keep(env, None, timestep)
         return ended
 
@@ -78,9 +83,11 @@ class Collector:
 
     def end_step(self) -> list[Episode]:
         """Returns the episodes that ended. New ones have taken their places."""
-        ended = []
+        ended, staggered = [], []
         with self._timer.stage(self._stage):
-            for env, result in self._envs.end_step():
+            results = list(self._envs.end_step())
+        with self._timer.stage("storing"):  # All together, while the codec is in the cache.
+            for env, result in results:
                 episode = self.episodes[env]
                 if isinstance(result, PhysicsError):  # Nothing is stored: the episode is truncated.
                     self.physics_errors += 1
@@ -93,8 +100,13 @@ class Collector:
                     episode.reward += result.reward
                 if isinstance(result, PhysicsError) or result.last():
                     ended.append(env)
-            for env in ended if self._own else ():
+                elif episode.number == 0 and episode.steps == self._first_cuts[env]:
+                    staggered.append(env)
+        for env in ended if self._own else ():
+            with self._timer.stage(self._stage):
                 self.episodes[env].values = self._envs.episode_values(env)
+        if staggered:  # Their returns are of part of an episode, and stay out of the logs.
+            self.next_episodes(staggered)
         return self.next_episodes(ended) if ended else []
 
     def restore(self, episodes: list[Episode], observations: Observation) -> list[int]:
@@ -132,6 +144,5 @@ class Collector:
         return self._envs.reset({env: seed(env) for env in envs})
 
     def _keep(self, env: int, action: NDArray[np.float32] | None, timestep: Any) -> None:
-        with self._timer.stage("storing"):
-            self._replay.add(env, action, timestep)
-            self._policy.observe(env, timestep)
+        self._replay.add(env, action, timestep)
+        self._policy.observe(env, timestep)

@@ -32,6 +32,7 @@ _ONLINE_ONLY = (
     "seed_frames",
     "updates_per_step",
     "first_updates",
+    "stagger_frames",
     "eval_in_training_env",
     "replay.capacity",
     "replay.lag",
@@ -149,6 +150,8 @@ def _fast(config: Config, task: str) -> dict[str, Any]:
     fast: dict[str, Any] = FAST | (FAST_PIXELS if config.observation == "pixels" else {})
     if config.dataset or not tasks.is_dm_control(task):  # A dataset's images are drawn already.
         fast.pop("env.shadow_size", None)
+    if config.dataset:
+        del fast["stagger_frames"]
     if evaluation_mode.obstacle(config):
         del fast["eval_mode"]
     if modules_named([task]) == ["__main__"]:  # No worker could import it.
