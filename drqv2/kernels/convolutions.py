@@ -41,14 +41,30 @@ def stored_relu(x: jax.Array) -> jax.Array:
     return activation
 
 
-stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation > 0, tangent, 0))
+# With `> 0`, XLA would keep the ReLU out of cuDNN's convolution.
+stored_relu.defjvps(lambda tangent, activation, _: jnp.where(activation != 0, tangent, 0))
 
 
 def activations(images: jax.Array, params: Sequence[jax.Array], recipe: Recipe) -> list[jax.Array]:
     """Of each layer, in the type of `params`, which has a layer's weights and then its bias."""
     x, layers, layout = scaled(images, recipe).astype(params[0].dtype), [], ("NHWC", "HWIO", "NHWC")
     for weights, bias, stride in zip(params[::2], params[1::2], recipe.strides, strict=True):
+        if stride == 2 and jax.default_backend() != "cpu":
+            x, stride = _in_squares(x), 1
+            weights = jnp.moveaxis(_in_squares(jnp.moveaxis(weights, -1, 0)), 0, -1)
         x = jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
         x = stored_relu(x + jnp.broadcast_to(bias, x.shape))
         layers.append(x)
     return layers
+
+
+def _in_squares(x: jax.Array) -> jax.Array:
+    """Makes one pixel of each 2x2. Done to images and weights, it turns a stride of 2 into 1.
+
+    A GPU's tensor cores take channels in eights. Nine would be padded to 16, and these 36 to 40.
+    """
+    x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
+    count, height, width, channels = x.shape
+    x = x.reshape(count, height // 2, 2, width // 2, 2 * channels).swapaxes(2, 3)
+    x = x.reshape(count, height // 2, width // 2, 4 * channels)
+    return jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, -4 * channels % 8)))

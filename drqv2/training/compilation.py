@@ -18,12 +18,15 @@ CPU_OPTIONS: dict[str, Any] = {
     # Or bfloat16 would skip roundings that a GPU makes.
     "xla_allow_excess_precision": False,
 }
+# For Triton, XLA pads the trunk's inputs and splits small products. cuBLAS needs neither.
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
 
 @functools.cache
 def compiler_options(deterministic: bool = False) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
-        return {"xla_gpu_deterministic_ops": True} if deterministic else {}
+        options = {name: value for name, value in GPU_OPTIONS.items() if _is_supported(name, value)}
+        return options | ({"xla_gpu_deterministic_ops": True} if deterministic else {})
     options = dict(CPU_OPTIONS)
     if jax.__version_info__ < (0, 5):  # Trying a list there prints a fatal error, to no effect.
         options.pop("xla_disable_hlo_passes", None)

@@ -39,6 +39,8 @@ class Learner:
         self.metric_names: list[str] = list(metrics)
         self._sum_names = list(_summands(jax.tree.map(jnp.zeros_like, metrics)))
         self.reset_metrics()
+        # On a GPU, one update's Adam step then also rounds the weights for the next.
+        unroll = 1 if jax.default_backend() == "cpu" else 2
 
         def update(
             state: Any, sums: jax.Array, batches: Batch, key: jax.Array, counters: jax.Array
@@ -54,7 +56,7 @@ class Learner:
             index, step = counters
             if len(batches.mask) == 1:  # A CPU's convolutions are slow inside a loop.
                 return once((state, sums, index), jax.tree.map(lambda x: x[0], batches))[0][:2]
-            return jax.lax.scan(once, (state, sums, index), batches)[0][:2]
+            return jax.lax.scan(once, (state, sums, index), batches, unroll=unroll)[0][:2]
 
         self._updates = {}
         for count in {1, group}:
