@@ -34,9 +34,10 @@ test: $(VENV)/.installed-dev
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
 
-# What is too slow for every change. The second needs git's history.
-test-full: $(VENV)/.installed-dev install-peers
+# What is too slow for every change. The last needs git's history.
+test-full: $(VENV)/.installed-dev install-peers install-cuda
 	$(PYTEST) -m peers
+	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
 	$(BIN)/python -m tests.compat.same_weights
 
 # These get a network with nothing but loopback, in case Ray reaches out after all.

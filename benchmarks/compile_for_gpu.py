@@ -1,13 +1,15 @@
-"""Usage: python -m benchmarks.compile_for_gpu [--kernels] [PROGRAM ...]
+"""Usage: python -m benchmarks.compile_for_gpu [--kernels] [--check] [PROGRAM ...]
 
 Compiles the programs of a `fast` run on cheetah_run for an H100, and runs none. It needs no card,
 only `make install-cuda`. It fails if a program copies the replay's images or the agent's state.
 With no PROGRAM, it compiles them all and writes benchmarks/results/compiled_for_h100.json.
+--check writes nothing, and fails if a program moves over 2% more bytes than that file says.
 """
 
 import collections
 import contextlib
 import functools
+import json
 import math
 import sys
 import tempfile
@@ -23,7 +25,7 @@ from jax.experimental import topologies
 
 import drqv2
 from benchmarks import hlo
-from benchmarks.measuring import in_a_process, save
+from benchmarks.measuring import RESULTS, in_a_process, save
 from benchmarks.ours import cheetah_agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
@@ -117,7 +119,7 @@ def report(program: Program, show_kernels: bool = False) -> dict[str, Any]:
     if show_kernels:
         for k in sorted(kernels, key=lambda k: -k.bytes * k.calls)[:60]:
             print(f"{k.bytes / 1e6:8.1f} MB x{k.calls} {k.kind:12}{k.name:44}{k.result:.90}")
-    _refuse_copies(program, kernels, memory)
+    refuse_copies(program, kernels, memory.alias_size_in_bytes)
     counts = collections.Counter[str]()
     for kernel in kernels:
         counts[kernel.kind] += kernel.calls
@@ -151,10 +153,10 @@ def warp_kernels() -> dict[str, int]:
     return dict(sorted(sizes.items()))
 
 
-def _refuse_copies(program: Program, kernels: list[hlo.Kernel], memory: Any) -> None:
+def refuse_copies(program: Program, kernels: list[hlo.Kernel], in_place: int) -> None:
     kept = sum(_bytes(program.examples[place]) for place in program.donate)
-    if memory.alias_size_in_bytes < kept:
-        raise UserError(f"Only {memory.alias_size_in_bytes} of {kept} bytes are changed in place.")
+    if in_place < kept:
+        raise UserError(f"Only {in_place} of {kept} bytes are changed in place.")
     # The first argument is the state or the ring. Each copy reads and writes.
     copied = hlo.bytes_moved([k for k in kernels if k.kind == "copy"]) / 2 / program.repeats
     if copied > _bytes(program.examples[0]) / 10:
@@ -225,9 +227,10 @@ def as_on_a_gpu() -> Iterator[None]:
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
     flags.DEFINE_bool("kernels", False, "List the kernels that move the most bytes.", values)
+    flags.DEFINE_bool("check", False, "Compare with the recorded figures.", values)
     names = [word for word in arguments if not word.startswith("-")]
     parse(values, [word for word in arguments if word not in names], __doc__)
-    figures = {}
+    figures, record = {}, RESULTS / "compiled_for_h100.json"
     with as_on_a_gpu():
         for name in names or PROGRAMS:
             if name not in PROGRAMS:
@@ -235,9 +238,15 @@ def main(arguments: list[str]) -> None:
             print(f"{name}:", flush=True)
             figures[name] = report(PROGRAMS[name](), values.kernels)
             print(f"  {figures[name]}")
+            if values.check:
+                recorded = json.loads(record.read_text())[name]["moved_mb"]
+                if figures[name]["moved_mb"] > 1.02 * recorded:
+                    raise UserError(f"{name} moved {recorded} MB when {record} was written.")
     if not names:
         figures["warp_sm90_bytes"] = in_a_process("compile_for_gpu:warp_kernels")
-        save("compiled_for_h100", figures)
+        print(f"Warp's kernels: {figures['warp_sm90_bytes']}")
+        if not values.check:
+            save(record.stem, figures)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """Usage: python -m benchmarks.gpu [--output=FILE]
 
-Measures the paper's settings on cheetah_run on one GPU, and stops within eight minutes. The file is
-written after each part. A part that fails is recorded. Running again adds what is missing, or
+Measures `fast` and then `paper` on cheetah_run on one GPU, and stops within eight minutes. The file
+is written after each part. A part that fails is recorded. Running again adds what is missing, or
 starts afresh if the code has changed.
 """
 
 import hashlib
+import importlib.util
 import json
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -22,16 +23,15 @@ from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
 
 _BUDGET_SECONDS = 460
-_LARGEST_SHARE = 0.3  # Of the budget, so that a part that hangs leaves time for the rest.
-_TUNINGS = {row: tuning for row, (tuning, _) in BASELINE_ROWS.items()} | {
-    "cuda_graphs": ["channels_last", "compile", "cuda_graphs"],
-    "cuda_graphs_bfloat16": ["channels_last", "compile", "cuda_graphs", "bfloat16"],
+_BASELINES = {row: BASELINE_ROWS[row][0] for row in ("as_it_comes", "bfloat16")} | {
+    "cuda_graphs_bfloat16": ["channels_last", "compile", "cuda_graphs", "bfloat16"]
 }
 _SMALL: dict[str, Any] = {
     "task": "counting",
     "device": "cpu",
     "seed_frames": 200,
     "eval_every": 300,
+    "log_every": 100,
     "env.image_size": 16,
     "agent.batch_size": 4,
     "agent.channels": 4,
@@ -39,42 +39,49 @@ _SMALL: dict[str, Any] = {
 }
 
 
-def parts(small: bool) -> dict[str, tuple[Any, ...]]:
-    """The arguments of `in_a_process`, the most telling first."""
+class Part(NamedTuple):
+    call: tuple[Any, ...]  # The arguments of `in_a_process`.
+    share: float = 0.25  # Of the budget at most, so that one that hangs leaves time for the rest.
+    after: str = ""  # A part that must have worked.
+    module: str = "drqv2"  # Without it, the part is left out.
+
+
+def parts(small: bool) -> dict[str, Part]:
+    """The most telling come first. The later ones reuse what the first have compiled."""
     given = _SMALL if small else {"task": "cheetah_run", "device": "gpu"}
-    settings = in_a_process("ours:resolved", given)
+    fast = given | {"preset": "fast"} | ({"num_envs": 2} if small else {})
+    paper = in_a_process("ours:resolved", given)
     seconds, side, capacity = (0.2, 64, 1000) if small else (5, 8192, 1_000_000)
     repeats, burst = (2, 2) if small else (7, 16)
 
-    def update(precision: str, group: int = 1) -> tuple[Any, ...]:
-        changes = {"agent.precision": precision, "updates_per_dispatch": group}
-        return "ours:update", settings | changes, repeats, burst
+    def draw(duration: float, **changes: Any) -> tuple[Any, ...]:
+        return "many_envs:draw", fast | {"task": "cheetah_run"} | changes, duration
 
-    def baseline(row: str) -> tuple[Any, ...]:
-        return "baseline.speed:update", settings, _TUNINGS[row], repeats, burst
+    def train(**changes: Any) -> tuple[Any, ...]:
+        return "many_envs:train", fast | changes, 12 * seconds
 
-    def run(envs: int, location: str, **changes: Any) -> tuple[Any, ...]:
-        changes |= {"num_envs": envs, "replay.location": location}
-        return "ours:whole_run", settings | changes, seconds
+    def baseline(row: str) -> Part:
+        call = "baseline.speed:update", paper, _BASELINES[row], repeats, burst
+        return Part(call, module="torch")
 
-    scheduled = {"num_envs": 16, "replay.location": "device", "frames": 6 * settings["eval_every"]}
+    in_warp, grouped = {"renderer": "warp_batch"}, {"updates_per_dispatch": 2 if small else 8}
+    peak = "ours:matrix_product_flops"
     return {
-        "flops": ("ours:update_flops", settings),
-        **{f"peak_{p}": ("ours:matrix_product_flops", side, p) for p in ("float32", "bfloat16")},
-        "update_ours_float32": update("float32"),
-        "update_ours_bfloat16": update("bfloat16"),
-        **{
-            f"update_baseline_{r}": baseline(r)
-            for r in ("as_it_comes", "channels_last", "bfloat16")
-        },
-        **{f"run_{n}_envs_{at}": run(n, at) for at in ("device", "disk") for n in (16, 4, 1)},
-        "prefetcher": ("ours:prefetcher_rate", settings, 10 * repeats),
-        "full_copy": ("full_copy:check", capacity),
-        "run_baseline": ("baseline.speed:whole_run", settings, seconds),
-        "run_with_evaluations": ("ours:with_evaluations", settings | scheduled),
-        "update_ours_8_in_a_dispatch": update("float32", group=8),
-        "run_16_envs_device_bfloat16": run(16, "device", **{"agent.precision": "bfloat16"}),
-        **{f"update_baseline_{r}": baseline(r) for r in ("cuda_graphs", "cuda_graphs_bfloat16")},
+        "workers_start": Part(draw(0), share=0.15),
+        "run_fast": Part(train(), share=0.6, after="workers_start"),
+        "rendering_gl": Part(draw(seconds), after="workers_start"),
+        "rendering_warp_batch": Part(draw(seconds, **in_warp), module="mujoco_warp"),
+        "flops": Part(("ours:update_flops", paper)),
+        "peak_bfloat16": Part((peak, side, "bfloat16")),
+        "update_fast_bfloat16": Part(("ours:update", fast | grouped, repeats, burst)),
+        "run_fast_warp_batch": Part(train(**in_warp), 0.6, "rendering_warp_batch", "mujoco_warp"),
+        "full_copy": Part(("full_copy:check", capacity)),
+        "peak_float32": Part((peak, side, "float32")),
+        "update_paper_float32": Part(("ours:update", paper, repeats, burst)),
+        "run_paper": Part(("ours:whole_run", paper, seconds)),
+        "prefetcher": Part(("ours:prefetcher_rate", paper, 10 * repeats)),
+        "run_baseline": Part(("baseline.speed:whole_run", paper, seconds), module="torch"),
+        **{f"update_baseline_{row}": baseline(row) for row in _BASELINES},
     }
 
 
@@ -85,8 +92,8 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
         raise UserError(
             'JAX has no GPU here. Run `pip install ".[cuda,benchmark]"`, or use --small.'
         )
-    name = "small" if small else re.sub(r"\W+", "_", machine["device"]).lower()
-    output = output or RESULTS / f"{name}.json"
+    card = "small" if small else re.sub(r"\W+", "_", machine["device"]).lower()
+    output = output or RESULTS / f"{card}.json"
     header = {"machine": machine, "small": small}
     results = json.loads(output.read_text()) if output.exists() else header
     if not header.items() <= results.items():
@@ -94,18 +101,24 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
     if results.get("code") != (code := _code_digest()):
         results = header | {"code": code}
     output.parent.mkdir(parents=True, exist_ok=True)
-    results["missing"] = {}
-    for part, arguments in parts(small).items():
-        if part not in results:
-            print(f"{part}, with {deadline - time.monotonic():.0f} s left", file=sys.stderr)
+    results |= {"missing": {}, "left_out": {}}
+    for name, part in parts(small).items():
+        left = deadline - time.monotonic()
+        if name in results:
+            continue
+        if not importlib.util.find_spec(part.module):
+            results["left_out"][name] = f"{part.module} is not installed"
+        elif part.after and part.after not in results:
+            results["missing"][name] = f"needs {part.after}"
+        else:
+            print(f"{name}, with {left:.0f} s left", file=sys.stderr)
             try:
-                seconds = min(deadline - time.monotonic(), budget * _LARGEST_SHARE)
-                result = in_a_process(*arguments, timeout=seconds)
-                results[part] = _with_rates(part, result, results)
+                result = in_a_process(*part.call, timeout=min(left, budget * part.share))
+                results[name] = _with_rates(name, result, results)
             except subprocess.TimeoutExpired:
-                results["missing"][part] = "out of time"
+                results["missing"][name] = "out of time"
             except subprocess.CalledProcessError as error:
-                results["missing"][part] = f"failed with status {error.returncode}"
+                results["missing"][name] = f"failed with status {error.returncode}"
         output.write_text(json.dumps(results, indent=1) + "\n")
     if results["missing"]:
         raise UserError(f"{output} lacks {', '.join(results['missing'])}. Run again to add them.")

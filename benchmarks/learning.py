@@ -22,7 +22,10 @@ VARIANTS = {
     "quick": [],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
-    "quick_fast": [f"--{name}={value}" for name, value in (FAST | FAST_PIXELS).items()],
+    "quick_fast": [
+        *(f"--{name}={value}" for name, value in (FAST | FAST_PIXELS).items()),
+        "--renderer=warp_batch",  # The same pixels as quick's, without Warp in every worker.
+    ],
     "quick_reverb": ["--replay.backend=reverb"],
     "quick_2_actors": ["--distributed.actors=2"],
     "quick_2_actors_high_lag": [

@@ -1,7 +1,6 @@
 """Measurements of our side, each for `in_a_process`. They take dotted settings."""
 
 import contextlib
-import csv
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -79,17 +78,6 @@ def matrix_product_flops(side: int, precision: str = "float32") -> float:
 def whole_run(settings: Settings, seconds: float) -> dict[str, Any]:
     report = profile(drqv2.make_config(settings | {"eval_episodes": 0}), seconds)
     return report | _memory()
-
-
-def with_evaluations(settings: Settings) -> dict[str, Any]:
-    """A real run with its videos, timed from the first evaluation after seeding to the last."""
-    with tempfile.TemporaryDirectory() as folder:
-        drqv2.train(drqv2.make_config(settings | {"run_dir": folder}))
-        with Path(folder, "eval.csv").open() as file:
-            rows = list(csv.DictReader(file))
-    frames, seconds = (float(rows[-1][n]) - float(rows[1][n]) for n in ("frame", "total_time"))
-    returns = {row["frame"]: float(row["episode_reward"]) for row in rows}
-    return {"fps": frames / seconds, "return_by_frame": returns}
 
 
 def prefetcher_rate(settings: Settings, count: int) -> dict[str, float]:

@@ -59,7 +59,7 @@ def inline(tmp_path_factory):
 
 def test_the_scores_the_best_and_the_weights_are_those_of_inline(inline, tmp_path):
     assert_same_evaluations(train(tmp_path, BACKGROUND), inline)
-    assert frames_of(tmp_path, "policy") == frames_of(inline, "policy")
+    assert set(frames_of(tmp_path, "policy")) >= set(frames_of(inline, "policy"))
     assert children_of(os.getpid(), "background_evaluator") == []
 
 

@@ -15,29 +15,43 @@ pytestmark = [
 ]
 
 
+@pytest.mark.gl
 @pytest.mark.torch
-def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path):
+def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, monkeypatch):
     output = tmp_path / "results.json"
-    with pytest.raises(UserError, match=r"lacks flops, .* Run again"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="lacks workers_start, "):
+        patch.setitem(sys.modules, "mujoco_warp", None)
         gpu.measure(output, small=True, budget=0)
-    assert set(json.loads(output.read_text())["missing"].values()) == {"out of time"}
+    results = json.loads(output.read_text())
+    assert set(results["missing"].values()) == {"out of time", "needs workers_start"}
+    assert list(results["left_out"]) == ["rendering_warp_batch", "run_fast_warp_batch"]
 
     results = json.loads(gpu.measure(output, small=True, budget=3000).read_text())
-    assert results["missing"] == {} and results["full_copy"]["same_as_disk"]
-    for envs in (1, 4, 16):
-        for location in ("disk", "device"):
-            run = results[f"run_{envs}_envs_{location}"]
-            assert (run["num_envs"], run["replay_location"]) == (envs, location)
-    assert all(part["fps"] > 0 for name, part in results.items() if name.startswith("run_"))
+    assert results["missing"] == results["left_out"] == {} and results["full_copy"]["same_as_disk"]
+    assert "OpenGL" in results["rendering_gl"]["renderer"]
+    assert "Warp" in results["rendering_warp_batch"]["renderer"]
+    rates = [part["fps"] for name, part in results.items() if name.startswith(("run_", "render"))]
+    assert len(rates) == 6 and min(rates) > 0
+    assert results["run_fast"]["seconds_by_stage"]["time_updating"] > 0
     updates = [part for name, part in results.items() if name.startswith("update_")]
-    assert len(updates) == 8 and all(part["seconds"]["median"] > 0 for part in updates)
+    assert len(updates) == 5 and all(part["seconds"]["median"] > 0 for part in updates)
     assert results["prefetcher"]["gb_per_second"] > 0
 
-    before = output.read_text()
-    assert gpu.measure(output, small=True, budget=0).read_text() == before
+    assert json.loads(gpu.measure(output, small=True, budget=0).read_text()) == results
     output.write_text(json.dumps(results | {"code": "older"}))
-    with pytest.raises(UserError, match="lacks flops"):
+    with pytest.raises(UserError, match="lacks workers_start"):
         gpu.measure(output, small=True, budget=0)
+
+
+@pytest.mark.gl
+def test_the_rehearsal_counts_the_main_thread_and_each_family_of_processes():
+    changes = {"frames": 4800, "seed_frames": 400, "eval_every": 400, "eval_episodes": 1}
+    changes |= {"num_envs": 2, "eval_max_frames": 100, "video_size": 0, "updates_per_dispatch": 1}
+    figures = in_a_process("rehearsal:rehearse", changes, 10)
+    assert figures["frames"] == 4396 and min(figures["cores_at_goal"].values()) > 0
+    stages = figures["by_stage"]
+    assert min(stages[name] for name in ("acting", "storing", "updating", "evaluating")) > 0
+    assert sum(stages.values()) == pytest.approx(figures["main_thread_ms_per_step"], abs=0.001)
 
 
 def test_the_device_replay_is_right_beyond_four_gigabytes():

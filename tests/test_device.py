@@ -138,3 +138,35 @@ def test_rendering_goes_to_the_egl_device_that_is_the_jobs_first_gpu(tmp_path):
 @pytest.mark.gl
 def test_mesa_has_no_cuda_device():
     assert index_of_first_cuda_device() is None
+
+
+TWELVE_DEVICES = """
+from ctypes import CFUNCTYPE, POINTER, c_int, c_uint, c_void_p, cast
+from OpenGL import EGL
+from drqv2.envs.control import DmControl
+
+Lister, find = CFUNCTYPE(c_uint, c_int, POINTER(c_void_p), POINTER(c_int)), EGL.eglGetProcAddress
+
+@Lister
+def twelve(most, devices, count):  # Each is Mesa's first.
+    Lister(find("eglQueryDevicesEXT"))(1, devices, count)
+    count[0] = min(most, 12)
+    for index in range(count[0]):
+        devices[index] = devices[0]
+    return 1
+
+address = cast(twelve, c_void_p).value
+EGL.eglGetProcAddress = lambda name: address if name == "eglQueryDevicesEXT" else find(name)
+env = DmControl("cartpole_swingup", "gl")
+env.reset()
+print(env.render(16).std() > 0)
+"""
+
+
+@no_gpu
+@pytest.mark.gl
+def test_gl_reaches_a_device_past_the_ten_that_dm_control_lists():
+    variables = os.environ | {"PYOPENGL_PLATFORM": "egl", "MUJOCO_GL": "egl"}
+    variables["MUJOCO_EGL_DEVICE_ID"] = "11"
+    command = [sys.executable, "-c", TWELVE_DEVICES]
+    assert subprocess.check_output(command, env=variables) == b"True\n"

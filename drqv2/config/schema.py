@@ -265,7 +265,7 @@ class Config(Settings):
     )
     video_every: int = setting(
         0,
-        "The least frames between evaluations that make a video. 0 for a video of each.",
+        "Film one evaluation every so many frames, and the last. 0 for every evaluation.",
         minimum=0,
         defines_run=False,
     )
