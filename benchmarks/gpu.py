@@ -58,7 +58,7 @@ def parts(small: bool) -> dict[str, Part]:
         return "many_envs:draw", fast | {"task": "cheetah_run"} | changes, duration
 
     def train(**changes: Any) -> tuple[Any, ...]:
-        return "many_envs:train", fast | changes, 12 * seconds
+        return "many_envs:train", fast | {"frames": 1000 if small else 100_000} | changes
 
     def baseline(row: str) -> Part:
         call = "baseline.speed:update", paper, _BASELINES[row], repeats, burst
@@ -67,7 +67,7 @@ def parts(small: bool) -> dict[str, Part]:
     in_warp, grouped = {"renderer": "warp_batch"}, {"updates_per_dispatch": 2 if small else 8}
     peak = "ours:matrix_product_flops"
     return {
-        "workers_start": Part(draw(0), share=0.15),
+        "workers_start": Part(draw(0)),
         "run_fast": Part(train(), share=0.6, after="workers_start"),
         "rendering_gl": Part(draw(seconds), after="workers_start"),
         "rendering_warp_batch": Part(draw(seconds, **in_warp), module="mujoco_warp"),
@@ -75,6 +75,9 @@ def parts(small: bool) -> dict[str, Part]:
         "peak_bfloat16": Part((peak, side, "bfloat16")),
         "update_fast_bfloat16": Part(("ours:update", fast | grouped, repeats, burst)),
         "run_fast_warp_batch": Part(train(**in_warp), 0.6, "rendering_warp_batch", "mujoco_warp"),
+        "update_fast_bfloat16_default_options": Part(
+            ("ours:update", fast | grouped, repeats, burst, {})
+        ),
         "full_copy": Part(("full_copy:check", capacity)),
         "peak_float32": Part((peak, side, "float32")),
         "update_paper_float32": Part(("ours:update", paper, repeats, burst)),
@@ -118,7 +121,8 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
             except subprocess.TimeoutExpired:
                 results["missing"][name] = "out of time"
             except subprocess.CalledProcessError as error:
-                results["missing"][name] = f"failed with status {error.returncode}"
+                said = error.output.decode().strip().rpartition("\n")[2]
+                results["missing"][name] = f"failed with status {error.returncode}: {said}"
         output.write_text(json.dumps(results, indent=1) + "\n")
     if results["missing"]:
         raise UserError(f"{output} lacks {', '.join(results['missing'])}. Run again to add them.")

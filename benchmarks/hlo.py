@@ -11,6 +11,7 @@ from typing import NamedTuple
 _ARRAY = re.compile(r"\b(pred|bf16|[fsu]\d+)\[([\d,]*)\]")
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*?\{\n(.*?)^\}", re.S | re.M)
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(,.*|)$", re.M)
+_BRANCHES = ("to_apply", "branch_computations", "true_computation", "false_computation")
 _SLICES = ("slice", "dynamic-slice", "gather")
 
 
@@ -71,7 +72,7 @@ def _launches(computations: dict[str, _Computation], name: str, calls: int) -> I
                 raise ValueError(f"{each.name} is a loop of unknown length.")
             yield from _launches(computations, each.called("body")[0], calls * int(trips[1]))
         elif each.operation in ("call", "conditional"):
-            branches = each.called("to_apply") + each.called("branch_computations")
+            branches = [name for role in _BRANCHES for name in each.called(role)]
             yield from max(
                 (list(_launches(computations, b, calls)) for b in branches), key=bytes_moved
             )

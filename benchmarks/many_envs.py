@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import signal
 import tempfile
 import time
 from pathlib import Path
@@ -12,10 +11,13 @@ from unittest import mock
 import numpy as np
 
 import drqv2
+from drqv2.envs import pool
 from drqv2.envs.batch_pool import make_pool
-from drqv2.training.loop import Loop
+from drqv2.training.checkpoints import Checkpoints
+from drqv2.training.schedule import Schedule
 
 
+@mock.patch.object(pool, "_FIRST_FRAME_SECONDS", 30)  # So that a hang is named in time.
 def draw(settings: dict[str, Any], seconds: float) -> dict[str, Any]:
     """Steps the environments at least once, with no agent and no replay."""
     config, began = drqv2.make_config(settings), time.monotonic()
@@ -37,36 +39,27 @@ def draw(settings: dict[str, Any], seconds: float) -> dict[str, Any]:
         }
 
 
-def train(settings: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """A real run, which a signal stops `seconds` after its first update."""
-    began, tick = time.monotonic(), Loop.tick
-    marks: list[tuple[float, int]] = []
-
-    def timed(loop: Loop) -> Any:
-        if loop.learner.updates:
-            marks[1:] = [(time.monotonic(), loop.frame)]
-            if marks[-1][0] > marks[0][0] + seconds:
-                signal.raise_signal(signal.SIGTERM)
-        return tick(loop)
-
+def train(settings: dict[str, Any]) -> dict[str, Any]:
+    """A real run. Its rate is from its first logged update until its last evaluation is written."""
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        config = drqv2.make_config(settings | {"run_dir": folder})
-        with mock.patch.object(Loop, "tick", timed), contextlib.suppress(drqv2.Preempted):
-            drqv2.train(config)
+        drqv2.train(drqv2.make_config(settings | {"run_dir": folder}))
+        wall = time.monotonic() - began
         metrics, evaluations = (_rows(Path(folder, f"{name}.csv")) for name in ("metrics", "eval"))
-    (first_time, first_frame), (last_time, last_frame) = marks
-    fps, start = (last_frame - first_frame) / (last_time - first_time), first_time - began
-    stages = [name for name in metrics[-1] if name.startswith("time_")]
+        frames, state = max(Checkpoints(Path(folder, "checkpoints")).headers("state").items())
+    first, *later = (row for row in metrics if int(row["updates"]))
+    seconds = Schedule.of(state).seconds - float(first["total_time"])
+    fps = (frames - int(first["frame"])) / seconds
+    stages = [name for name in first if name.startswith("time_")]
     return {
-        "frames": last_frame,
-        "start_seconds": round(start, 1),
+        "frames": frames,
+        "wall_seconds": round(wall, 1),
         "fps": round(fps, 1),
-        "minutes_for_a_million_frames": round((start + 1e6 / fps) / 60, 1),
-        "seconds_by_stage": {s: round(sum(float(r[s] or 0) for r in metrics), 2) for s in stages},
+        "minutes_for_a_million_frames": round((wall + (1e6 - frames) / fps) / 60, 1),
+        "seconds_by_stage": {s: round(sum(float(row[s]) for row in later), 3) for s in stages},
         "return_by_frame": {row["frame"]: float(row["episode_reward"]) for row in evaluations},
-        "evaluations_unfinished": last_frame // config.eval_every + 1 - len(evaluations),
     }
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+    return list(csv.DictReader(path.read_text().splitlines()))

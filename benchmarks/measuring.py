@@ -124,4 +124,8 @@ def save(name: str, figures: dict[str, Any]) -> None:
 if __name__ == "__main__":
     module, name = sys.argv[1].split(":")
     function = getattr(importlib.import_module(f"benchmarks.{module}"), name)
-    print(json.dumps(function(*json.loads(sys.argv[2]))))
+    try:
+        print(json.dumps(function(*json.loads(sys.argv[2]))))
+    except Exception as error:
+        print(f"{error!r:.500}")  # For the caller's record. Its traceback goes to stderr.
+        raise

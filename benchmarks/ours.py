@@ -33,12 +33,12 @@ def resolved(settings: Settings) -> Settings:
 
 
 def update(
-    settings: Settings, repeats: int, burst: int, cpu_options: dict[str, Any] | None = None
+    settings: Settings, repeats: int, burst: int, options: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """On batches that are on the device already. Each timing is of `burst` dispatches."""
     config = drqv2.make_config(settings)
-    if cpu_options is not None:
-        compilation.CPU_OPTIONS = cpu_options
+    if options is not None:
+        compilation.CPU_OPTIONS = compilation.GPU_OPTIONS = options
     (agent, spec), group = cheetah_agent(config), max(config.updates_per_dispatch, 1)
     with xla_only(config.xla_only):
         learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)

@@ -89,6 +89,7 @@ def rehearse(changes: dict[str, Any], pictures: int = 1000) -> dict[str, Any]:
             "agent": "benchmarks.rehearsal:StandIn",
             "task": "benchmarks.stand_in_task:Cheetah",
             "env.arguments.pictures": str(path),
+            "env.action_repeat": 2,  # As on cheetah_run. A task of one's own gets 1.
             "env.replay_on_resume": True,
             "device": "cpu",
             "replay.location": "device",

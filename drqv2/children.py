@@ -10,20 +10,25 @@ from typing import Any
 
 ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _PR_SET_PDEATHSIG = 1
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 def start_child(
     module: str, arguments: Sequence[object], variables: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
     """Runs `module`, which must begin with `follow_parent`."""
-    # Not multiprocessing's spawn, which would run the user's script again in each child.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, (os.getpid(), *arguments))],
-        env={**variables, "PYTHONPATH": os.pathsep.join(sys.path)},
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
-        **options,
-    )
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # For it, during its imports.
+    try:
+        # Not multiprocessing's spawn, which would run the user's script again in each child.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *map(str, (os.getpid(), *arguments))],
+            env={**variables, "PYTHONPATH": os.pathsep.join(sys.path)},
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
+            **options,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def follow_parent() -> list[str]:
@@ -39,8 +44,9 @@ def follow_parent() -> list[str]:
 
 def ignore_signals() -> None:
     """Slurm signals a child too, but the run must checkpoint first."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def describe_death(status: int) -> str:

@@ -41,7 +41,8 @@ class WarpPainter:
             self._drawings[size] = self._record(size)
         graph, _, bgra = self._drawings[size]
         warp.capture_launch(graph)
-        warp.synchronize_device(self._device)
+        if self._device.is_cuda:  # Not the whole device, where JAX's updates are under way.
+            warp.synchronize_stream(self._device.stream)
         rgb = np.empty((self._count, size, size, 3), np.uint8)
         for channel in range(3):  # Four times as quick as a copy of the reversed view.
             rgb[..., channel] = bgra[..., 2 - channel]

@@ -159,3 +159,17 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
     monkeypatch.setattr(evaluation_mode.jax, "default_backend", lambda: backend)
     monkeypatch.setattr(evaluation_mode, "takes_several_processes", lambda: shared)
     assert evaluation_mode.in_background(config) == expected
+    if not shared:
+        with pytest.raises(package.UserError, match=r"one process alone\. Use --eval_mode=inline"):
+            evaluation_mode.in_background(config.updated({"eval_mode": "background"}))
+
+
+def test_a_signal_to_the_whole_job_spares_an_evaluator_that_is_starting(tmp_path, monkeypatch):
+    start = background_evaluator.start_child
+
+    def signalled(*arguments, **options):
+        (child := start(*arguments, **options)).terminate()
+        return child
+
+    monkeypatch.setattr(background_evaluator, "start_child", signalled)
+    assert len(table(train(tmp_path, BACKGROUND | {"frames": 40}), "eval")) == 2

@@ -29,12 +29,12 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, m
     results = json.loads(gpu.measure(output, small=True, budget=3000).read_text())
     assert results["missing"] == results["left_out"] == {} and results["full_copy"]["same_as_disk"]
     assert "OpenGL" in results["rendering_gl"]["renderer"]
-    assert "Warp" in results["rendering_warp_batch"]["renderer"]
+    assert "warp" in results["rendering_warp_batch"]["renderer"]
     rates = [part["fps"] for name, part in results.items() if name.startswith(("run_", "render"))]
     assert len(rates) == 6 and min(rates) > 0
     assert results["run_fast"]["seconds_by_stage"]["time_updating"] > 0
     updates = [part for name, part in results.items() if name.startswith("update_")]
-    assert len(updates) == 5 and all(part["seconds"]["median"] > 0 for part in updates)
+    assert len(updates) == 6 and all(part["seconds"]["median"] > 0 for part in updates)
     assert results["prefetcher"]["gb_per_second"] > 0
 
     assert json.loads(gpu.measure(output, small=True, budget=0).read_text()) == results

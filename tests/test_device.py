@@ -66,6 +66,8 @@ def test_the_room_left_for_others_counts_the_pools_rounding(nvidia_smi, monkeypa
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     left = [device.left_for_others(size << 20) / 2**20 for size in (256, 300, 600, 1200)]
     assert left == pytest.approx([1000 - 256, 1000 - 512, 1000 - 0.9 * 1024, -200])
+    card.memory_stats = lambda: {"bytes_limit": 3 << 30, "pool_bytes": 3 << 30}  # Preallocated.
+    assert device.left_for_others(2 << 30) == 1000 << 20
 
 
 def test_the_first_weights_are_made_on_the_cpu_and_moved_to_the_device():

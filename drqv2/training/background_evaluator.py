@@ -52,13 +52,16 @@ class BackgroundEvaluator:
         replies, their_replies = multiprocessing.Pipe(duplex=False)
         with their_requests, their_replies:
             pipes = their_requests.fileno(), their_replies.fileno()
-            self._process = start_child(__name__, pipes, os.environ, pass_fds=pipes)
+            variables = os.environ | {
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false"
+            }  # The card is shared.
+            self._process = start_child(__name__, pipes, variables, pass_fds=pipes)
         self._listener = threading.Thread(target=self._listen, args=[replies], daemon=True)
         self._listener.start()
         # The same device and arithmetic as here, or the scores would differ.
         device = "cpu" if jax.default_backend() == "cpu" else "gpu"
         options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
-        self._send((config.updated({"device": device}), options, checkpoints))
+        self._send((config, device, options, checkpoints))
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         if frame not in self._checkpoints.frames("policy"):
@@ -160,12 +163,12 @@ class _Link:
 
 
 def _serve(link: _Link) -> None:
-    config, options, checkpoints = link.next_request()
+    config, device, options, checkpoints = link.next_request()
     for name, value in options.items():
         if jax.config.values.get(name, value) != value:
             jax.config.update(name, value)
     show_messages()
-    start_jax(config.device)
+    start_jax(device)
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config)))
         evaluator = None

@@ -87,7 +87,10 @@ def left_for_others(size: int) -> float:
     stats, unclaimed = jax.local_devices()[0].memory_stats() or {}, _free_on_the_card()
     if unclaimed is None:
         return math.inf
-    allowed = stats.get("bytes_limit", 0) - stats.get("pool_bytes", 0)
+    pool = stats.get("pool_bytes", 0)
+    if size <= pool - stats.get("bytes_in_use", 0):  # As when JAX has preallocated.
+        return unclaimed
+    allowed = stats.get("bytes_limit", 0) - pool
     taken: float = min(1 << (size - 1).bit_length(), allowed)
     while taken > max(unclaimed, size):
         taken *= 0.9

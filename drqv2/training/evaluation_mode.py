@@ -4,6 +4,7 @@ import jax
 
 from drqv2.config.schema import Config
 from drqv2.envs.tasks import is_own_task
+from drqv2.errors import UserError
 from drqv2.training.device import takes_several_processes
 from drqv2.user_code import modules_named
 
@@ -19,8 +20,17 @@ def obstacle(config: Config) -> str:
 
 def in_background(config: Config) -> bool:
     """Call it once JAX has started."""
-    if config.eval_mode != "auto" or not config.eval_episodes:
-        return config.eval_mode == "background" and config.eval_episodes > 0
-    # A CPU has no idle cores. A user's two environments may not be safe to move at once.
-    wanted = jax.default_backend() != "cpu" and not is_own_task(config.task)
-    return wanted and not obstacle(config) and takes_several_processes()
+    if config.eval_mode == "inline" or not config.eval_episodes:
+        return False
+    on_gpu = jax.default_backend() != "cpu"
+    has_room = not on_gpu or takes_several_processes()
+    if config.eval_mode == "auto":
+        # A CPU has no idle cores. A user's two environments may not be safe to move at once.
+        return on_gpu and has_room and not is_own_task(config.task) and not obstacle(config)
+    if not has_room:
+        raise refusal("the GPU is set to serve one process alone")
+    return True
+
+
+def refusal(why: str) -> UserError:
+    return UserError(f"Evaluation cannot run in the background: {why}. Use --eval_mode=inline.")

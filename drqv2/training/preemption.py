@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Protocol, Self
 
+from drqv2.children import STOP_SIGNALS
 from drqv2.errors import Preempted
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class Interruptible(Protocol):
@@ -27,7 +26,7 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Others cannot set handlers.
-            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         return self
 
     def __exit__(self, *_: object) -> None:

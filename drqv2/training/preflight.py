@@ -128,6 +128,11 @@ def announce_machine(config: Config, renderer: str) -> None:
             "THIS MACHINE HAS A GPU, BUT JAX RUNS ON THE CPU, which is many times slower. "
             f"{device.CUDA_HINT}, or confirm with --device=cpu."
         )
+    if name != "cpu" and config.renderer == "warp_batch" and renderer.endswith("on the CPU"):
+        _log.warning(
+            "JAX HAS A GPU, BUT WARP RENDERS ON THE CPU, which is many times slower. Warp may need "
+            'a newer NVIDIA driver: `python -c "import warp; warp.init()"` says why.'
+        )
     if has_gpu and IN_SOFTWARE in renderer:
         _log.warning(
             "THIS MACHINE HAS A GPU, BUT GL RENDERS IN SOFTWARE, which is many times slower. "

@@ -224,7 +224,7 @@ def checked(config: Config) -> Config:
             f"({config.replay.lag}), the number of batches known ahead. Lower the depth."
         )
     if config.eval_mode == "background" and (why := evaluation_mode.obstacle(config)):
-        raise UserError(f"Evaluation cannot run in the background: {why}. Use --eval_mode=inline.")
+        raise evaluation_mode.refusal(why)
     if config.dataset and config.replay.backend != "local":
         raise UserError("A --dataset is read where it lies. Leave out --replay.backend.")
     if config.dataset and config.exploration != "none":

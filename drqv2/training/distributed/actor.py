@@ -133,4 +133,5 @@ def _config_of(recipe: Recipe) -> Config:
     """The run's, with a seed of the actor's own for its episodes and its noise."""
     name = recipe.settings["agent.name"]
     config = Config(agent=find_agent(name).config_class(name=name)).updated(recipe.settings)
-    return dataclasses.replace(config, seed=derive_seed(config.seed, Purpose.ACTORS, recipe.number))
+    seed = derive_seed(config.seed, Purpose.ACTORS, recipe.number)
+    return dataclasses.replace(config, seed=seed, device="cpu")  # Ray has given it no GPU.
