@@ -11,6 +11,7 @@ import contextlib
 import functools
 import json
 import math
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -217,7 +218,8 @@ def _instead_of_compiling(module: Any) -> Iterator[list[Program]]:
 @contextlib.contextmanager
 def as_on_a_gpu() -> Iterator[None]:
     """Our code asks for the backend, and must take the branches that it takes on a card."""
-    jax.config.update("jax_platforms", "cpu")  # The CUDA plugin then asks for no driver.
+    os.environ["JAX_PLATFORMS"] = "cpu"  # The CUDA plugin then asks for no driver.
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)  # A real card must tune its own.
     with mock.patch.object(jax, "default_backend", lambda: "gpu"):
         yield
