@@ -32,8 +32,14 @@ def test_a_fast_run_prints_what_it_changed(drqv2, tmp_path):
     small = TINY | {"preset": "fast", "num_envs": 1, "frames": 60, "eval_episodes": 0}
     status, _, err = drqv2("train", *flags(small), f"--run_dir={tmp_path}")
     assert status == 0 and "fast differs from paper in " in err and "num_envs" not in err
-    assert "agent.precision=bfloat16 (from float32)" in err and "eval_every=200 (from 10000)" in err
+    assert "agent.precision=bfloat16 (from float32)" in err and "eval_every" not in err
     assert json.loads((tmp_path / "config.json").read_text())["preset"] == "fast"
+
+
+def test_episodes_too_short_to_stagger_are_warned_of(tmp_path, capfd):
+    short = {"task": "tests.own_tasks:Aim", "env.action_repeat": 1, "agent.n_step": 1}
+    train(tmp_path, short | {"num_envs": 2, "stagger_frames": 9, "frames": 40, "eval_episodes": 0})
+    assert capfd.readouterr().err.count("ended before --stagger_frames could cut it") == 1
 
 
 def test_staggered_episodes_start_apart_stay_out_of_the_log_and_resume(tmp_path, monkeypatch):

@@ -499,3 +499,8 @@ def test_groups_tasks_and_the_metric_are_renamed(run, table, refused, drqv2, tmp
     assert any("published" in text for text in texts)
     assert "same task and group" in refused("plot", tmp_path / "runs", f"{slow}a", f"{fast}a")
     assert "cheetah_run" in refused("plot", tmp_path / "runs", "--rename=cheetah_rnu=a")
+
+
+def test_a_fast_run_is_named_as_one_even_alone(run, tmp_path):
+    run(preset="fast")
+    assert [group.name for group in group_runs(find_runs([tmp_path]))] == ["drqv2, preset=fast"]

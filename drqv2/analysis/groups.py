@@ -92,6 +92,9 @@ def _split(runs: list[Run]) -> list[Group]:
     names = sorted(set().union(*differing.values()), key=_causes_first)
     if len(names) > _LONGEST_NAME:
         names = _enough(names, runs)
+    # It is drawn beside the published curves, and must not pass for the paper's settings.
+    if "preset" not in names and runs[0].settings.get("preset") == "fast":
+        names = ["preset", *names]
     own = {name: _preset_values(name, tasks) for name in names}
     parts = split_by(runs, lambda run: (run.task, _values(run, names)))
     groups = []

@@ -56,6 +56,7 @@ class Collector:
         self.physics_errors = 0
         spacing = config.stagger_frames / config.env.action_repeat / len(envs)
         self._first_cuts = [math.ceil(env * spacing) for env in range(len(envs))]  # 0 for none.
+        self._warned_of_cuts = False
 
     def next_episodes(self, envs: Iterable[int]) -> list[Episode]:
         """Returns the ones before."""
@@ -102,6 +103,12 @@ class Collector:
                     ended.append(env)
                 elif episode.number == 0 and episode.steps == self._first_cuts[env]:
                     staggered.append(env)
+        if not self._warned_of_cuts and any(map(self._ends_before_its_cut, ended)):
+            self._warned_of_cuts = True
+            _log.warning(
+                "An episode ended before --stagger_frames could cut it, so the environments may "
+                "stay in step. If all episodes are that short, set it to their length in a new run."
+            )
         for env in ended if self._own else ():
             with self._timer.stage(self._stage):
                 self.episodes[env].values = self._envs.episode_values(env)
@@ -135,6 +142,9 @@ class Collector:
             or rewards[env] != episode.reward
             or not all(np.array_equal(seen[name][env], observations[name][env]) for name in seen)
         ]
+
+    def _ends_before_its_cut(self, env: int) -> bool:
+        return self.episodes[env].number == 0 and self.episodes[env].steps < self._first_cuts[env]
 
     def _reset(self, envs: Iterable[int]) -> Mapping[int, Any]:
         def seed(env: int) -> int:

@@ -160,13 +160,14 @@ def _fast(config: Config, task: str) -> dict[str, Any]:
 
 
 def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
-    """The settings that `fast` changes, each with the paper's value and the run's."""
+    """What `fast` changes and the run keeps, each with the paper's value and the run's."""
     values = {setting.name: setting.value for setting in config.walk()}
     chosen = _chosen(_defaults({"agent.name": config.agent.name}), values | {"preset": "paper"})
+    fast = _fast(config, config.task)
     return [
         (name, (value, values[name]))
         for name, _, value, _ in _with_preset(chosen).walk()
-        if name in FAST | FAST_PIXELS and values[name] != value
+        if name in fast and fast[name] == values[name] != value
     ]
 
 
