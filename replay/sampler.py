@@ -80,7 +80,8 @@ class Sampler:
         # Each batch takes its first complete windows.
         places = np.argsort(~complete, axis=1, kind="stable")[:, :size]
         places += np.arange(0, steps.size, steps.shape[1])[:, None]
-        rows, mask = (part.reshape(steps.size, -1).take(places, axis=0) for part in drawn)
+        rows = drawn.rows.reshape(steps.size, -1).take(places, axis=0)
+        mask = drawn.mask.reshape(steps.size, -1).take(places, axis=0)
         for i in np.flatnonzero(complete.sum(axis=1) < size):
             found = _Windows(drawn.rows[i, complete[i]], drawn.mask[i, complete[i]])
             rows[i], mask[i] = self._fill(found, *draws[i])
