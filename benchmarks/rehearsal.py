@@ -75,9 +75,14 @@ def rehearse(changes: dict[str, Any], pictures: int = 1000) -> dict[str, Any]:
     """From the first tick after one interval of evaluation, to the last tick."""
     marks: list[dict[str, float]] = []
     tick = Loop.tick
+    # The main thread gets a core of its own, as it would among 16. Or it finds its caches cold.
+    first, *others = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, others or [first])
 
     def marking(loop: Any) -> Any:
         config = loop.config
+        if not loop.frame:  # Every other thread and process has started, on the other cores.
+            os.sched_setaffinity(0, [first])
         if loop.frame >= (config.frames - config.tick if marks else config.eval_every):
             marks.append({"frames": loop.frame, **loop.timer.totals, **_processor_seconds()})
         return tick(loop)
@@ -163,4 +168,4 @@ def _card_left_out() -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    save("rehearsal", in_a_process("rehearsal:rehearse", {"frames": 220_000}))
+    save("rehearsal", in_a_process("rehearsal:rehearse", {"frames": 120_000}))
