@@ -89,11 +89,17 @@ class Archive:
         """Of all the members' checksums: it tells this file from any other."""
         return zlib.crc32(b"".join(m.CRC.to_bytes(4, "little") for m in self._zip.infolist()))
 
-    def array(self, name: str, shape: tuple[int, ...] | None = None, dtype: Any = None) -> Any:
-        """Reads an array, which must have the shape and type given."""
+    def array(
+        self,
+        name: str,
+        shape: tuple[int, ...] | None = None,
+        dtype: Any = None,
+        kinds: str = "biuf",
+    ) -> Any:
+        """Reads an array, which must have the shape and type given, and one of NumPy's `kinds`."""
         data = self._zip.read(f"{name}.npy")  # Checks the CRC.
         stream = io.BytesIO(data)
-        found_shape, found_dtype = _read_layout(stream, len(data))
+        found_shape, found_dtype = _read_layout(stream, len(data), kinds)
         if shape not in (None, found_shape) or (dtype is not None and dtype != found_dtype):
             raise ValueError(f"{name} is {found_dtype}{found_shape}, not {dtype}{shape}")
         return np.frombuffer(data, found_dtype, offset=stream.tell()).reshape(found_shape)
@@ -112,10 +118,12 @@ class Archive:
             raise ValueError(f"the checksum of {name} is wrong")
 
 
-def _read_layout(stream: IO[bytes], end: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _read_layout(
+    stream: IO[bytes], end: int, kinds: str = "biuf"
+) -> tuple[tuple[int, ...], np.dtype[Any]]:
     npy.read_magic(stream)
     shape, fortran_order, dtype = npy.read_array_header_1_0(stream)
-    if dtype.kind not in "biuf" or fortran_order:
+    if dtype.kind not in kinds or dtype.names or fortran_order:
         raise ValueError("an array does not hold plain numbers")
     if math.prod(shape) * dtype.itemsize != end - stream.tell():
         raise ValueError("an array's shape disagrees with its size")

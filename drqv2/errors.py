@@ -35,6 +35,10 @@ class TaskError(UserError):
     """A user's environment gave something that cannot be stored."""
 
 
+class PhysicsError(Exception):
+    """The simulation diverged. The step has no result, and the environment needs a reset."""
+
+
 class DeviceMemoryError(UserError):
     """The device has no room for what was asked of it."""
 

@@ -3,7 +3,7 @@
 import importlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,19 +18,38 @@ class MisfitError(Exception):
     """Its message completes a sentence about an observation."""
 
 
-def flattened(nested: Any, path: str = "") -> dict[str, Any]:
-    """Of dicts and tuples, by names that may serve for layers and in files. A lone one's is ""."""
-    if isinstance(nested, tuple) and not all(np.isscalar(each) for each in nested):
-        nested = dict(zip(getattr(nested, "_fields", range(len(nested))), nested, strict=True))
+def plain_name(key: str) -> str:
+    """One that may serve for layers and in files."""
+    return re.sub(r"^(?=\d)|\W", "_", key, flags=re.ASCII)
+
+
+def flattened(nested: Any, expected: Collection[str] = (), path: str = "") -> dict[str, Any]:
+    """Of dicts and tuples, by plain names. A lone array's is "".
+
+    `expected` names tell a sequence that is one array from one that holds several.
+    """
     if not isinstance(nested, Mapping):
-        return {re.sub(r"^(?=\d)|\W", "_", path, flags=re.ASCII): nested}
+        name = plain_name(path)
+        if name in expected or not _holds_several(nested, name, expected):
+            return {name: nested}
+        nested = dict(zip(getattr(nested, "_fields", range(len(nested))), nested, strict=True))
     leaves: dict[str, Any] = {}
     for key, value in nested.items():
-        found = flattened(value, f"{path}_{key}" if path else str(key))
+        found = flattened(value, expected, f"{path}_{key}" if path else str(key))
         if repeated := found.keys() & leaves.keys():
             raise MisfitError(f"has two keys that both become {min(repeated)}")
         leaves |= found
     return leaves
+
+
+def _holds_several(value: Any, name: str, expected: Collection[str]) -> bool:
+    if isinstance(value, tuple) and not all(np.isscalar(each) for each in value):
+        return True
+    if not (isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)):
+        return False
+    if fields := getattr(value, "_fields", ()):
+        return plain_name(f"{name}_{fields[0]}" if name else fields[0]) in expected
+    return any(re.match(rf"{name}_\d+(_|$)", each) for each in expected)
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
@@ -70,7 +89,7 @@ def side_by_side(images: list[NDArray[np.uint8]], size: int) -> NDArray[np.uint8
 
 def convert(raw: Any, spec: Spec) -> Observation:
     """Copies, since environments reuse their buffers."""
-    leaves = flattened(raw)
+    leaves = flattened(raw, [key for keys in spec.sources.values() for key in keys])
     observation: Observation = {}
     for name, wanted in spec.observation.items():
         sources, alone = spec.sources.get(name), len(spec.observation) == 1
@@ -86,10 +105,24 @@ def convert(raw: Any, spec: Spec) -> Observation:
             raise MisfitError(f"lacks {lacking[0] or name}")
         arrays = [np.asarray(leaves[source]) for source in sources]
         if wanted.is_image:
-            observation[name] = _image(name, arrays[0], wanted, rendered)
+            pixels = _as_bytes(name, arrays[0], spec.image_ranges.get(name))
+            observation[name] = _image(name, pixels, wanted, rendered)
         else:
             observation[name] = _vector(name, arrays, wanted)
     return observation
+
+
+def _as_bytes(name: str, array: NDArray[Any], ends: tuple[float, float] | None) -> NDArray[Any]:
+    """An array that is in bytes already, as a run's own environment gives it, stays as it is."""
+    if array.dtype == np.uint8 or array.dtype.kind not in "biuf":
+        return array
+    if ends:
+        if np.isnan(array).any():
+            raise MisfitError(f"has NaN in {name}")
+        shades = (np.clip(array.astype(np.float64), *ends) - ends[0]) / (ends[1] - ends[0])
+        return np.asarray(np.round(255 * shades), np.uint8)
+    whole = array.dtype.kind != "f" and array.size and array.min() >= 0 and array.max() <= 255
+    return array.astype(np.uint8) if whole else array  # As from nested lists.
 
 
 def _image(name: str, array: NDArray[Any], wanted: ArraySpec, rendered: bool) -> NDArray[np.uint8]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Observation = dict[str, NDArray[Any]]
+Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
 
 
 class ArraySpec(NamedTuple):
@@ -28,10 +29,13 @@ class Spec:
     action_size: int
     frame_stack: int = 1
     action_repeat: int = 1
-    action_bounds: tuple[tuple[float, float], ...] = ()  # What -1 and 1 mean in the environment.
+    action_bounds: Bounds = ()  # What -1 and 1 mean in the environment.
     action_layout: ArraySpec | None = None  # In the environment. None for a float64 vector.
     # The environment's keys that make up each array, or none if it is a user's render().
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # What 0 and 255 mean, for an image that the environment gives in other units.
+    image_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    vector_bounds: Mapping[str, Bounds] = field(default_factory=dict)  # For env.normalize=bounds.
 
     def __post_init__(self) -> None:
         for name, array in self.observation.items():
@@ -55,6 +59,8 @@ class Spec:
             tuple(map(tuple, data["action_bounds"])),
             ArraySpec(tuple(layout[0]), layout[1]) if layout else None,
             {name: tuple(keys) for name, keys in data.get("sources", {}).items()},
+            {name: tuple(ends) for name, ends in data.get("image_ranges", {}).items()},
+            {name: tuple(map(tuple, b)) for name, b in data.get("vector_bounds", {}).items()},
         )
 
     def scale_action(self, action: ArrayLike) -> NDArray[Any]:
@@ -63,6 +69,18 @@ class Spec:
         scaled = low + (high - low) / 2 * (np.asarray(action, np.float64) + 1)
         shape, dtype = self.action_layout or (low.shape, "float64")
         return np.asarray(np.clip(scaled, low, high), dtype).reshape(shape)
+
+    def unscale_action(self, action: ArrayLike) -> NDArray[np.float32]:
+        """From what the environment takes to [-1, 1]."""
+        low, high = np.transpose(self.action_bounds)
+        width = np.where(high > low, high - low, 1)
+        return np.asarray(2 * (np.ravel(action) - low) / width - 1, np.float32)
+
+    def may_be_unscaled(self, lowest: ArrayLike, highest: ArrayLike) -> bool:
+        """Whether actions of this range could be the environment's own, and mean something else."""
+        low, high = np.transpose(self.action_bounds or [(-1, 1)])
+        inside = np.all(low - 1e-5 <= lowest) and np.all(highest <= high + 1e-5)
+        return bool(inside and not (np.allclose(low, -1) and np.allclose(high, 1)))
 
     @property
     def images(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from drqv2.errors import UserError, unknown_name
+from drqv2.errors import TaskError, UserError, unknown_name
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
 
@@ -53,6 +53,8 @@ def keeping_the_traceback() -> Iterator[None]:
     """Around the user's code. An OSError would be put in a line, and blamed on the run's disk."""
     try:
         yield
+    except SystemExit as error:  # Or the run would end with its status, which may be 0.
+        raise TaskError(f"Your code called sys.exit({error.code!r:.100}).") from error
     except OSError as error:
         raise RuntimeError(f"Your code raised the {type(error).__name__} above.") from error
 

@@ -8,10 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class PhysicsError(Exception):
-    """The simulation diverged. The step has no result, and the environment needs a reset."""
-
-
 class Environment(dm_env.Environment):  # type: ignore[misc]
     @abc.abstractmethod
     def seed(self, seed: int) -> None:

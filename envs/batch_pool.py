@@ -11,19 +11,23 @@ from numpy.typing import NDArray
 
 from drqv2.config.schema import Config
 from drqv2.envs import tasks
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.control import DmControl, warp_renderer
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.wrappers import SCENE, Stopwatch
+from drqv2.errors import PhysicsError
 from drqv2.specs import ArraySpec
 
 
 def make_pool(
-    config: Config, count: int, rendering_stopwatch: Stopwatch = nullcontext
+    config: Config,
+    count: int,
+    rendering_stopwatch: Stopwatch = nullcontext,
+    beside_training: bool = False,
 ) -> EnvironmentPool:
     pixels = config.observation == "pixels" and tasks.is_dm_control(config.task)
-    kind = BatchPool if pixels and config.renderer == "warp_batch" else EnvironmentPool
-    return kind(config, count, rendering_stopwatch)
+    if pixels and config.renderer == "warp_batch":
+        return BatchPool(config, count, rendering_stopwatch)
+    return EnvironmentPool(config, count, rendering_stopwatch, beside_training)
 
 
 class BatchPool(EnvironmentPool):

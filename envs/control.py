@@ -13,8 +13,8 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.envs import gl, tasks
-from drqv2.envs.base import Environment, PhysicsError
-from drqv2.errors import UserError, unknown_name
+from drqv2.envs.base import Environment
+from drqv2.errors import PhysicsError, UserError, unknown_name
 
 if TYPE_CHECKING:
     from drqv2.envs.stage import Stage

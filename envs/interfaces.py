@@ -1,16 +1,30 @@
 """A user's dm_env or Gymnasium environment, behind one interface."""
 
-import importlib
+import contextlib
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import flattened
-from drqv2.user_code import import_module
+from drqv2.observations import MisfitError, flattened
 
 _USUAL_SECONDS_PER_FRAME = 1 / 30
 _PHYSICS_IMAGE_SIZE = 480  # The largest square that MuJoCo's default buffer holds.
+# Where an environment that resets inside its last step leaves that step's observation.
+_FINAL_OBSERVATIONS = ("final_obs", "final_observation", "terminal_observation", "terminal_obs")
+
+
+class Leaf(NamedTuple):
+    """One array of a space."""
+
+    shape: tuple[int, ...]
+    dtype: str  # "" if it is no array of numbers.
+    bounds: NDArray[np.float64]  # The lowest and the highest values, which may be infinite.
+    text: str  # For messages.
 
 
 class Result(NamedTuple):
@@ -19,13 +33,14 @@ class Result(NamedTuple):
     discount: Any
     last: bool
     info: Mapping[str, Any]
+    recovered: bool = False  # The observation came from the info.
 
 
 class Interface(Protocol):
-    leaves: dict[str, Any]  # The observation's, each with a `shape` and a `dtype`.
-    actions: Any  # With a `shape` and a `dtype`.
-    bounds: tuple[Any, Any] | None
+    leaves: dict[str, Leaf]  # The observation's.
+    actions: Leaf
     can_render: bool
+    takes_camera: bool
     seconds_per_frame: float
 
     def reset(self, seed: int | None) -> Any: ...
@@ -48,12 +63,13 @@ def interface_to(env: Any, task: str, camera: str) -> Interface:
 class DmEnv:
     def __init__(self, env: Any, camera: str) -> None:
         self._env, self._camera = env, int(camera) if camera.isdecimal() else camera or 0
-        self.leaves, self.actions = flattened(env.observation_spec()), env.action_spec()
-        bounded = hasattr(self.actions, "minimum")
-        self.bounds = (self.actions.minimum, self.actions.maximum) if bounded else None
-        self.can_render = hasattr(env, "render") or hasattr(env, "physics")
+        self.leaves, self.actions = _leaves(env.observation_spec()), _leaf(env.action_spec())
+        self.takes_camera = hasattr(env, "physics") and not hasattr(env, "render")
+        self.can_render = hasattr(env, "render") or self.takes_camera
         timed = hasattr(env, "control_timestep")
-        self.seconds_per_frame = env.control_timestep() if timed else _USUAL_SECONDS_PER_FRAME
+        self.seconds_per_frame = float(
+            env.control_timestep() if timed else _USUAL_SECONDS_PER_FRAME
+        )
 
     def reset(self, seed: int | None) -> Any:
         env = self._env
@@ -67,10 +83,11 @@ class DmEnv:
 
     def step(self, action: Any) -> Result:
         timestep = self._checked(self._env.step(action))
-        return Result(timestep.observation, timestep.reward, timestep.discount, timestep.last(), {})
+        last = bool(timestep.last())
+        return Result(timestep.observation, timestep.reward, timestep.discount, last, {})
 
     def render(self, size: int) -> Any:
-        if hasattr(self._env, "render"):
+        if not self.takes_camera:
             return self._env.render()
         size = min(size, _PHYSICS_IMAGE_SIZE)
         return self._env.physics.render(size, size, self._camera)
@@ -82,25 +99,35 @@ class DmEnv:
 
 
 class Gymnasium:
+    takes_camera = False
+
     def __init__(self, env: Any) -> None:
-        self._env, self.actions = env, env.action_space
-        self.leaves = flattened(_as_plain_nest(env.observation_space))
-        self.bounds = (
-            (self.actions.low, self.actions.high) if hasattr(self.actions, "low") else None
-        )
+        self._env, self.actions = env, _leaf(env.action_space)
+        self.leaves = _leaves(_as_plain_nest(env.observation_space))
         self.can_render = env.render_mode == "rgb_array"
         rate = env.metadata.get("render_fps")
-        self.seconds_per_frame = 1 / rate if rate else _USUAL_SECONDS_PER_FRAME
+        self.seconds_per_frame = float(1 / rate if rate else _USUAL_SECONDS_PER_FRAME)
+        self._seed_method = None  # Gym's older way, which some still use in place of reset's.
+        with contextlib.suppress(AttributeError, TypeError, ValueError):
+            inspect.signature(method := env.get_wrapper_attr("seed")).bind(0)
+            self._seed_method = method
 
     def reset(self, seed: int | None) -> Any:
+        if seed is not None and self._seed_method:
+            with contextlib.suppress(NotImplementedError):
+                self._seed_method(seed)
         return _sized(self._env.reset(seed=seed), "reset", "observation, info")[0]
 
     def step(self, action: Any) -> Result:
         names = "observation, reward, terminated, truncated, info"
         seen, reward, terminated, truncated, info = _sized(self._env.step(action), "step", names)
-        return Result(
-            seen, reward, float(not terminated), bool(terminated or truncated), info or {}
-        )
+        last, info = bool(terminated or truncated), dict(info or {})
+        finals = [f for name in _FINAL_OBSERVATIONS if (f := info.pop(name, None)) is not None]
+        recovered = last and bool(finals)
+        if recovered and isinstance(info.get("final_info"), Mapping):
+            info = info["final_info"]  # The rest is from the reset.
+        seen = finals[0] if recovered else seen
+        return Result(seen, reward, float(not terminated), last, info, recovered)
 
     def render(self, size: int) -> Any:
         try:
@@ -112,36 +139,33 @@ class Gymnasium:
             ) from error
 
 
-def make_registered(task: str, arguments: Mapping[str, Any]) -> Any:
-    """`task` is a Gymnasium id, after `module:` if a module must first register it."""
+def _leaves(spaces: Any) -> dict[str, Leaf]:
     try:
-        gymnasium = importlib.import_module("gymnasium")
-    except ImportError as error:
-        raise UserError(
-            f'{task} needs Gymnasium. Run `pip install ".[gymnasium]"` in the checkout.'
-        ) from error
-    module, _, name = task.rpartition(":")
-    if module:
-        import_module(module)
-    try:
-        creator = gymnasium.spec(name).entry_point
-        if isinstance(creator, str):
-            creator = gymnasium.envs.registration.load_env_creator(creator)
-        if "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ()):
-            arguments = {"render_mode": "rgb_array", **arguments}
-        return gymnasium.make(name, **arguments)
-    except gymnasium.error.Error as error:
-        raise UserError(
-            f"Gymnasium cannot make {name}: {' '.join(str(error).split()):.300}\n"
-            f"If a package registers it, write --task=PACKAGE:{name}."
-        ) from error
+        return {name: _leaf(space) for name, space in flattened(spaces).items()}
+    except MisfitError as error:
+        raise UserError(f"The observation {error}. Rename one.") from None
+
+
+def _leaf(space: Any) -> Leaf:
+    """Of a Gymnasium space or a dm_env spec."""
+    shape, dtype = getattr(space, "shape", None), getattr(space, "dtype", None)
+    text = f"{' '.join(repr(space).split()):.100}"
+    if shape is None or dtype is None or np.dtype(dtype).kind not in "biuf":
+        return Leaf((), "", np.array([-np.inf, np.inf]), text)
+    low = getattr(space, "low", getattr(space, "minimum", -np.inf))
+    high = getattr(space, "high", getattr(space, "maximum", np.inf))
+    if hasattr(space, "start"):  # Discrete or MultiDiscrete.
+        low, high = space.start, space.start + getattr(space, "nvec", getattr(space, "n", 1)) - 1
+    bounds = np.array([np.broadcast_to(bound, shape) for bound in (low, high)], np.float64)
+    return Leaf(tuple(map(int, shape)), np.dtype(dtype).name, bounds, text)
 
 
 def _as_plain_nest(space: Any) -> Any:
     inner = getattr(space, "spaces", None)
     if isinstance(inner, Mapping):
         return {key: _as_plain_nest(each) for key, each in inner.items()}
-    return space if inner is None else tuple(map(_as_plain_nest, inner))
+    is_tuple = isinstance(space, sys.modules["gymnasium"].spaces.Tuple)
+    return tuple(map(_as_plain_nest, space.spaces)) if is_tuple else space
 
 
 def _sized(result: Any, method: str, names: str) -> Any:

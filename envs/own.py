@@ -1,10 +1,6 @@
 """A user's environment, with all that it gives checked before anything is stored."""
 
-import copy
-import inspect
-import math
-import numbers
-from collections.abc import Mapping
+import logging
 from typing import Any
 
 import dm_env
@@ -14,17 +10,19 @@ from numpy.typing import NDArray
 
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import Environment
-from drqv2.envs.interfaces import interface_to, make_registered
-from drqv2.envs.own_spec import logged_name, spec_of
-from drqv2.envs.tasks import is_gymnasium_id
+from drqv2.envs.foreign import ForeignSimulator
+from drqv2.envs.own_spec import spec_of
+from drqv2.envs.simulator import Simulator, Step
+from drqv2.envs.values import EpisodeValues
+from drqv2.envs.watch import WATCHED_CALLS
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import MisfitError, convert, flattened, is_image, side_by_side
+from drqv2.observations import MisfitError, convert, is_image, side_by_side
 from drqv2.specs import Observation
-from drqv2.user_code import find, keeping_the_traceback
 
+_log = logging.getLogger(__name__)
 _LARGEST_REWARD = 1e30  # It is stored as float32.
-_MOST_VALUES, _DEEPEST_VALUE = 100, 3
+_LARGE_INPUT = 50  # The suite's and Gymnasium's positions and velocities stay below this.
 
 
 class OwnEnvironment(Environment):
@@ -33,69 +31,80 @@ class OwnEnvironment(Environment):
     def __init__(
         self, task: str, config: EnvConfig, observation: str, stopwatch: Stopwatch
     ) -> None:
-        self._stopwatch = stopwatch
-        with keeping_the_traceback():
-            self._env = _make(task, copy.deepcopy(config.arguments))  # A factory may change them.
-            try:
-                self._interface = interface_to(self._env, task, config.camera)
-                self.spec = spec_of(self._interface, config, observation)
-            except BaseException as error:
-                self.close()
-                if isinstance(error, MisfitError):
-                    raise UserError(f"The observation {error}. Rename one.") from None
-                raise
+        self._stopwatch, recipe = stopwatch, (task, config.arguments, config.camera)
+        self._simulator = (
+            ForeignSimulator(config.python, config.timeout, *recipe)
+            if config.python
+            else Simulator(*recipe)
+        )
+        self._description = self._simulator.description
+        try:
+            self.spec = spec_of(self._description, config, observation)
+        except BaseException:
+            self.close()
+            raise
+        if config.camera and not self._description.takes_camera:
+            _log.warning(
+                f"env.camera={config.camera} has no effect, since {task} chooses its own camera. "
+                "Gymnasium's MuJoCo tasks take --env.arguments.camera_name."
+            )
         self._seed: int | None = None
         self._frames, self._started, self._ended = 0, False, True
-        self._values: dict[str, float] = {}
+        self._values = EpisodeValues()
+        self._scales_to_check = WATCHED_CALLS if config.normalize == "none" else 0
+        self._told_of_restarts = False
 
     def seed(self, seed: int) -> None:
         self._seed = seed
 
     def reset(self) -> dm_env.TimeStep:
-        self._frames, self._values = 0, {}
-        with keeping_the_traceback():
-            self._newest = self._interface.reset(self._seed)
+        self._frames = 0
+        self._values.clear()
+        self._newest = self._simulator.reset(self._seed)
         self._seed, self._started, self._ended = None, True, False
         return dm_env.restart(self._newest)
 
     def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
         if self._ended:
             return self.reset()
-        self._frames += 1
-        layout = self._interface.actions
-        action = np.array(action, layout.dtype).reshape(layout.shape)
-        with keeping_the_traceback():
-            result = self._interface.step(action)
-        self._newest, self._ended = result.observation, result.last
-        reward = self._number("reward", result.reward, -_LARGEST_REWARD, _LARGEST_REWARD)
-        discount = self._number("discount", result.discount, 0, 1)
-        logged = {logged_name(k): v for k, v in flattened(result.observation).items()}
-        self._note({**logged, **result.info})
-        kind = dm_env.StepType.LAST if result.last else dm_env.StepType.MID
-        return dm_env.TimeStep(kind, reward, discount, result.observation)
+        self._frames, self._ended = self._frames + 1, True  # It stays so if the physics fails.
+        layout: Any = self._description.actions
+        step = self._simulator.step(np.array(action, layout.dtype).reshape(layout.shape))
+        self._newest, self._ended = step.observation, step.last
+        reward = self._number("reward", step.reward, -_LARGEST_REWARD, _LARGEST_REWARD)
+        discount = self._number("discount", step.discount, 0, 1)
+        self._values.add(step.values)
+        if step.restarted and not self._told_of_restarts:
+            self._warn_of_restart(step)
+        kind = dm_env.StepType.LAST if step.last else dm_env.StepType.MID
+        return dm_env.TimeStep(kind, reward, discount, step.observation)
 
     def observe(self, raw: Any) -> Observation:
         """What the agent sees. It is apart from `step`, to be done once for a repeated action."""
-        if self.spec.sources.get("pixels") == ():
+        if self._sees_render:
             with self._stopwatch():
                 raw = self._rendered(self.spec.observation["pixels"].shape[0])
         try:
-            return convert(raw, self.spec)
+            observation = convert(raw, self.spec)
         except MisfitError as error:
             raise self._fault(f"observation {error}") from None
+        if self._scales_to_check:
+            self._check_scale(observation)
+        return observation
 
     def episode_values(self) -> dict[str, float]:
-        return dict(self._values)
+        return self._values.by_column()
 
     def render(self, size: int) -> NDArray[np.uint8]:
         """Its own picture, or else its cameras side by side."""
         if not self._started:
             self.reset()
-        if self._interface.can_render:
+        if self._description.can_render:
             images = [self._rendered(size)]
+        elif self.spec.image_ranges:
+            images = [self.observe(self._newest)[name] for name in self.spec.images]
         else:
-            arrays = map(np.asarray, flattened(self._newest).values())
-            images = [array for array in arrays if is_image(array.shape, array.dtype)]
+            images = [a for a in self._newest.values() if is_image(a.shape, a.dtype)]
         if not images:
             raise UserError(
                 "The environment has nothing to film: give it a render(), or no videos."
@@ -106,68 +115,55 @@ class OwnEnvironment(Environment):
         return {name: specs.Array(*array, name) for name, array in self.spec.observation.items()}
 
     def action_spec(self) -> specs.BoundedArray:
-        shape, dtype = self._interface.actions.shape, self._interface.actions.dtype
-        low, high = np.transpose(self.spec.action_bounds).reshape(2, *shape)
-        return specs.BoundedArray(shape, dtype, low, high, "action")
+        layout: Any = self._description.actions
+        low, high = np.transpose(self.spec.action_bounds).reshape(2, *layout.shape)
+        return specs.BoundedArray(layout.shape, layout.dtype, low, high, "action")
 
     def seconds_per_step(self) -> float:
-        return float(self._interface.seconds_per_frame)
+        return self._description.seconds_per_frame
 
     def describe_renderer(self) -> str:
         return "the environment's own"
 
     def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+        self._simulator.close()
+
+    @property
+    def _sees_render(self) -> bool:
+        return self.spec.sources.get("pixels") == ()
 
     def _rendered(self, size: int) -> NDArray[np.uint8]:
-        with keeping_the_traceback():
-            image = np.asarray(self._interface.render(size))
+        image = self._simulator.render(size)
         if not is_image(image.shape, image.dtype):
-            raise self._fault(f"render() gave {image.dtype}{image.shape}, not a uint8 image")
+            found = image if image.dtype.kind == "U" else f"{image.dtype}{image.shape}"
+            raise self._fault(f"render() gave {found}, not a uint8 image")
         return image
 
-    def _number(self, name: str, value: Any, low: float, high: float) -> float:
-        number = _as_number(value)
-        if number is None or not low <= number <= high:
-            raise self._fault(f"{name} is {value!s:.40}, not a number from {low:g} to {high:g}")
-        return number
+    def _number(self, name: str, value: float | str, low: float, high: float) -> float:
+        if isinstance(value, str) or not low <= value <= high:
+            raise self._fault(f"{name} is {value}, not a number from {low:g} to {high:g}")
+        return value
 
-    def _note(self, values: Mapping[Any, Any], depth: int = 1) -> None:
-        kept = self._values
-        for name, value in values.items():
-            if isinstance(value, Mapping) and depth < _DEEPEST_VALUE:
-                self._note({f"{name}_{key}": each for key, each in value.items()}, depth + 1)
-            if not isinstance(name, str) or (number := _as_number(value)) is None:
-                continue
-            (name,) = flattened({name: 0})
-            if name in kept or len(kept) < 3 * _MOST_VALUES:
-                kept[name] = number
-                kept[f"{name}_max"] = max(kept.get(f"{name}_max", -math.inf), number)
-                kept[f"{name}_sum"] = kept.get(f"{name}_sum", 0) + number
+    def _warn_of_restart(self, step: Step) -> None:
+        if self._sees_render or not step.recovered:
+            self._told_of_restarts = True
+            remedy = "" if self._sees_render else ', or put the true one in info["final_obs"]'
+            _log.warning(
+                "The environment resets inside its last step, so the last observation of each "
+                f"episode shows the start of the next. Turn its automatic reset off{remedy}."
+            )
+
+    def _check_scale(self, observation: Observation) -> None:
+        self._scales_to_check -= 1
+        for name in observation.keys() - set(self.spec.images):
+            if (largest := np.abs(observation[name]).max()) > _LARGE_INPUT:
+                self._scales_to_check = 0
+                _log.warning(
+                    f"The observation's {name} reaches {largest:.4g}, and inputs that large can "
+                    "saturate the policy. Use --env.normalize=running, or bounds."
+                )
+                return
 
     def _fault(self, what: str) -> TaskError:
         when = f"step {self._frames} of an episode" if self._frames else "a reset"
         return TaskError(f"The environment's {what}, at {when}.")
-
-
-def _as_number(value: Any) -> float | None:
-    if isinstance(value, numbers.Real | np.bool_):
-        return float(value)
-    if hasattr(value, "__array__") and (array := np.asarray(value)).size == 1:
-        return float(array.item()) if array.dtype.kind in "biuf" else None
-    return None
-
-
-def _make(task: str, arguments: Mapping[str, Any]) -> Any:
-    if is_gymnasium_id(task):
-        return make_registered(task, arguments)
-    factory = find(task)
-    try:
-        inspect.signature(factory).bind(**arguments)
-    except TypeError as error:
-        raise UserError(
-            f"Cannot call {task}: {error}.\nIt should be a function or a class, whose arguments "
-            "are given as --env.arguments.NAME=VALUE."
-        ) from None
-    return factory(**arguments)

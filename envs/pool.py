@@ -1,5 +1,7 @@
 """Environments that step in lockstep: one in this process, or several in workers."""
 
+import copy
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -9,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.config.schema import Config
-from drqv2.envs.base import Environment, PhysicsError
+from drqv2.envs.base import Environment
 from drqv2.envs.factory import make_environment
-from drqv2.envs.tasks import is_dm_control
-from drqv2.envs.worker import Worker
+from drqv2.envs.tasks import is_dm_control, is_own_task
+from drqv2.envs.worker import Recipe, Worker
 from drqv2.envs.wrappers import Stopwatch
-from drqv2.errors import WorkerError
+from drqv2.errors import PhysicsError, UserError, WorkerError
 from drqv2.specs import Spec
 
+_log = logging.getLogger(__name__)
 _FIRST_FRAME_SECONDS = 120  # GL compiles nothing of ours, so this is plenty.
 
 
@@ -43,21 +46,24 @@ class EnvironmentPool:
     spec: Spec
 
     def __init__(
-        self, config: Config, count: int, rendering_stopwatch: Stopwatch = nullcontext
+        self,
+        config: Config,
+        count: int,
+        rendering_stopwatch: Stopwatch = nullcontext,
+        beside_training: bool = False,
     ) -> None:
+        """`beside_training` keeps a user's environments out of this process, and quiet."""
         recipe = config.task, config.env, config.renderer, config.observation
         self._members: list[_InProcess | Worker] = []
         self._stepping: list[int] = []
         try:
-            if count == 1:
-                env = make_environment(*recipe, rendering_stopwatch)
-                self._members, self.spec = [_InProcess(env)], env.spec
-            else:
-                for number in range(count):
-                    self._members.append(Worker(number, *recipe))
-                self.spec, *_ = [worker.receive() for worker in self._members]
+            if count > 1:
+                self._start_workers(recipe, count, quiet=beside_training)
                 if config.renderer == "gl" and self.spec.images and is_dm_control(config.task):
                     self._draw_first_frames(config.env.image_size)
+            elif not (beside_training and is_own_task(config.task) and self._start_apart(recipe)):
+                env = make_environment(*recipe, rendering_stopwatch)
+                self._members, self.spec = [_InProcess(env)], env.spec
             self.renderer_description: str = self._ask_first("describe_renderer")
             self.seconds_per_step: float = self._ask_first("seconds_per_step")
         except BaseException:
@@ -97,9 +103,36 @@ class EnvironmentPool:
         values: dict[str, float] = self._members[env].receive()
         return values
 
+    def check_seeding(self) -> None:
+        """Resets environment 0 three times, so it is not for one that may be a robot."""
+        first, _, again = (copy.deepcopy(self.reset({0: s})[0].observation) for s in (1, 2, 1))
+        if not all(np.array_equal(first[name], again[name]) for name in first):
+            _log.warning(
+                "The environment starts differently from the same seed, so runs and evaluations "
+                "will not repeat. It should draw from the seed that its reset or its seed() is "
+                "given, and keep nothing from one episode to the next."
+            )
+
     def close(self) -> None:
         for member in self._members:
             member.close()
+
+    def _start_workers(self, recipe: Recipe, count: int, quiet: bool) -> None:
+        for number in range(count):  # They would all warn alike.
+            self._members.append(Worker(number, recipe, number == 0 and not quiet))
+        self.spec, *_ = [worker.receive() for worker in self._members]
+
+    def _start_apart(self, recipe: Recipe) -> bool:
+        """Two instances in a process may share a GL context, a generator or a connection."""
+        try:
+            self._start_workers(recipe, 1, quiet=True)
+        except (UserError, RuntimeError):  # As when the calling script defines or registers it.
+            self._members.pop().close()
+            _log.warning(
+                f"Another process cannot make {recipe[0]}, so evaluation shares this one, and may "
+                "disturb training. Define or register it in a module, and name that in --task."
+            )
+        return bool(self._members)
 
     def _draw_first_frames(self, size: int) -> None:
         """One at a time: first frames drawn together can hang (google-deepmind/mujoco#3444)."""

@@ -2,13 +2,13 @@
 
 import functools
 import importlib
-import re
 from collections.abc import Callable
 
 from drqv2.config.presets import DRQV2_TASKS
 from drqv2.envs import gl
 from drqv2.envs.base import Environment
 from drqv2.envs.counting import Counting
+from drqv2.envs.registered import full_id, looks_like_id
 from drqv2.errors import UserError, unknown_name
 
 FAKE_TASKS: dict[str, Callable[[], Environment]] = {"counting": Counting}  # They draw themselves.
@@ -52,13 +52,9 @@ def all_tasks() -> list[str]:
     return [*suite_tasks(), *manipulation_tasks(), *FAKE_TASKS]
 
 
-def is_gymnasium_id(name: str) -> bool:
-    return re.search(r"-v\d+$", name) is not None
-
-
 def is_own_task(name: str) -> bool:
     """A user's module:factory, or a Gymnasium id."""
-    return ":" in name or is_gymnasium_id(name)
+    return ":" in name or looks_like_id(name)
 
 
 def is_dm_control(name: str) -> bool:
@@ -73,6 +69,8 @@ def canonical_task(name: str) -> str:
     ours = name.removeprefix("ball_in_").removesuffix("_vision")
     if ours in suite_tasks() or ours in manipulation_tasks():
         return ours
+    if registered := full_id(name):
+        return registered
     otherwise = (
         "`drqv2 doctor --tasks` lists ours. Your own is module:factory, or an id like Pendulum-v1."
     )

@@ -1,6 +1,7 @@
 """The replay and its prefetcher, for a training loop of the user's own."""
 
 import contextlib
+import logging
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +9,7 @@ from typing import Any, Self
 import dm_env
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from drqv2.atomic import lock_folder
 from drqv2.batch import Batch
@@ -22,6 +23,11 @@ from drqv2.replay.online import Position, empty_position
 from drqv2.replay.reader import checked_batch_spec
 from drqv2.specs import Spec
 
+_log = logging.getLogger(__name__)
+_UNSCALE = (
+    "A buffer holds an agent's actions: store spec.unscale_action(action) of an environment's."
+)
+_ACTIONS_WATCHED = 1000
 _SOURCE = "ReplayBuffer"
 _AHEAD = 8  # Batches. It is fixed, so that the number of threads does not change the draws.
 
@@ -63,6 +69,7 @@ class ReplayBuffer:
             stack.callback(self.save)
             self._closing = stack.pop_all()
         self._under_way: set[int] = set()
+        self._first_actions: list[NDArray[np.float32]] = []
 
     def add_reset(self, observation: Any, stream: int = 0) -> None:
         """Starts an episode. If the stream's last one did not end, it counts as truncated."""
@@ -91,6 +98,7 @@ class ReplayBuffer:
                 f"A step needs {self._spec.action_size} finite numbers as its action, and a finite "
                 f"reward, not {action!s:.60} and {reward}."
             )
+        self._check_scale(vector)
         last = terminated or truncated
         kind = dm_env.StepType.LAST if last else dm_env.StepType.MID
         timestep = dm_env.TimeStep(
@@ -122,6 +130,21 @@ class ReplayBuffer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _check_scale(self, action: NDArray[np.float32]) -> None:
+        """A spec with no bounds leaves the actions' scale to its maker."""
+        if np.abs(action).max() > 1 + 1e-5 and self._spec.may_be_unscaled(action, action):
+            raise UserError(f"The action {action!s:.60} is outside [-1, 1]. {_UNSCALE}")
+        if len(self._first_actions) < _ACTIONS_WATCHED:
+            self._first_actions.append(action.copy())
+            if len(self._first_actions) == _ACTIONS_WATCHED:
+                lowest, highest = np.min(self._first_actions, 0), np.max(self._first_actions, 0)
+                if self._spec.may_be_unscaled(lowest, highest) and not self._spec.may_be_unscaled(
+                    -1, 1
+                ):
+                    _log.warning(
+                        f"All actions so far lie within the environment's own bounds. {_UNSCALE}"
+                    )
 
     def _converted(self, observation: Any) -> Any:
         try:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import UserError
-from drqv2.replay.chunk import MISSING
+from drqv2.replay.chunk import FIRST, MISSING
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.manifest import Manifest
@@ -76,6 +76,13 @@ class FixedReplay:
                 mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
                 moments[name] = mean.astype(np.float32), deviation.astype(np.float32)
         return moments
+
+    def action_range(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The lowest and the highest of each of the actions' numbers."""
+        rows = np.arange(self._store.rows.start, self._store.rows.stop)
+        steps = rows[~np.isin(self._store.rows.get("kind", rows), (FIRST, MISSING))]
+        actions = self._store.rows.get("action", steps)
+        return actions.min(axis=0), actions.max(axis=0)
 
     def close(self) -> None:
         self._batches.close()

@@ -1,7 +1,6 @@
 """What the commands share: parsing flags, help, and turning errors into exit codes."""
 
 import functools
-import os
 import re
 import sys
 import textwrap
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from drqv2.errors import PREEMPTED, Preempted, UserError, unknown_name
+from drqv2.streams import outliving_readers
 
 _INTERRUPTED = 130
 
@@ -22,27 +22,33 @@ def command(body: Callable[[list[str]], None]) -> Callable[[Sequence[str] | None
         from drqv2.reporting.progress import show_messages
 
         show_messages()
-        try:
-            body(list(sys.argv[1:] if arguments is None else arguments))
-        except _HelpShown:
-            pass
-        except UserError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            return 1
-        except Preempted as stop:
-            print(stop, file=sys.stderr)
-            return PREEMPTED
-        except KeyboardInterrupt:
-            return _INTERRUPTED
-        except BrokenPipeError:  # As in `drqv2 doctor --tasks | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except OSError as error:
-            cause = f"{error.filename}: {error.strerror}" if error.filename else error
-            print(f"Error: {cause}. Check the path, its permissions and the disk.", file=sys.stderr)
-            return 1
-        return 0
+        with outliving_readers():
+            return _status_of(body, list(sys.argv[1:] if arguments is None else arguments))
 
     return main
+
+
+def _status_of(body: Callable[[list[str]], None], arguments: list[str]) -> int:
+    """0 only if the work is done."""
+    try:
+        body(arguments)
+        return 0
+    except _HelpShown:
+        return 0
+    except Preempted as stop:
+        print(stop, file=sys.stderr)
+        return PREEMPTED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except UserError as error:
+        message = str(error)
+    except SystemExit as error:
+        message = f"Your code called sys.exit({error.code!r:.100}) before the work was done."
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        message = f"{cause}. Check the path, its permissions and the disk."
+    print(f"Error: {message}", file=sys.stderr)
+    return 1
 
 
 class _HelpShown(Exception):

@@ -41,6 +41,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
     flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
+    flags.DEFINE_string("env.python", None, "Where the task's own Python now lies.", values)
     flags.DEFINE_integer("env.action_repeat", None, "Another action repeat.", flag_values=values)
     flags.DEFINE_string(
         "renderer", None, "gl, warp or warp_batch, instead of the run's own.", values
@@ -52,7 +53,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
 def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
-    names = ("task", "env.camera", "env.action_repeat", "renderer", "seed")
+    names = ("task", "env.camera", "env.python", "env.action_repeat", "renderer", "seed")
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)

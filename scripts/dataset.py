@@ -16,6 +16,7 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.errors import UserError, unknown_name
+from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.exporting import export_drqv2
 from drqv2.replay.datasets.importing import import_files
 from drqv2.replay.inspection import check_chunks, count_dropped, describe, drop_chunk
@@ -26,6 +27,7 @@ from drqv2.training.resimulation import Resimulation
 from drqv2.training.run_folder import RunFolder
 
 _IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "observation", "image_size", "renderer")
+_IMPORT_FLAGS += ("action_bounds", "action_leads", "reward_column")
 # Each one's folders, and its flags.
 _ACTIONS = {
     "import": ("SRC DST", _IMPORT_FLAGS),
@@ -68,10 +70,12 @@ def _verify(directory: Path, drop_damaged: bool) -> None:
 
 
 def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
-    facts = stated_source(values.task, values.action_repeat)
+    facts = stated_source(values.task, values.action_repeat, values.action_bounds)
+    bounds = values.action_bounds and tuple(map(float, values.action_bounds))
+    how = Reading(bounds, values.action_leads, values.reward_column)
     prepare = Resimulation(facts, values.observation, values.image_size, values.renderer)
     with contextlib.closing(prepare):
-        left_out = import_files(source, destination, facts, values.skip_bad, prepare)
+        left_out = import_files(source, destination, facts, values.skip_bad, prepare, how)
     for line in left_out:
         print(f"Left out {line}")
     report = describe(destination)
@@ -102,6 +106,21 @@ def _define_flags() -> flags.FlagValues:
         1,
         1000,
         values,
+    )
+    flags.DEFINE_list(
+        "action_bounds",
+        None,
+        "With import: LOW,HIGH of the files' actions (default: -1,1).",
+        values,
+    )
+    flags.DEFINE_bool(
+        "action_leads",
+        False,
+        "With import: row t's action led to observation t, though row 0's is not zero.",
+        values,
+    )
+    flags.DEFINE_integer(
+        "reward_column", None, "With import: which of a row's rewards, from 0.", 0, None, values
     )
     flags.DEFINE_bool("skip_bad", False, "With import: leave bad files out, and list them.", values)
     flags.DEFINE_enum(

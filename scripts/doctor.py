@@ -1,9 +1,13 @@
 """Usage: drqv2 doctor [--tasks]
+       drqv2 doctor --task=TASK [TRAIN'S FLAGS]
 
 Says what works here of JAX, the CPU kernels, the renderers and video, and how to mend the rest.
+With --task, it checks that environment instead: it resets it four times, and plays an episode of
+random actions.
 """
 
 import contextlib
+import re
 import sys
 import tempfile
 import time
@@ -13,15 +17,17 @@ import jax
 import numpy as np
 from absl import flags
 
-from drqv2.config.schema import EnvConfig
+from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs import gl, tasks
 from drqv2.envs.factory import make_environment
 from drqv2.errors import UserError
 from drqv2.kernels import library
 from drqv2.reporting.video import video_writer
 from drqv2.scripts.command import command, parse
+from drqv2.scripts.config_flags import parse_config
 from drqv2.training import provenance
 from drqv2.training.device import CUDA_HINT, has_nvidia_gpu, start_jax
+from drqv2.training.task_check import examine
 
 _TIMED_FRAMES = 10
 
@@ -67,9 +73,23 @@ def _video() -> str:
     return "mp4 and gif"
 
 
+def _check_task(config: Config) -> None:
+    inputs, findings = examine(config)
+    print(f"The agent sees {inputs}.")
+    for finding in findings:
+        print(f"WARNING {finding}")
+    if not findings:
+        print(
+            "ok      Its starts follow the seed, and an episode of random actions showed no fault."
+        )
+
+
 @command
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
+    if any(re.fullmatch(r"--?task(=.*)?", argument) for argument in arguments):
+        _check_task(parse_config(values, arguments, __doc__))
+        return
     flags.DEFINE_bool("tasks", False, "List the tasks instead.", values)
     parse(values, arguments, __doc__)
     if values.tasks:

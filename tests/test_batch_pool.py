@@ -7,12 +7,11 @@ import pytest
 
 from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs import pool
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
 from drqv2.envs.worker import Worker
-from drqv2.errors import WorkerError
+from drqv2.errors import PhysicsError, WorkerError
 
 SMALL = EnvConfig(image_size=24, action_repeat=5)
 

@@ -4,8 +4,8 @@ import shutil
 
 import numpy as np
 
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.counting import Counting
+from drqv2.errors import PhysicsError
 from drqv2.replay.manifest import Manifest
 from tests.episodes import stored
 from tests.runs import contents, train

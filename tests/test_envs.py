@@ -7,11 +7,11 @@ import pytest
 from drqv2 import UserError
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import tasks
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.control import DmControl
 from drqv2.envs.counting import Counting
 from drqv2.envs.factory import make_environment
 from drqv2.envs.wrappers import ScaledActions
+from drqv2.errors import PhysicsError
 from drqv2.specs import Spec
 
 

@@ -13,12 +13,14 @@ SHARED = {
     "batch",
     "children",
     "config",
+    "csv_text",
     "errors",
     "kernels",
     "observations",
     "user_code",
     "packing",
     "specs",
+    "streams",
     "warp_runtime",
 }
 MAY_IMPORT = {

@@ -15,9 +15,9 @@ import pytest
 
 import drqv2 as package
 from drqv2.config.schema import Config, EnvConfig
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.worker import Worker
+from drqv2.errors import PhysicsError
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store import Store
 from drqv2.specs import BatchSpec

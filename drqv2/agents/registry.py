@@ -8,6 +8,7 @@ from drqv2.agents.ddpg import DDPG
 from drqv2.agents.drq import DrQ
 from drqv2.agents.drqv2 import DrQV2
 from drqv2.agents.iql import IQL
+from drqv2.agents.normalized import Normalized
 from drqv2.agents.own import find_own_agent
 from drqv2.agents.protocol import Agent, Algorithm
 from drqv2.agents.re3 import RE3
@@ -44,5 +45,9 @@ def find_agent(name: str) -> type[Algorithm]:
 
 
 def make_agent(config: Config, spec: Spec) -> Agent:
-    agent = find_agent(config.agent.name)(config.agent, spec)
-    return RE3(agent, config.re3, spec) if config.exploration == "re3" else agent
+    agent: Agent = find_agent(config.agent.name)(config.agent, spec)
+    if config.exploration == "re3":
+        agent = RE3(agent, config.re3, spec)
+    return (
+        agent if config.env.normalize == "none" else Normalized(agent, config.env.normalize, spec)
+    )

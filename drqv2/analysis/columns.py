@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.csv_text import find_header, parse_frame, parse_number, read_text
 from drqv2.errors import UserError
 
 _LARGEST_FILE = 64 * 2**20
-_TITLE_LINES = 20
-_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 Floats = NDArray[np.float64]
 
@@ -42,8 +40,8 @@ def read_column(path: Path, name: str, empty: float | None = None) -> Column:
     for line, cells in _rows(path, name, names, notes):
         marks |= {mark for mark in ".," if mark in cells["frame"] + cells.get(name, "")}
         try:
-            frame = _frame(cells["frame"])
-            value = _number(name, cells[name]) if cells.get(name) else empty
+            frame = parse_frame(cells["frame"])
+            value = parse_number(name, cells[name]) if cells.get(name) else empty
             if len(marks) > 1:
                 raise ValueError(f"{name} is written with both points and commas")
         except ValueError as error:
@@ -67,7 +65,10 @@ def _rows(
     lines = io.StringIO(text).readlines()
     if "\n" not in text.lstrip():
         return  # Not even the header is whole yet.
-    start, delimiter = _find_header(path, lines)
+    try:
+        start, delimiter = find_header(lines)
+    except ValueError as error:
+        raise _unreadable(path, str(error)) from None
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     header: list[str] = []
     try:
@@ -102,34 +103,7 @@ def _text(path: Path) -> str:
         return ""
     if path.stat().st_size > _LARGEST_FILE:
         raise UserError(f"Cannot read {path}: it is larger than 64 MB. Keep fewer rows or columns.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"Cannot read {path}: it is not UTF-8. Save it as CSV in UTF-8.") from None
-
-
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
-    for index, line in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in ",;\t":
-            if "frame" in (cell.strip('" \n').lower() for cell in line.split(delimiter)):
-                return index, delimiter
-    raise _unreadable(path, f"none of its first {_TITLE_LINES} lines names a column `frame`")
-
-
-def _number(name: str, text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        raise ValueError(f"{name} is {text!r:.40}, which is not a plain number") from None
-
-
-def _frame(text: str) -> float:
-    if _GROUPED_DIGITS.fullmatch(text):
-        raise ValueError(f"frame is {text!r:.40}, which may have a thousands separator")
-    frame = _number("frame", text)
-    if not (0 <= frame < 2**53 and frame.is_integer()):
-        raise ValueError(f"frame is {text!r:.40}, which is not a count")
-    return frame
+    return read_text(path)
 
 
 def _unreadable(path: Path, cause: str) -> UserError:

@@ -34,7 +34,7 @@ def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group]:
     """In the order of their names, with a setting's values in the order of their size."""
-    runs = _with_data_named(runs)
+    runs = _with_later_settings(_with_data_named(runs))
     known = {name for run in runs for name in run.settings}
     if unknown := set(ignored) - known:
         raise unknown_name("setting to ignore", min(unknown), known)
@@ -63,6 +63,19 @@ def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
         return len(values) > 1 and not _from_presets(name, runs)
 
     return [name for name in _differing(runs) if matters(name)]
+
+
+def _with_later_settings(runs: Sequence[Run]) -> list[Run]:
+    """A run from before its agent gained a setting counts as having that at its usual value."""
+
+    def kind(run: Run) -> tuple[Any, ...]:
+        return run.task, *_values(run, ("agent.name", "preset", "observation"))
+
+    usual: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for run in runs:
+        own = {name for name in run.usual & run.settings.keys() if name.startswith("agent.")}
+        usual[kind(run)] |= {name: run.settings[name] for name in own}
+    return [run._replace(settings=usual[kind(run)] | run.settings) for run in runs]
 
 
 def _with_data_named(runs: Sequence[Run]) -> list[Run]:
@@ -123,6 +136,8 @@ def _notes(runs: list[Run]) -> list[str]:
             notes.append(f"The {name} was changed in the middle of these runs.")
     if len(drivers := sorted({run.driver for run in runs} - {""})) > 1:
         notes.append(f"The seeds began with different renderer drivers: {'; '.join(drivers)}.")
+    if len(versions := sorted({run.mujoco for run in runs} - {""})) > 1:
+        notes.append(f"The seeds began with different versions of MuJoCo: {', '.join(versions)}.")
     return notes
 
 
@@ -156,7 +171,9 @@ def _preset_values(name: str, tasks: Mapping[str, list[Run]]) -> set[tuple[str, 
 
 def _from_presets(name: str, runs: Sequence[Run]) -> bool:
     """Whether the runs have their presets' values, or one same value where those set none."""
-    unset = set()
+    if all(name in run.usual for run in runs):
+        return True
+    unset = set()  # An older run did not record that, so look in the presets that need no JAX.
     for run in runs:
         preset = getattr(presets, run.settings.get("agent.name", ""), None)
         values = preset(run.settings.get("preset"), run.task) if callable(preset) else {}

@@ -1,5 +1,6 @@
 """Finds run folders, ours and the official code's, and says what each one ran."""
 
+import itertools
 import logging
 import os
 import re
@@ -14,9 +15,10 @@ from drqv2.errors import UserError
 
 _log = logging.getLogger(__name__)
 LOGS = ("eval", "train", "metrics")
-OFFICIAL = "official"
+OFFICIAL, OTHER = "official", "other"
 NO_TASK = "no task"
 DATA = {"dataset", "demos"}  # As settings, these are FOLDER@CHECKSUM, since paths may change.
+_CHOOSING = ("agent.name", "preset", "observation", "eval_in_training_env", *DATA)  # A preset.
 _MOST_FOLDERS = 100_000
 _BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer"}
 
@@ -31,6 +33,8 @@ class Run(NamedTuple):
     tick: int = 1  # The frames in one step of all its environments.
     driver: str = ""  # What drew its images.
     unit: str = "frame"  # What its logs count as frames: "update" for a run on a dataset.
+    mujoco: str = ""  # Its version.
+    usual: frozenset[str] = frozenset()  # The settings that are known to be as its preset has them.
 
     @property
     def name(self) -> str:
@@ -53,7 +57,33 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
                 "Give a folder that `drqv2 train` wrote, or one with an eval.csv."
             )
         runs = {run.folder.resolve(): run for run in found} | runs
-    return sorted(runs.values(), key=lambda run: (run.seed or 0, run.folder))
+    return sorted(_told_apart(list(runs.values())), key=lambda run: (run.seed or 0, run.folder))
+
+
+def _told_apart(runs: list[Run]) -> list[Run]:
+    """Logs with no config.json may be of different methods, which only their folders name."""
+    methods = {
+        run.folder: _method_words(run) for run in runs if run.group == OFFICIAL and not run.frames
+    }
+    if len(set(methods.values())) < 2:
+        return runs
+    levels = zip(*methods.values(), strict=False)
+    shared = len(list(itertools.takewhile(lambda words: len(set(words)) == 1, levels)))
+    return [
+        run._replace(group=OTHER, settings={"folder": "/".join(words[shared:]), **run.settings})
+        if (words := methods.get(run.folder)) is not None
+        else run
+        for run in runs
+    ]
+
+
+def _method_words(run: Run) -> tuple[str, ...]:
+    """Its folders' names, without what only tells the task, the seed, the date or a number."""
+    task = "[\\W_]*".join(map(re.escape, run.task.split("_")))
+    noise = rf"(?<![a-z\d])((ball_in_)?{task}|(seed|run|s)?[=_-]?\d+)(?![a-z\d])"
+    parts = (re.sub(r"[A-Za-z][\w.]*(@\w+)?=[^,]*", "", part).lower() for part in run.folder.parts)
+    words = ("_".join(re.findall(r"[^\W_]+", re.sub(noise, " ", part))) for part in parts)
+    return tuple(filter(None, words))
 
 
 def _search(directory: Path) -> Iterator[Run]:
@@ -121,8 +151,11 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
         del settings["demo_share"]
     run = Config().updated({name: values[name] for name in schema})
     group, task = run.label or run.agent.name, run.task or NO_TASK
-    settings = dict(_spread(settings))
-    return Run(folder, task, group, run.seed, settings, run.length, run.tick, driver, run.unit)
+    versions, changed = config.provenance.get("versions"), config.provenance.get("changed")
+    mujoco = str(versions.get("mujoco", "")) if isinstance(versions, dict) else ""
+    usual = values.keys() - {*map(str, changed), *_CHOOSING} if isinstance(changed, list) else ()
+    facts = run.length, run.tick, driver, run.unit, mujoco, frozenset(usual)
+    return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts)
 
 
 def _spread(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

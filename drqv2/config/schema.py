@@ -45,6 +45,22 @@ class EnvConfig(Settings):
         hash=False,
         metadata={"rule": Rule("For your own task, as JSON. --env.arguments.NAME=VALUE sets one.")},
     )
+    normalize: str = setting(
+        "none",
+        "Scales the observation's vectors: bounds maps their declared bounds to [-1, 1], and "
+        "running takes their mean and deviation so far.",
+        choices=("none", "bounds", "running"),
+    )
+    as_images: str = setting(
+        "",
+        "Your own task's depth maps and pictures of floats, as KEY or KEY:LOW:HIGH, joined by "
+        "commas. They become images in which LOW is black and HIGH is white.",
+    )
+    python: str = setting(
+        "",
+        "Another Python to run your own task in, which needs only the simulator and NumPy.",
+        defines_run=False,
+    )
     replay_on_resume: bool = setting(
         False,
         "Resume your own task's episode by playing its actions again. Never for a robot.",

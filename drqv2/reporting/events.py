@@ -25,13 +25,18 @@ def _without_side_effects() -> Iterator[None]:
 
 
 with _without_side_effects():
-    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.proto.summary_pb2 import Summary
     from tensorboardX.record_writer import masked_crc32c
 
 
 def header() -> bytes:
     return _record(file_version="brain.Event:2")
+
+
+def restart(frame: int) -> bytes:
+    """Makes TensorBoard forget this frame and the later ones. It ignores a run's first start."""
+    return 2 * _record(step=frame, session_log=SessionLog(status=SessionLog.START))
 
 
 def scalars(frame: float | None, by_tag: Mapping[str, float]) -> bytes:

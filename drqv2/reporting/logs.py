@@ -1,58 +1,51 @@
 """The CSVs and the TensorBoard events: files that only grow, and that a resume cuts back."""
 
-import csv
 import importlib
-import io
-import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from drqv2.atomic import atomic_write
+from drqv2.atomic import append, atomic_write
 from drqv2.reporting import events
+from drqv2.reporting.table import End, Row, Table
 from drqv2.reporting.video import Image
 from drqv2.reporting.wandb_logger import WandbLogger
 
-_log = logging.getLogger(__name__)
-_TABLES = {"train": "train.csv", "metrics": "metrics.csv", "eval": "eval.csv"}
-_EVENTS = "tensorboard/events.out.tfevents.0.drqv2"
-
-Row = Mapping[str, float | None]  # None leaves the cell empty.
+_TABLES = ("train", "metrics", "eval")
+_EVENTS = "events.out.tfevents.0.drqv2"
 
 
 class Logs:
-    """`lengths`, from `commit`, says how much of each file the run's checkpoint vouches for."""
-
     def __init__(
-        self, directory: Path, lengths: Mapping[str, int], mirror: WandbLogger | None = None
+        self,
+        directory: Path,
+        vouched: Mapping[str, int],
+        mirror: WandbLogger | None = None,
+        frame: int = 0,
     ) -> None:
-        self._mirror = mirror
-        self._paths = {name: directory / name for name in (*_TABLES.values(), _EVENTS)}
-        self._images = directory / "images"
-        self._columns: dict[str, list[str]] = {}
-        self._paths[_EVENTS].parent.mkdir(exist_ok=True)
-        for name, path in self._paths.items():
-            path.touch()
-            length = lengths.get(name, 0)
-            if before := lengths.get(f"{name}/header"):  # It may have gained columns since.
-                length += max(len(_first_line(path)) - before, 0)
-            if path.stat().st_size < length:
-                _log.warning(f"{path} is shorter than at the checkpoint. Its lost rows stay lost.")
-            else:
-                os.truncate(path, length)
+        """`vouched`, from `commit`, says how much of each file the checkpoint of `frame` holds."""
+        self._mirror, self._images, self._board = (
+            mirror,
+            directory / "images",
+            directory / "tensorboard",
+        )
+        self._tables = {
+            name: Table(directory / f"{name}.csv", _end_of(f"{name}.csv", vouched, frame))
+            for name in _TABLES
+        }
+        ends = (table.end.frame for table in self._tables.values())
+        self._events = self._cut_events(vouched, max(frame, *ends))
 
     def write(self, table: str, row: Row, values: Row | None = None) -> None:
         """`row` must have a "frame". `values` are the environment's, and 0 where it gave none."""
-        row = {**row, **{f"env_{k}" if k in row else k: v for k, v in (values or {}).items()}}
-        columns, absent = self._columns_for(table, row), None if values is None else 0
-        row = {name: row.get(name, absent) for name in columns}
-        self._append(_TABLES[table], _csv_line(columns), _csv_line(row.values()))
+        absent = None if values is None else 0
+        row = self._tables[table].write(_joined(row, values or {}), absent)
         scalars = {
             f"{table}/{name}": value
             for name, value in row.items()
             if value is not None and name not in ("frame", "env")
         }
-        self._append(_EVENTS, events.header(), events.scalars(row["frame"], scalars))
+        append(self._events, events.scalars(row["frame"], scalars))
         if self._mirror:
             self._mirror.write(row["frame"], scalars)
 
@@ -61,11 +54,10 @@ class Logs:
         height, width, colours = image.shape
         pixels = image[..., 0] if colours == 1 else image
         png = importlib.import_module("imageio.v3").imwrite("<bytes>", pixels, extension=".png")
+        append(self._events, events.image(frame, f"images/{name}", png, height, width))
         self._images.mkdir(exist_ok=True)
         with atomic_write(path := self._images / f"{name}-{frame:010d}.png") as file:
             file.write(png)
-        record = events.image(frame, f"images/{name}", png, height, width)
-        self._append(_EVENTS, events.header(), record)
         if self._mirror:
             self._mirror.write_file(f"images/{name}", frame, path)
 
@@ -74,40 +66,47 @@ class Logs:
             self._mirror.write_file("eval/video", frame, path)
 
     def commit(self) -> dict[str, int]:
-        for path in self._paths.values():
+        for path in (self._events, *(table.path for table in self._tables.values())):
             with path.open("ab") as file:
                 os.fsync(file.fileno())
-        headers = {
-            f"{name}/header": len(_first_line(self._paths[name])) for name in _TABLES.values()
-        }
-        return {name: path.stat().st_size for name, path in self._paths.items()} | headers
+        vouched = {f"tensorboard/{path.name}": path.stat().st_size for path in self._event_files()}
+        for table in self._tables.values():
+            vouched |= {f"{table.path.name}/{key}": n for key, n in table.end._asdict().items()}
+        return vouched
 
-    def _columns_for(self, table: str, row: Row) -> list[str]:
-        """A new name joins the header, and leaves the rows before it shorter."""
-        columns = self._columns.get(table) or self._read_columns(table)
-        new = [name for name in row if name not in columns]
-        if columns and new:
-            path = self._paths[_TABLES[table]]
-            with atomic_write(path) as file:
-                file.write(_csv_line(columns + new) + path.read_bytes().partition(b"\n")[2])
-        self._columns[table] = columns + new
-        return self._columns[table]
+    def _event_files(self) -> list[Path]:
+        return sorted(self._board.glob(f"{_EVENTS}*"))
 
-    def _read_columns(self, table: str) -> list[str]:
-        with self._paths[_TABLES[table]].open(encoding="utf-8-sig", errors="replace") as file:
-            return next(csv.reader(file), [])
-
-    def _append(self, name: str, header: bytes, data: bytes) -> None:
-        with self._paths[name].open("ab") as file:
-            file.write(data if file.tell() else header + data)
-
-
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline()
+    def _cut_events(self, vouched: Mapping[str, int], frame: int) -> Path:
+        """Returns the file to go on in. An open TensorBoard cannot follow one that was cut."""
+        self._board.mkdir(exist_ok=True)
+        paths, cut = self._event_files(), False
+        for path in paths:
+            if path.stat().st_size > (size := vouched.get(f"tensorboard/{path.name}", 0)):
+                os.truncate(path, size)
+                cut = True
+        if not paths:
+            append(path := self._board / _EVENTS, events.header())
+        elif cut or not (path := paths[-1]).stat().st_size:
+            path = self._board / f"{_EVENTS}.{len(paths):06d}"
+            append(path, events.header() + events.restart(frame + 1 if vouched else 0))
+        return path
 
 
-def _csv_line(cells: Iterable[object]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(cells)
-    return line.getvalue().encode()
+def _end_of(name: str, vouched: Mapping[str, int], frame: int) -> End:
+    if f"{name}/frame" in vouched:
+        return End(vouched[f"{name}/frame"], vouched[f"{name}/rows"])
+    return End(frame, -1) if vouched.get(name) else End()  # An older checkpoint has only a size.
+
+
+def _joined(row: Row, values: Row) -> Row:
+    """No two names may be alike, even in lower case."""
+    ours, taken = set(map(str.lower, row)), set(map(str.lower, (*row, *values)))
+    joined = dict(row)
+    for name, value in values.items():
+        if name.lower() in ours:
+            while name.lower() in taken:
+                name = f"env_{name}"
+            taken.add(name.lower())
+        joined[name] = value
+    return joined

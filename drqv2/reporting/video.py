@@ -1,17 +1,21 @@
 """Writes frames as mp4 or gif."""
 
 import contextlib
+import errno
 import importlib
 import logging
 import os
 import queue
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.atomic import check_still_locked
 from drqv2.errors import UserError
 
 Image = NDArray[np.uint8]
@@ -41,17 +45,33 @@ def beside(scene: Image, view: Image) -> Image:
 def video_writer(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
     """Yields a function that adds a frame. The file appears when the block ends, if it is whole."""
     check_format(path)
+    check_still_locked(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial.{path.name.lower()}")
     partial.touch()  # Fails now if the folder cannot be written.
     try:
         with (_gif if path.suffix.lower() == ".gif" else _mp4)(partial.absolute(), fps) as add:
             yield add
-        if partial.stat().st_size == 0:
-            raise OSError(f"the encoder wrote nothing to {path}")
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+            if path.suffix.lower() == ".mp4" and not _is_whole_mp4(file):
+                raise OSError(errno.EIO, "the encoder could not write the whole video", str(path))
+        check_still_locked(path)
         partial.replace(path)
+    except BrokenPipeError as error:
+        raise OSError(errno.EIO, "the encoder stopped", str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _is_whole_mp4(file: BinaryIO) -> bool:
+    """imageio does not say when ffmpeg has failed. Its index comes last, and ends with the file."""
+    end, start, kind = os.fstat(file.fileno()).st_size, 0, b""
+    while start + 16 <= end:
+        file.seek(start)
+        size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
+        start += (long_size if size == 1 else size) or end + 1
+    return start == end and kind == b"moov"
 
 
 class _Abandoned(Exception):

@@ -18,7 +18,7 @@ import jax
 from drqv2.agents.protocol import Params
 from drqv2.children import describe_death, follow_parent, start_child
 from drqv2.config.schema import Config
-from drqv2.envs.worker import FIRST_CALL_SECONDS
+from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import EvaluatorError, UserError
 from drqv2.reporting.progress import show_messages
 from drqv2.specs import Spec

@@ -24,6 +24,7 @@ from drqv2.training.checkpoints import Saved
 from drqv2.training.collector import Episode
 from drqv2.training.datasets import datasets_of
 from drqv2.training.device import start_jax
+from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluation_mode import in_background
 from drqv2.training.learner import Learner
 from drqv2.training.placement import open_dataset
@@ -31,7 +32,7 @@ from drqv2.training.policy import Policy
 
 OUT_OF_MEMORY = (
     "Use --replay.location=disk, a lower --updates_per_dispatch or --replay.prefetch_depth, or in "
-    "a new run a lower --agent.batch_size."
+    "a new run a lower --agent.batch_size or --env.image_size."
 )
 _UPDATES_PER_GPU_DISPATCH = 8
 
@@ -156,7 +157,7 @@ class BaseLoop(abc.ABC):
         config = self.config
         inline = config.eval_episodes > 0 and not self.evaluates_in_background
         with contextlib.ExitStack() as passing:
-            envs = make_pool(config, min(config.num_envs, config.eval_episodes) if inline else 1)
+            envs = open_evaluation_envs(config) if inline else make_pool(config, 1)
             (self._closing if inline else passing).callback(envs.close)
             self.evaluation_envs = envs if inline else None
             self.renderer_description = envs.renderer_description
@@ -190,4 +191,5 @@ class BaseLoop(abc.ABC):
         dataset, first = self.datasets[flag], self.learner.updates
         replay = open_dataset(dataset, self.spec, batch_spec, self.config, self.group, first)
         self._closing.callback(replay.close)
+        dataset.warn_of_raw_actions(self.spec, *replay.action_range())
         return replay

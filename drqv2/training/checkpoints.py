@@ -1,19 +1,22 @@
 """The files in checkpoints/: states to resume from, and policies to evaluate."""
 
+import contextlib
 import logging
+import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.archive import open_archive, write_archive
-from drqv2.atomic import remove_partial_files
+from drqv2.atomic import check_still_locked, remove_partial_files
 from drqv2.errors import DamagedFileError, UserError
 from drqv2.specs import Spec
+from drqv2.training.array_types import from_plain_arrays, to_plain_arrays
 from drqv2.training.schedule import Schedule
 
 _log = logging.getLogger(__name__)
@@ -45,20 +48,21 @@ class Saved(NamedTuple):
 class Checkpoints:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._kept: dict[int, dict[str, Any]] = {}  # Headers of the policies that pile up.
 
     def frames(self, kind: str) -> list[int]:
         """Those that have a "state" or a "policy", oldest first."""
-        names = (path.name for path in self._directory.glob(f"{kind}-*.npz"))
-        return sorted(
-            int(m[1]) for name in names if (m := re.fullmatch(r"\w+-(\d{10})\.npz", name))
-        )
+        names = os.listdir(self._directory) if self._directory.is_dir() else []
+        return sorted(map(int, re.findall(rf"^{kind}-(\d{{10}})\.npz$", "\n".join(names), re.M)))
 
     def save(
         self, kind: str, frame: int, header: Mapping[str, Any], trees: Mapping[str, Any]
     ) -> None:
+        check_still_locked(self._directory)
         self._directory.mkdir(exist_ok=True)
-        arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(trees).items()}
-        header = {"frame": frame, **header, "arrays": list(arrays)}
+        self._kept.pop(frame, None)
+        arrays, types = to_plain_arrays(named_leaves(trees))
+        header = {**header, "frame": frame, "arrays": list(arrays), "types": types}
         write_archive(self._path(kind, frame), header, arrays)
 
     def save_policy(
@@ -70,7 +74,7 @@ class Checkpoints:
     def set_score(self, frame: int, score: float) -> None:
         """Of a policy that was saved before its evaluation ended."""
         saved = self.load("policy", frame)
-        write_archive(saved.path, saved.header | {"score": score}, saved.arrays)
+        self.save("policy", frame, saved.header | {"score": score}, saved.arrays)
 
     def load(self, kind: str, frame: int) -> Saved:
         path = self._path(kind, frame)
@@ -78,7 +82,8 @@ class Checkpoints:
             header = archive.header
             if header["frame"] != frame:
                 raise ValueError(f"it holds frame {header['frame']}")
-            return Saved(path, header, {name: archive.array(name) for name in header["arrays"]})
+            arrays = {name: archive.array(name, kinds="biufcV") for name in header["arrays"]}
+            return Saved(path, header, from_plain_arrays(arrays, header.get("types", {})))
 
     def load_newest(self, kind: str) -> Saved | None:
         """Passes over damaged files with a warning. None if there is no file at all."""
@@ -109,7 +114,7 @@ class Checkpoints:
             return saved
         if not frames:
             raise UserError(f"{self._directory} holds no policy yet. Let the run train first.")
-        frame = _best(self.headers("policy")) if which == "best" else _whole_number(which)
+        frame = self._best_frame(frames) if which == "best" else _whole_number(which)
         if which == "best" and frame is None:
             raise UserError("The run has no evaluation, so no best. Use --checkpoint=latest.")
         if frame is None or frame not in frames:
@@ -119,15 +124,35 @@ class Checkpoints:
             )
         return self.load("policy", frame)
 
+    def _best_frame(self, frames: list[int]) -> int | None:
+        """Refuses to give the second best in place of one that is lost."""
+        states, policies = self.headers("state"), self.headers("policy")
+        best, damaged = _best(policies), [frame for frame in frames if frame not in policies]
+        known = Schedule.of(states[max(states)]).best_score if states else None
+        found = -math.inf if best is None else policies[best]["score"]
+        if (known is not None and found < known) or (damaged and not states):
+            names = ", ".join(str(self._path("policy", frame)) for frame in damaged)
+            fate = f"{names} is damaged" if damaged else f"it is gone from {self._directory}"
+            raise DamagedFileError(
+                f"The best policy cannot be read: {fate}.\nRestore it, or give --checkpoint one of "
+                f"these frames: {', '.join(map(str, policies)):.200}."
+            )
+        return best
+
     def headers(self, kind: str) -> dict[int, dict[str, Any]]:
         """By frame, for the files whose header can be read."""
-        headers = {}
+        headers, kept = {}, self._kept if kind == "policy" else {}
         for frame in self.frames(kind):
-            try:
-                with open_archive(self._path(kind, frame)) as archive:
-                    headers[frame] = archive.header
-            except DamagedFileError:
+            if frame in kept:
+                headers[frame] = kept[frame]
                 continue
+            with (
+                contextlib.suppress(DamagedFileError),
+                open_archive(self._path(kind, frame)) as file,
+            ):
+                headers[frame] = file.header
+                if file.header.get("keep"):
+                    kept[frame] = file.header
         return headers
 
     def discard_after(self, frame: int) -> None:
@@ -143,6 +168,7 @@ class Checkpoints:
 
         `pending` are the frames that now wait for their evaluations.
         """
+        check_still_locked(self._directory)
         states = self.frames("state")
         for frame in states[:-_STATES_KEPT]:
             self._path("state", frame).unlink()

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.config.schema import Config
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import is_own_task
+from drqv2.errors import PhysicsError
 from drqv2.reporting.timer import StageTimer
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy

@@ -1,5 +1,6 @@
 """The stores that a run only reads, --dataset and --demos: what they decide, and what they fit."""
 
+import importlib.metadata
 import logging
 import zlib
 from collections.abc import Mapping
@@ -59,6 +60,7 @@ class Dataset:
         if task == recorded:
             found["env.camera"] = source.get("camera", "")
             found["env.arguments"] = source.get("arguments", {})
+            found["env.as_images"] = source.get("as_images", "")
         return found
 
     def spec(self, config: Config) -> Spec:
@@ -93,10 +95,24 @@ class Dataset:
         for name, ours in source_of(config, spec).items() if config.task else ():
             if (theirs := source.get(name, ours)) != ours:
                 _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
+        if source.get("collectors_rewards") and config.task:
+            _log.warning(
+                f"{self.directory} has the rewards of the task that collected it, which may not be "
+                f"{config.task}. If it is not, the agent learns another task than it is scored on."
+            )
         if "action_repeat" not in source:
             _log.warning(
                 f"{self.directory} records no action repeat, and is taken to have the run's, "
                 f"{config.env.action_repeat}. If that is wrong, set --env.action_repeat."
+            )
+
+    def warn_of_raw_actions(self, spec: Spec, lowest: Any, highest: Any) -> None:
+        scaled = self.manifest.source.get("scaled_actions") or self.directory.name == "replay"
+        if not scaled and spec.may_be_unscaled(lowest, highest):
+            _log.warning(
+                f"All actions in {self.directory} lie within the task's own bounds, but are read "
+                "on a scale from -1 to 1. If they are in the task's units, make the dataset again "
+                "with action_bounds set to the task's. If not, (-1, 1) says so."
             )
 
     def return_to(self, recorded: Mapping[str, Any]) -> None:
@@ -115,9 +131,13 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
     if config.env.arguments:
         source["arguments"] = config.env.arguments
+    if config.env.as_images:
+        source["as_images"] = config.env.as_images
     if spec.images and not tasks.is_own_task(config.task):
         camera = config.env.camera or tasks.usual_camera(config.task)
         source |= {"camera": camera, "renderer": config.renderer.removesuffix("_batch")}
+    if spec.images and tasks.is_dm_control(config.task):
+        source["mujoco"] = importlib.metadata.version("mujoco")  # Its pixels differ by version.
     return source
 
 

@@ -101,6 +101,9 @@ def left_for_others(size: int) -> float:
 def blame_memory(remedy: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError as error:
+        cause = f" ({error!s:.100})" if str(error) else ""
+        raise UserError(f"The machine ran out of memory{cause}.\n{remedy}") from error
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not _lacks_memory(error):
             raise

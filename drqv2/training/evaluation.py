@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from drqv2.agents.protocol import Params
 from drqv2.config.schema import Config
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.tasks import is_own_task
+from drqv2.errors import PhysicsError
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
@@ -85,5 +86,13 @@ def _play_together(
                 outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 
 
-def open_evaluation_envs(config: Config) -> EnvironmentPool:
-    return make_pool(config, min(config.num_envs, config.eval_episodes))
+def open_evaluation_envs(config: Config, beside_training: bool = False) -> EnvironmentPool:
+    count = min(config.num_envs, config.eval_episodes)
+    envs = make_pool(config, count, beside_training=beside_training)
+    try:
+        if is_own_task(config.task):
+            envs.check_seeding()
+    except BaseException:
+        envs.close()
+        raise
+    return envs

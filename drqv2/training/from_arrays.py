@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from drqv2.config.settings import check_number
 from drqv2.envs.tasks import canonical_task
 from drqv2.errors import UserError
-from drqv2.replay.datasets.conversion import to_episode, usual_name
+from drqv2.replay.datasets.conversion import Reading, to_episode, usual_name
 from drqv2.replay.datasets.episode import Episode
 from drqv2.replay.datasets.faults import BadDataError, check_present
 from drqv2.replay.datasets.writer import new_dataset
@@ -25,29 +25,46 @@ def write_dataset(
     *,
     task: str | None = None,
     action_repeat: int | None = None,
+    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> None:
     """Writes a new dataset, whole or not at all. Episodes are taken one at a time.
 
     Each has `observation`, `action` and `reward`, and may have `discount` or `is_terminal`. Row 0
-    is the reset, and row t has the action that led to observation t.
+    is the reset, and row t has the action that led to observation t. Actions are in [-1, 1], unless
+    `action_bounds` gives their lowest and highest values.
     """
-    with new_dataset(Path(directory).expanduser(), stated_source(task, action_repeat)) as dataset:
+    source = stated_source(task, action_repeat, action_bounds)
+    how = Reading(action_bounds, action_leads=True)
+    with new_dataset(Path(directory).expanduser(), source) as dataset:
         for number, arrays in enumerate(episodes):
             try:
-                dataset.add(_converted(arrays))
+                dataset.add(_converted(arrays, how))
             except BadDataError as error:
                 raise UserError(f"Episode {number}: {error}") from None
 
 
-def stated_source(task: str | None, action_repeat: int | None) -> dict[str, Any]:
+def stated_source(
+    task: str | None, action_repeat: int | None, action_bounds: Any = None
+) -> dict[str, Any]:
     """A store's `source`, from what a user says of episodes that were played elsewhere."""
     source: dict[str, Any] = {"task": canonical_task(task)} if task else {}
     if action_repeat is not None:
         source["action_repeat"] = check_number("action_repeat", action_repeat, 1, 1000)
+    if action_bounds is not None:
+        try:
+            low, high = (np.asarray(bound, float) for bound in action_bounds)
+            sound = (np.isfinite(high - low) & (low < high)).all()
+        except (TypeError, ValueError):
+            sound = False
+        if not sound:
+            raise UserError(
+                f"action_bounds must be finite, low and then high, not {action_bounds!r:.80}."
+            )
+        source["scaled_actions"] = True
     return source
 
 
-def _converted(arrays: Mapping[str, Any]) -> Episode:
+def _converted(arrays: Mapping[str, Any], how: Reading) -> Episode:
     if not isinstance(arrays, Mapping):
         raise BadDataError(f"it is a {type(arrays).__name__}. Give a list of dicts of arrays.")
     check_present(("observation", "action", "reward"), arrays)
@@ -60,7 +77,20 @@ def _converted(arrays: Mapping[str, Any]) -> Episode:
         raise BadDataError("its observation's names are not all text.")
     if not observation:
         raise BadDataError("its observation is empty.")
-    return to_episode(observation, {c: _numbers(c, arrays[c]) for c in _COLUMNS if c in arrays})
+    columns = {name: _numbers(name, arrays[name]) for name in _COLUMNS if name in arrays}
+    action = columns["action"]
+    if (
+        action.ndim
+        and len(action) > 2
+        and action[0].any()
+        and action[-2].any()
+        and not action[-1].any()
+    ):
+        raise BadDataError(
+            "its first row holds an action and its last row none, so each action seems to be the "
+            "one taken from its observation. Put the row of zeros first."
+        )
+    return to_episode(observation, how.apply(columns))
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

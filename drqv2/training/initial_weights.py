@@ -14,6 +14,7 @@ from drqv2.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 _ENCODERS = ("encoder", "target_encoder")
+_SCALES = ("agent/scales/", "agent/batches")  # The weights learned on inputs scaled by these.
 _INPUTS = ("agent.name", "agent.motion_gain", "env.action_repeat")
 
 
@@ -32,13 +33,23 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
             f"{source.path} learned on standardised states, which {config.agent.name} would not "
             "give its weights. Keep that run's agent, or train it with --noagent.standardize."
         )
+    if (
+        config.inherits_policy
+        and (scaled := theirs.get("env.normalize", "none")) != config.env.normalize
+    ):
+        raise UserError(
+            f"{source.path} learned with --env.normalize={scaled}. Give this run the same, or use "
+            "--init_weights=encoder."
+        )
     found = _encoder_of(source) if config.init_weights == "encoder" else _state_of(source, theirs)
-    root = _root(config.exploration)
+    root = _root(config.exploration, config.env.normalize)
     weights = {}
     for name, like in named_leaves(
         {"agent": jax.eval_shape(agent.init, jax.random.PRNGKey(0))}
     ).items():
-        if not name.startswith(root) or "optimizer" in name or like.dtype.kind != "f":
+        is_float = jax.numpy.issubdtype(like.dtype, jax.numpy.floating)
+        is_weight = name.startswith(root) and "optimizer" not in name and is_float
+        if not (is_weight or (config.env.normalize != "none" and name.startswith(_SCALES))):
             continue
         key = name.removeprefix(root)
         if config.init_weights == "encoder" and not (key := _within_encoder(key)):
@@ -74,9 +85,9 @@ def _standardizes(settings: dict[str, Any]) -> bool:
     return bool(on_states and settings.get("dataset") and settings.get("agent.standardize"))
 
 
-def _root(exploration: str) -> str:
-    """RE3 holds the agent's state beside its own."""
-    return "agent/agent/" if exploration == "re3" else "agent/"
+def _root(exploration: str, normalize: str) -> str:
+    """RE3 and the normaliser each hold the agent's state beside their own."""
+    return "agent/" * (1 + (exploration == "re3") + (normalize != "none"))
 
 
 def _within_encoder(name: str) -> str:
@@ -98,5 +109,7 @@ def _state_of(source: RunFolder, settings: dict[str, Any]) -> dict[str, NDArray[
             "Restore one, or use --init_weights=encoder."
         )
     _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
-    root = _root(settings.get("exploration", "none"))
-    return {name.removeprefix(root): a for name, a in saved.arrays.items() if name.startswith(root)}
+    root = _root(settings.get("exploration", "none"), settings.get("env.normalize", "none"))
+    return {
+        n.removeprefix(root): a for n, a in saved.arrays.items() if n.startswith((root, *_SCALES))
+    }

@@ -32,7 +32,9 @@ def make_evaluator(
         evaluator = BackgroundEvaluator(config, loop.spec, checkpoints, stop)
     else:
         policy, envs = loop.make_policy(explore=False), loop.evaluation_envs
-        envs = envs or stack.enter_context(contextlib.closing(open_evaluation_envs(config)))
+        if envs is None:
+            envs = open_evaluation_envs(config, beside_training=True)
+            stack.callback(envs.close)
         evaluator = InlineEvaluator(config, policy, envs, stop)
     stack.callback(evaluator.close)
     return evaluator

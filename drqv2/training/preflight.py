@@ -11,13 +11,14 @@ import jax
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.envs.gl import IN_SOFTWARE, NVIDIA_HINT
-from drqv2.envs.tasks import is_own_task
+from drqv2.envs.tasks import is_dm_control, is_own_task
 from drqv2.errors import UserError
 from drqv2.specs import Spec
 from drqv2.training import device, provenance
 from drqv2.training.base_loop import BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
 from drqv2.training.resolve import (
+    changed_settings,
     differences_from_paper,
     idle_settings,
     recorded_config,
@@ -75,7 +76,8 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
         names = {flag: dataset.name for flag, dataset in loop.datasets.items()}
-        write_config(folder.config, config, provenance.gather(renderer, config) | names)
+        changed = {"changed": [name for name in changed_settings(config) if name != "run_dir"]}
+        write_config(folder.config, config, provenance.gather(renderer, config) | names | changed)
     verb = f"Continuing from {config.at(saved.frame)}" if saved else "Training"
     subject = f"{config.dataset} for {config.task or 'no task'}" if config.dataset else config.task
     _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
@@ -92,14 +94,33 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
             "Give it --dataset, --demos or --init_from."
         )
     if is_own_task(config.task):
-        _log.info(f"The agent sees {_describe_inputs(loop.spec)}, and nothing else.")
+        _log.info(f"The agent sees {describe_inputs(loop.spec)}, and nothing else.")
+    for name, why in _idle_on_this_task(config, loop.spec).items():
+        _log.warning(f"{name} has no effect, since {why}.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
     if config.preset != "quick" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
 
 
-def _describe_inputs(spec: Spec) -> str:
+def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:
+    reasons = {}
+    if is_own_task(config.task):
+        reasons["env.shadow_size"] = "the environment draws its own images"
+        if spec.images and () not in spec.sources.values():
+            reasons["env.image_size"] = "the environment's images keep their own size"
+    elif not is_dm_control(config.task):
+        reasons["env.camera"] = reasons["env.shadow_size"] = "there is no scene to draw"
+    served = config.env.python or config.replay.backend != "local" or config.distributed.actors
+    if config.num_envs == 1 and not (served or config.eval_mode == "background"):
+        reasons["env.timeout"] = (
+            "one environment trains in the run's own process. If it hangs, a second SIGTERM ends "
+            "the run"
+        )
+    return {name: reasons[name] for name in changed_settings(config) if name in reasons}
+
+
+def describe_inputs(spec: Spec) -> str:
     inputs = []
     for name, array in spec.observation.items():
         keys, size = spec.sources[name], "x".join(map(str, array.shape))

@@ -13,11 +13,13 @@ import jax
 
 import drqv2
 from drqv2.config.schema import Config
+from drqv2.envs.foreign import versions_in
 from drqv2.kernels import library
 from drqv2.user_code import source_hashes
 
 _log = logging.getLogger(__name__)
 NO_RENDERER = "none: the run does not evaluate"
+_SIMULATORS = ("mujoco", "dm_control", "gymnasium")
 _PACKAGES = (
     "jax",
     "jaxlib",
@@ -56,11 +58,14 @@ def _kernels(recorded: Mapping[str, Any]) -> str:
     return str(recorded.get("kernels", "xla"))  # Runs from before the tuned ones have no record.
 
 
-def package_versions() -> dict[str, str]:
+def package_versions(simulators_python: str = "") -> dict[str, str]:
     versions = {"python": platform.python_version(), "drqv2": drqv2.__version__}
     for name in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
+    if simulators_python:
+        ours = {name: number for name, number in versions.items() if name not in _SIMULATORS}
+        return ours | versions_in(simulators_python, _SIMULATORS)
     return versions
 
 
@@ -70,7 +75,7 @@ def gather(renderer: str, config: Config) -> dict[str, Any]:
         "device": describe_device(),
         "kernels": describe_kernels(config),
         "git_commit": _git_commit(),
-        "versions": package_versions(),
+        "versions": package_versions(config.env.python),
         "sources": source_hashes([config.agent.name, config.task]),
     }
 
@@ -81,7 +86,7 @@ def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -
     if NO_RENDERER in (recorded.get("renderer"), renderer):
         return
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
-    now = {"renderer": renderer, **package_versions()}
+    now = {"renderer": renderer, **package_versions(config.env.python)}
     for name in ("renderer", "mujoco", "dm_control", *(["mujoco-warp"] * ("warp" in renderer))):
         if before.get(name) != now.get(name):
             _log.warning(

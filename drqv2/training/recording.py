@@ -31,7 +31,9 @@ def record(playback: Playback, episodes: int, directory: Path) -> list[Outcome]:
             rows[env].append((observation, taken, timestep.reward, timestep.discount))
 
     outcomes = []
-    with new_dataset(directory, source_of(playback.config, spec)) as dataset:
+    with new_dataset(
+        directory, source_of(playback.config, spec) | {"scaled_actions": True}
+    ) as dataset:
         for first in range(0, episodes, together):
             outcomes += playback.play(min(together, episodes - first), first=first, keep=keep)
             for env in sorted(rows):

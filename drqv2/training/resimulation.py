@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs import tasks
-from drqv2.envs.base import PhysicsError
 from drqv2.envs.control import DmControl
-from drqv2.errors import UserError
+from drqv2.errors import PhysicsError, UserError
 from drqv2.replay.datasets.episode import Episode, Piece
 from drqv2.replay.datasets.faults import BadDataError
 from drqv2.specs import Spec
@@ -49,8 +48,10 @@ class Resimulation:
         if piece.physics is None and self._task and not self._warned:
             self._warned = True
             _log.warning("Files without `physics` keep their own rewards, whatever --task says.")
-        if piece.physics is None or self._env is None:
+        if piece.physics is None:
             return piece.rows
+        if self._env is None:
+            return piece.rows._replace(source={"collectors_rewards": True})
         return self._resimulated(self._env, piece.rows, piece.physics)
 
     def close(self) -> None:
@@ -64,6 +65,10 @@ class Resimulation:
         if not task and draws:
             raise UserError("Rendering needs the task. Give one, such as --task=walker_walk.")
         if not task:
+            _log.warning(
+                "The files' own rewards are kept, which are those of the task that collected them. "
+                "--task computes another's."
+            )
             return None
         env = DmControl(task, self._renderer) if task in tasks.suite_tasks() else None
         if env is None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -95,13 +96,19 @@ def _refuse_the_other_loops_settings(config: Config, names: list[str]) -> None:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Those that were changed and that the run ignores, each with the flag that it needs."""
-    values = {setting.name: setting.value for setting in config.walk()}
-    usual = _with_preset(_chosen(_defaults({"agent.name": config.agent.name}), values))
+    values, changed = {s.name: s.value for s in config.walk()}, changed_settings(config)
     return {
         name: "--{}={}".format(*rule.needs)
-        for name, _, value, rule in usual.walk()
-        if values[name] != value and rule.needs and values[rule.needs[0]] != rule.needs[1]
+        for name, _, _, rule in config.walk()
+        if name in changed and rule.needs and values[rule.needs[0]] != rule.needs[1]
     }
+
+
+def changed_settings(config: Config) -> list[str]:
+    """Those whose values are not what the defaults and the preset give this agent and task."""
+    values = {setting.name: setting.value for setting in config.walk()}
+    usual = _with_preset(_chosen(_defaults({"agent.name": config.agent.name}), values))
+    return [name for name, _, value, _ in usual.walk() if values[name] != value]
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
@@ -237,8 +244,8 @@ def checked(config: Config) -> Config:
             "would end before it learns. Raise --frames or lower --seed_frames."
         )
     task = tasks.canonical_task(config.task)
-    if config.env.arguments and not tasks.is_own_task(task):
-        raise UserError(f"env.arguments are for a task of your own, and {task} takes none.")
+    if not tasks.is_own_task(task):
+        _refuse_own_tasks_settings(config, task or "a dataset")
     if config.init_weights != "all" and not config.init_from:
         raise UserError("init_weights has no effect alone. Name a run with --init_from.")
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
@@ -246,7 +253,16 @@ def checked(config: Config) -> Config:
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
     resolved = {"task": task, "renderer": renderer, "env.camera": camera}
     paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
+    paths["env.python"] = absolute(shutil.which(config.env.python) or config.env.python)
     return config.updated(resolved | paths | ({} if task else {"eval_episodes": 0}))
+
+
+def _refuse_own_tasks_settings(config: Config, task: str) -> None:
+    for name in ("arguments", "as_images", "python"):
+        if getattr(config.env, name):
+            raise UserError(f"env.{name} is for a task of your own, and {task} takes none.")
+    if config.env.normalize == "bounds":
+        raise UserError(f"{task} declares no bounds for its states. Use --env.normalize=running.")
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:

@@ -25,6 +25,7 @@ from drqv2.errors import (
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
+from drqv2.streams import outliving_readers
 from drqv2.training import preflight
 from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.checkpoints import Checkpoints, Saved
@@ -54,6 +55,7 @@ def train(config: Config) -> Path:
     if config.run_dir:
         preflight.check_folder(RunFolder(config.run_dir), config)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(outliving_readers())
         stop = stack.enter_context(StopRequest())
         loop = make_loop(config)
         stack.callback(loop.close)
@@ -135,10 +137,10 @@ class Run:
         else:
             loop.start(folder.replay)
         mirror = wandb_logger.start(self._config, folder.path, stack)
-        self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror)
+        self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror, loop.frame)
         self._scorekeeper: Scorekeeper | None = None
         if evaluator:
-            parts = loop, folder, self._logs, self._last, self._seconds
+            parts = loop, folder, self._checkpoints, self._logs, self._last, self._seconds
             self._scorekeeper = Scorekeeper(evaluator, *parts)
         elif self._last.pending:  # It was continued with no evaluations.
             self._last.pending, self._last.score = [], None
@@ -280,7 +282,8 @@ class Run:
             return
         self._loop.check_metrics()
         leaves = jax.tree.leaves(self._loop.learner.state)
-        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
+        floats = (leaf for leaf in leaves if jax.numpy.issubdtype(leaf.dtype, jax.numpy.inexact))
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in floats):
             raise DivergedError("a weight", self._config.at(self._loop.frame))
         self._finite_at = self._loop.frame
 

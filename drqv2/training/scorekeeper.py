@@ -29,12 +29,13 @@ class Scorekeeper:
         evaluator: Evaluator,
         loop: BaseLoop,
         folder: RunFolder,
+        checkpoints: Checkpoints,
         logs: Logs,
         last: Schedule,
         seconds: Callable[[], float],
     ) -> None:
         self._evaluator, self._loop, self._logs, self._last = evaluator, loop, logs, last
-        self._folder, self._checkpoints = folder, Checkpoints(folder.checkpoints)
+        self._folder, self._checkpoints = folder, checkpoints
         self._seconds = seconds
         self._inherited = list(last.pending)  # From before a resume.
         self._is_best = False

@@ -15,6 +15,9 @@ from typing import NamedTuple
 from drqv2.children import describe_death, start_child
 from drqv2.errors import PREEMPTED, Preempted
 from drqv2.training.preemption import StopRequest
+from drqv2.training.preflight import has_finished
+from drqv2.training.resolve import recorded_config
+from drqv2.training.run_folder import RunFolder
 
 _log = logging.getLogger(__name__)
 _TRAINER = "drqv2.scripts.sweep_member"
@@ -43,10 +46,10 @@ def train_all(members: Iterable[Member], parallel: int, gpus: Sequence[str]) -> 
             for slot, (member, child) in list(running.items()):
                 if (status := child.poll()) is None:
                     if stop.signal_name:  # Again and again, since it is deaf while it starts.
-                        child.send_signal(signal.SIGTERM)
+                        child.send_signal(signal.SIGUSR1)
                     continue
                 del running[slot]
-                if status == 0:
+                if status == 0 and _has_finished(member):
                     _log.info(f"Finished {member.folder.name}")
                 elif status == PREEMPTED and stop.signal_name:
                     waiting.append(member)
@@ -69,9 +72,16 @@ def _start(member: Member, gpu: str | None) -> subprocess.Popen[bytes]:
         return start_child(_TRAINER, member.arguments, variables, stdout=log, stderr=log)
 
 
+def _has_finished(member: Member) -> bool:
+    """A simulator may end its whole process with status 0."""
+    return RunFolder(member.folder).holds_run() and has_finished(
+        recorded_config(str(member.folder))
+    )
+
+
 def _why(member: Member, status: int) -> str:
     path = member.folder / _LOG
-    if status < 0:
+    if status <= 0:
         return f"it {describe_death(status)} See {path}"
     with path.open("rb") as log:
         log.seek(max(path.stat().st_size - 4096, 0))

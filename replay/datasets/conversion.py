@@ -1,11 +1,12 @@
 """From arrays as people save them to the types and the layout of a store."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
 from drqv2.replay.datasets.faults import BadDataError, check_lengths
 
@@ -20,6 +21,47 @@ def usual_name(observation: NDArray[Any]) -> str:
     return "pixels" if observation.ndim > 2 else "state"
 
 
+class Reading(NamedTuple):
+    """What a user says of arrays, where they cannot say it themselves."""
+
+    action_bounds: tuple[ArrayLike, ArrayLike] | None = None  # If they are not -1 and 1.
+    action_leads: bool = False  # Row t's action led to observation t, whatever row 0 holds.
+    reward_column: int | None = None
+
+    def apply(self, columns: Arrays, starts_episode: bool = True) -> Arrays:
+        action, reward = columns["action"], columns["reward"]
+        if starts_episode and not self.action_leads and action.ndim and action[:1].any():
+            raise BadDataError(
+                "a reset's row holds an action, so each action may be the one taken from its "
+                "observation. Move the actions down a row, or if row t's action does lead to "
+                "observation t, add --action_leads."
+            )
+        if self.action_bounds is not None and action.ndim:
+            action = _rescaled(action, *map(np.asarray, self.action_bounds))
+            action[: int(starts_episode)] = 0
+        if reward.ndim == 2 and reward.shape[1] > 1:
+            reward = self._one_reward(reward)
+        return {**columns, "action": action, "reward": reward}
+
+    def _one_reward(self, rewards: NDArray[Any]) -> NDArray[Any]:
+        count, column = rewards.shape[1], self.reward_column
+        if (column or 0) >= count or (column is None and (rewards != rewards[:, :1]).any()):
+            raise UserError(  # Or --skip_bad would leave out just the episodes that are rewarded.
+                f"There are {count} rewards in each row, as for the goals of ExORL's maze. Choose "
+                f"one with --reward_column, from 0 to {count - 1}, or pass write_dataset only one."
+            )
+        return rewards[:, column or 0]
+
+
+def _rescaled(action: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
+    action = action.reshape(len(action), -1)
+    if {low.size, high.size} - {1, action.shape[1]}:
+        raise UserError(
+            f"Give action_bounds one number each, or one for each of {action.shape[1]}."
+        )
+    return np.asarray(2 * (action - low.ravel()) / (high.ravel() - low.ravel()) - 1)
+
+
 def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Episode:
     """`columns` has action and reward, and may have discount and is_terminal.
 
@@ -31,7 +73,7 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
     if (largest := np.abs(action).max()) > 1 + _ROUNDING:
         raise BadDataError(
             f"its actions reach {largest:.6g} in size, outside [-1, 1]. Rescale them, so that -1 "
-            "and 1 stand for the environment's bounds."
+            "and 1 stand for the environment's bounds, or give those as action_bounds."
         )
     reward = scalars("reward", columns["reward"], first_row)
     discount = scalars("discount", columns.get("discount", np.ones_like(reward)), first_row)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,11 @@ import numpy as np
 from drqv2.errors import UserError
 
 LARGEST_ARRAY = 10**9  # In bytes, of what is read at once.
-_TERMINATIONS = {"done", "dones", "terminal", "terminals", "terminated"}
+# What other libraries call them, or their opposite: `dones`, `next.terminated`, `masks`.
+_TERMINATIONS = re.compile(
+    r"(.*[./_])?(dones?|terminals?|terminated|terminations?|absorbing)|masks?|discounts|continues?",
+    re.IGNORECASE,
+)
 
 
 class BadDataError(UserError):
@@ -55,7 +60,8 @@ def check_present(wanted: Collection[str], found: Collection[str]) -> None:
     if missing := [name for name in wanted if name not in found]:
         held = ", ".join(map(str, found)) or "nothing"
         raise BadDataError(f"it lacks {' and '.join(missing)}. It holds {held:.120}.")
-    if (unread := _TERMINATIONS & set(found)) and not {"discount", "is_terminal"} & set(found):
+    unread = [name for name in map(str, found) if _TERMINATIONS.fullmatch(name)]
+    if unread and not {"discount", "is_terminal"} & set(found):
         raise BadDataError(
             f"its terminations would be lost, since {min(unread)} is not read. Name it "
             "is_terminal, and leave time limits out of it."

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from drqv2.errors import UserError
+from drqv2.replay.datasets.conversion import Reading
+from drqv2.replay.datasets.dreamer_v3 import in_chains, is_chunk, read_chunk
 from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import BadDataError, reading
 from drqv2.replay.datasets.hdf5 import load_h5py, read_hdf5
-from drqv2.replay.datasets.npz import read_npz
+from drqv2.replay.datasets.npz import names_in, read_npz
+from drqv2.replay.datasets.other_formats import format_by_name, refusal, refuse_other_zip
 from drqv2.replay.store import store_in
 
 _SHARD_SUFFIXES = (".hdf5", ".h5")
@@ -23,12 +27,19 @@ def find_files(source: Path) -> list[Path]:
         raise UserError(f"{source} does not exist. Name a folder of episodes, or one file.")
     if (store_in(source) / "store.json").exists():
         raise UserError(f"{source} holds a store already. Use it as it is, with no import.")
-    files = sorted(_walk(source, set()), key=_order) if source.is_dir() else [source]
+    every = list(_walk(source, set())) if source.is_dir() else []
+    files = (
+        [path for path in every if path.suffix.lower() in _SUFFIXES]
+        if source.is_dir()
+        else [source]
+    )
     if not files:
+        for path in filter(format_by_name, every):
+            raise UserError(f"{path}: {refusal(format_by_name(path))}")
         raise UserError(f"{source} holds no .npz, .hdf5 or .h5 files. Check the path.")
     if any(map(_named_as_shard, files)):
         load_h5py()  # Before any long work.
-    return files
+    return in_chains(sorted(files, key=_order))
 
 
 def is_shard(path: Path) -> bool:
@@ -40,11 +51,16 @@ def is_shard(path: Path) -> bool:
     return start == _HDF5 or (_named_as_shard(path) and not start.startswith(_ZIP))
 
 
-def read_pieces(path: Path) -> Iterator[Piece]:
+def read_pieces(path: Path, how: Reading, before: Path | None) -> Iterable[Piece]:
+    """`before` is the file that was imported just before it, if any."""
+    if name := format_by_name(path):
+        raise refusal(name)
     if is_shard(path):
-        yield from read_hdf5(path)
-    else:
-        yield read_npz(path)
+        return read_hdf5(path, how)
+    with reading(), zipfile.ZipFile(path) as archive:
+        refuse_other_zip(archive)
+        names = names_in(archive)
+    return list(read_chunk(path, before)) if is_chunk(path, names) else [read_npz(path, how)]
 
 
 def _named_as_shard(path: Path) -> bool:
@@ -60,7 +76,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from _walk(path, visited)
-        elif path.suffix.lower() in _SUFFIXES:
+        else:
             yield path
 
 

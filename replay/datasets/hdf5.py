@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from drqv2.errors import UserError
-from drqv2.replay.datasets.conversion import scalars, to_episode, usual_name
+from drqv2.replay.datasets.conversion import Reading, scalars, to_episode, usual_name
 from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import (
     LARGEST_ARRAY,
@@ -19,6 +19,7 @@ from drqv2.replay.datasets.faults import (
     check_present,
     reading,
 )
+from drqv2.replay.datasets.other_formats import refuse_other_hdf5
 
 _NAMES = ("observation", "action", "reward", "discount", "step_type")
 _FIRST, _MID, _LAST = range(3)
@@ -34,11 +35,14 @@ def load_h5py() -> Any:
     return h5py
 
 
-def read_hdf5(path: Path) -> Iterator[Piece]:
+def read_hdf5(path: Path, how: Reading) -> Iterator[Piece]:
     h5py = load_h5py()
     # A lock would fail on many cluster file systems, and nothing is written.
     with reading(), h5py.File(path, "r", locking=False) as file:
-        check_present(_NAMES, [name for name in file if isinstance(file.get(name), h5py.Dataset)])
+        names = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
+        if "step_type" not in names:
+            refuse_other_hdf5(names, set(file) - set(names))
+        check_present(_NAMES, names)
         arrays = {name: file[name] for name in _NAMES}
         for name, array in arrays.items():
             limit = _LARGEST_OBSERVATIONS if name == "observation" else LARGEST_ARRAY
@@ -47,19 +51,33 @@ def read_hdf5(path: Path) -> Iterator[Piece]:
         check_lengths({name: array.shape for name, array in arrays.items()})
         observations, kinds = arrays.pop("observation"), arrays.pop("step_type")[:]
         check_declared("one observation", observations.shape[1:], observations.dtype)
-        row_bytes = max(1, math.prod(observations.shape[1:]) * observations.dtype.itemsize)
         kinds = _checked_step_types(kinds)
-        cuts = {*range(0, len(kinds), max(1, _SLICE_BYTES // row_bytes)), len(kinds)}
-        cuts |= set(np.flatnonzero(kinds == _FIRST).tolist())
-        for start, stop in itertools.pairwise(sorted(cuts)):
-            seen = observations[start:stop]
-            columns = {name: array[start:stop] for name, array in arrays.items()}
+        columns = {name: array[:] for name, array in arrays.items()}
+        for start, seen in _slices(observations, np.flatnonzero(kinds == _FIRST)):
+            stop, continues = start + len(seen), kinds[start] != _FIRST
+            rows = how.apply(
+                {name: array[start:stop] for name, array in columns.items()}, not continues
+            )
             yield Piece(
-                to_episode({usual_name(seen): seen}, columns, start),
-                continues=kinds[start] != _FIRST,
+                to_episode({usual_name(seen): seen}, rows, start),
+                continues=continues,
                 ends=kinds[stop - 1] == _LAST,
                 share=(stop - start) / len(kinds),
             )
+
+
+def _slices(observations: Any, firsts: Any) -> Iterator[tuple[int, Any]]:
+    """Each within one episode. It reads whole chunks, so that each is decompressed only once."""
+    row_bytes = max(1, math.prod(observations.shape[1:]) * observations.dtype.itemsize)
+    most = max(1, _SLICE_BYTES // row_bytes)
+    chunk = min((observations.chunks or [1])[0], max(1, LARGEST_ARRAY // row_bytes))
+    together = max(most // chunk, 1) * chunk
+    for offset in range(0, len(observations), together):
+        block = observations[offset : offset + together]
+        inside = firsts[(firsts > offset) & (firsts < offset + len(block))] - offset
+        cuts = sorted({*range(0, len(block), most), *inside.tolist(), len(block)})
+        for start, stop in itertools.pairwise(cuts):
+            yield offset + start, block[start:stop]
 
 
 def _checked_step_types(array: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from drqv2.errors import UserError
+from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.episode import Episode, Piece
 from drqv2.replay.datasets.faults import BadDataError, OtherShapesError
 from drqv2.replay.datasets.files import find_files, is_shard, read_pieces
@@ -23,12 +24,14 @@ def import_files(
     facts: Mapping[str, Any],
     skip_bad: bool = False,
     prepare: Callable[[Piece], Episode] = lambda piece: piece.rows,
+    how: Reading = Reading(),  # noqa: B008
 ) -> list[str]:
     """Returns the files that it left out, each with its cause. `facts` is the store's `source`."""
     files = find_files(source)
     refuse_nesting(source, destination)
     sizes = [path.stat().st_size if path.exists() else 0 for path in files]
     unlike: list[str] = []
+    before: Path | None = None
     left_out, under_way, folder = [], False, files[0].parent
     with (
         new_dataset(destination, facts) as dataset,
@@ -37,9 +40,9 @@ def import_files(
         for path, size in zip(files, sizes, strict=True):
             try:
                 if skip_bad and is_shard(path):  # Read twice, since no step can be taken back.
-                    for piece in read_pieces(path):
+                    for piece in read_pieces(path, how, before):
                         dataset.check(prepare(piece))
-                for piece in read_pieces(path):
+                for piece in read_pieces(path, how, before):
                     dataset.add(prepare(piece), str(path), piece.continues and under_way)
                     if piece.continues and not under_way:
                         _log.warning(f"{path} begins in mid-episode. Its first row is the reset.")
@@ -47,12 +50,13 @@ def import_files(
                         _log.warning(f"{path} is taken to continue the last episode of {folder}.")
                     under_way, folder = not piece.ends, path.parent
                     bar.update(int(size * piece.share))
+                before = path
             except BadDataError as error:
                 if not skip_bad:
                     raise UserError(f"{path}: {error}\n--skip_bad leaves such files out.") from None
                 left_out.append(f"{path}: {error}")
                 unlike += left_out[-1:] * isinstance(error, OtherShapesError)
-                under_way = False
+                under_way, before = False, None
                 bar.update(size)
         if len(left_out) == len(files):
             raise UserError(f"No file in {source} can be imported. The first:\n{left_out[0]}")

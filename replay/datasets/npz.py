@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from drqv2.replay.datasets.conversion import scalars, to_episode, usual_name
+from drqv2.replay.datasets.conversion import Reading, scalars, to_episode, usual_name
 from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import (
     BadDataError,
@@ -19,35 +19,49 @@ from drqv2.replay.datasets.faults import (
     reading,
 )
 
-_COLUMNS = ("action", "reward", "discount", "is_terminal", "is_first")
+_FLAGS = ("is_terminal", "is_first")
+_COLUMNS = ("action", "reward", "discount", *_FLAGS)
 
 
-def read_npz(path: Path) -> Piece:
+def read_npz(path: Path, how: Reading) -> Piece:
     """Arrays that no format names are never read."""
     with reading(), zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
+        names = names_in(archive)
         seen = _observation_key(archive, names)
         ending = "is_terminal" if "is_terminal" in names else "discount"
         check_present((seen, "action", "reward", ending), names)
-        shapes = {name: _shape(archive, name) for name in (seen, *_COLUMNS) if name in names}
+        shapes = {name: shape_in(archive, name) for name in (seen, *_COLUMNS) if name in names}
         if "physics" in names and len(shapes[seen]) <= 2:
-            shapes["physics"] = _shape(archive, "physics")
-        check_lengths(shapes)
-        arrays = {name: _array(archive, name) for name in shapes}
+            shapes["physics"] = shape_in(archive, "physics")
+        # One of V-D4RL's files lacks the last row of all but its flags.
+        rows = shapes[seen][0] if shapes[seen] else 0
+        longer = list(_FLAGS) if {shapes.get(name) for name in _FLAGS} == {(rows + 1,)} else []
+        check_lengths({name: shape for name, shape in shapes.items() if name not in longer})
+        arrays = {name: array_in(archive, name) for name in shapes}
+    if longer and arrays["is_terminal"][-1]:
+        raise BadDataError("it terminates in a row that its other arrays lack. Copy it again.")
+    arrays |= {name: arrays[name][:-1] for name in longer}
     observation, physics = arrays.pop(seen), arrays.pop("physics", None)
     if "is_first" in arrays and scalars("is_first", arrays["is_first"])[1:].any():
         raise BadDataError("is_first marks several episodes. Save each in a file of its own.")
-    return Piece(to_episode({usual_name(observation): observation}, arrays), physics=physics)
+    episode = to_episode({usual_name(observation): observation}, how.apply(arrays))
+    return Piece(episode, physics=physics)
+
+
+def names_in(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
 def _observation_key(archive: zipfile.ZipFile, names: list[str]) -> str:
     """Dreamer's `image`, unless `observation` holds images too."""
-    if "image" not in names or ("observation" in names and len(_shape(archive, "observation")) > 2):
+    if "image" not in names or (
+        "observation" in names and len(shape_in(archive, "observation")) > 2
+    ):
         return "observation"
     return "image"
 
 
-def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+def shape_in(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
     """From the header alone, which must declare numbers, within the limit, that the file holds."""
     member = archive.getinfo(f"{name}.npy")
     with archive.open(member) as stream:
@@ -60,6 +74,6 @@ def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+def array_in(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     with archive.open(f"{name}.npy") as stream:
         return np.asarray(npy.read_array(stream, allow_pickle=False))

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import json
 import logging
 import multiprocessing
 import os
@@ -200,11 +201,17 @@ def _to_join(address: str, config: Config, folder: Path) -> tuple[dict[str, Any]
                 "no value to start a Ray here."
             ) from error
     options: dict[str, Any] = {"address": address}
-    if copy_user_code(config, folder / "code"):
+    if not _job_sends_code() and copy_user_code(config, folder / "code"):
         options["runtime_env"] = {"working_dir": str(folder / "code")}
     # Ray would swap a loopback address for the one that it finds on its way to a public server.
     usual = _ON_LOOPBACK if host in ("localhost", "127.0.0.1", "::1") else {}
     return options, {**usual, **os.environ}
+
+
+def _job_sends_code() -> bool:
+    """Whether this is a Ray job with a working_dir of its own, which Ray forbids setting twice."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR") or "{}")
+    return "working_dir" in (job.get("runtime_env") or {})
 
 
 def _check_installed() -> None:

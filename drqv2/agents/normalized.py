@@ -1,0 +1,107 @@
+"""Brings any agent's vector observations to a scale of about 1. The replay keeps them raw."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from drqv2.agents.protocol import (
+    Agent,
+    Metrics,
+    Moments,
+    Observations,
+    Params,
+    Standardizer,
+    pictures_of,
+)
+from drqv2.agents.wrapper import Wrapper
+from drqv2.batch import Batch
+from drqv2.errors import UserError
+from drqv2.specs import Spec
+
+_SMALLEST_DEVIATION = 1e-4  # For a number that has not changed yet.
+_FARTHEST = 10  # In deviations from the mean.
+
+
+class Scale(NamedTuple):
+    mean: jax.Array
+    variance: jax.Array
+
+
+class State(NamedTuple):
+    agent: Any
+    scales: dict[str, Scale]  # By the observation's name.
+    batches: jax.Array  # How many the scales have taken in.
+
+
+class Normalized(Wrapper):
+    """`running` takes the mean and the variance of all batches so far, and `bounds` is fixed."""
+
+    def __init__(self, agent: Agent, mode: str, spec: Spec) -> None:
+        super().__init__(agent)
+        self.spec, self.running = spec, mode == "running"
+        self.offline = getattr(agent, "offline", False)
+        if len(spec.images) == len(spec.observation):
+            raise UserError(
+                "The agent sees only images, which need no env.normalize. Leave it out."
+            )
+
+    def init(self, key: jax.Array) -> State:
+        scales = {}
+        for name in self.spec.observation.keys() - set(self.spec.images):
+            usual = [(-1.0, 1.0)] * self.spec.observation[name].shape[0]
+            low, high = jnp.array(self.spec.vector_bounds.get(name, usual), jnp.float32).T
+            scales[name] = Scale((low + high) / 2, jnp.square((high - low) / 2))
+        return State(self.inner.init(key), scales, jnp.zeros((), jnp.int32))
+
+    def policy_params(self, state: State) -> Params:
+        return {"agent": self.inner.policy_params(state.agent), "scales": state.scales}
+
+    def act(
+        self,
+        params: Params,
+        carry: Any,
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, Any]:
+        seen = self._scaled(params["scales"], observations)
+        return self.inner.act(params["agent"], carry, key, seen, step, explore)
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        scales, batches = state.scales, state.batches + 1
+        if self.running:
+            scales = {n: _including(s, batch.frames[n][:, 0], batches) for n, s in scales.items()}
+        batch = batch._replace(frames=self._scaled(scales, batch.frames))
+        agent, metrics = self.inner.update(state.agent, batch, key, step)
+        return State(agent, scales, batches), metrics
+
+    def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
+        return pictures_of(self.inner, state.agent, self._scaled(state.scales, observations))
+
+    def standardized(self, state: State, moments: Moments) -> State:
+        if self.running or not isinstance(self.inner, Standardizer):  # That standardises already.
+            return state
+        means = self._scaled(state.scales, {name: mean for name, (mean, _) in moments.items()})
+        scaled = {
+            n: (means[n], moments[n][1] / jnp.sqrt(s.variance)) for n, s in state.scales.items()
+        }
+        return state._replace(agent=self.inner.standardized(state.agent, scaled))
+
+    def _scaled(self, scales: Mapping[str, Scale], arrays: Observations) -> dict[str, Any]:
+        scaled = dict(arrays)
+        for name, (mean, variance) in scales.items():
+            x = (arrays[name] - mean) / jnp.maximum(jnp.sqrt(variance), _SMALLEST_DEVIATION)
+            scaled[name] = jnp.clip(x, -_FARTHEST, _FARTHEST) if self.running else x
+        return scaled
+
+
+def _including(scale: Scale, values: jax.Array, batches: jax.Array) -> Scale:
+    """`values` [B, N] are the last of `batches`, which all count alike."""
+    share, gap = 1 / batches, values.mean(axis=0) - scale.mean
+    excess = values.var(axis=0) + (1 - share) * gap**2 - scale.variance
+    return Scale(scale.mean + share * gap, jnp.maximum(scale.variance + share * excess, 0))

@@ -1,0 +1,41 @@
+"""What a spreadsheet or an editor may have made of a CSV log."""
+
+import re
+from pathlib import Path
+
+from drqv2.errors import UserError
+
+_TITLE_LINES = 20
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"Cannot read {path}: it is not UTF-8. Save it as CSV in UTF-8.") from None
+
+
+def find_header(lines: list[str]) -> tuple[int, str]:
+    """Its index, and the delimiter."""
+    for index, line in enumerate(lines[:_TITLE_LINES]):
+        for delimiter in ",;\t":
+            if "frame" in (cell.strip('" \n').lower() for cell in line.split(delimiter)):
+                return index, delimiter
+    raise ValueError(f"none of its first {_TITLE_LINES} lines names a column `frame`")
+
+
+def parse_number(name: str, text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{name} is {text!r:.40}, which is not a plain number") from None
+
+
+def parse_frame(text: str) -> float:
+    if _GROUPED_DIGITS.fullmatch(text):
+        raise ValueError(f"frame is {text!r:.40}, which may have a thousands separator")
+    frame = parse_number("frame", text)
+    if not (0 <= frame < 2**53 and frame.is_integer()):
+        raise ValueError(f"frame is {text!r:.40}, which is not a count")
+    return frame

@@ -1,0 +1,103 @@
+"""A CSV log, which only grows, and which a resume cuts back to its checkpoint."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from drqv2.atomic import append, atomic_write
+from drqv2.csv_text import find_header, parse_frame, read_text
+from drqv2.errors import UserError
+
+_log = logging.getLogger(__name__)
+Row = Mapping[str, float | None]  # None leaves the cell empty.
+
+
+class End(NamedTuple):
+    """Where a table ends, in terms that outlast a spreadsheet, as its size does not."""
+
+    frame: int = -1
+    rows: int = 0  # With that frame. -1 for however many there are.
+
+
+class Table:
+    def __init__(self, path: Path, end: End) -> None:
+        """Drops the rows past `end`."""
+        self.path, self.end = path, End()
+        self._columns: list[str] = []
+        path.touch()
+        rows = self._read(end) if end != End() else []
+        if end.rows > 0 and self.end != end:
+            _log.warning(f"{path} is shorter than at the checkpoint. Its lost rows stay lost.")
+        if (kept := _csv_lines([self._columns, *rows] if rows else [])) != path.read_bytes():
+            with atomic_write(path) as file:
+                file.write(kept)
+        self._columns = self._columns if rows else []
+
+    def write(self, row: Row, absent: float | None) -> Row:
+        """Returns the row with every column. A new one leaves the rows before it shorter."""
+        ours = {name.lower(): name for name in row if name not in self._columns}
+        columns = [name if name in row else ours.pop(name.lower(), name) for name in self._columns]
+        columns += [name for name in row if name not in columns]
+        if columns != self._columns:
+            with atomic_write(self.path) as file:
+                file.write(_csv_lines([columns]) + self.path.read_bytes().partition(b"\n")[2])
+            self._columns = columns
+        cells = [row.get(name, absent) for name in columns]
+        append(self.path, _csv_lines([cells]))
+        self._count(int(row["frame"] or 0))
+        return dict(zip(columns, cells, strict=True))
+
+    def _count(self, frame: int) -> None:
+        if frame >= self.end.frame:
+            self.end = End(frame, self.end.rows + 1 if frame == self.end.frame else 1)
+
+    def _read(self, end: End) -> list[list[str]]:
+        """As we would have written them, whatever has saved the file since."""
+        lines = io.StringIO(read_text(self.path)).readlines()
+        if not "".join(lines).strip():
+            return []
+        try:
+            start, delimiter = find_header(lines)
+            header, *rows = (
+                [cell.strip() for cell in row]
+                for row in csv.reader(lines[start:], delimiter=delimiter)
+            )
+            place = [name.lower() for name in header].index("frame")
+            self._columns = _without_empty_tail(header)
+            if rows and not lines[-1].endswith("\n") and rows[-1][place:][:1] != [str(end.frame)]:
+                rows.pop()  # A kill cut it short. An editor would only drop the last line's end.
+            kept = [row for row in rows if any(row) and self._belongs(row[place:][:1], end)]
+        except (ValueError, csv.Error) as error:
+            raise UserError(
+                f"Cannot continue {self.path}: {error}.\nMend the file, or move it away."
+            ) from None
+        if titles := [title for line in lines[:start] if (title := line.strip(f"{delimiter} \n"))]:
+            _log.warning(f"The lines above the header of {self.path} are dropped: {titles}")
+        if delimiter != ",":
+            kept = [[cell.replace(",", ".") for cell in row] for row in kept]
+        return [row[: len(self._columns)] for row in kept]
+
+    def _belongs(self, cell: list[str], end: End) -> bool:
+        try:
+            frame = int(parse_frame("".join(cell)))
+        except ValueError:
+            if self.end == end:  # What a power cut left after the checkpoint.
+                return False
+            raise
+        if frame > end.frame or (frame == end.frame and self.end == end):
+            return False
+        self._count(frame)
+        return True
+
+
+def _without_empty_tail(cells: list[str]) -> list[str]:
+    return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
