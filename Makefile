@@ -8,7 +8,7 @@ CUDA_VENV ?= .venv-cuda
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
 
-.PHONY: quick install install-benchmark install-peers install-cuda compile-for-gpu test test-slow test-full test-ray test-reverb lint lock
+.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -25,18 +25,20 @@ install-peers: install-benchmark
 # Apart from the rest, since PyTorch brings CUDA libraries of its own.
 install-cuda: $(CUDA_VENV)/.installed
 
+install-simulators: $(foreach name,metaworld fetch pusht robosuite,.venv-$(name)/.simulator)
+
 compile-for-gpu: install-cuda
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow and not ray and not reverb and not peers"
+	$(PYTEST) -m "not slow and not ray and not reverb and not peers and not simulators"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
 
 # What is too slow for every change. The last needs git's history.
-test-full: $(VENV)/.installed-dev install-peers install-cuda
-	$(PYTEST) -m peers
+test-full: $(VENV)/.installed-dev install-peers install-cuda install-simulators
+	$(PYTEST) -m "peers or simulators"
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
 	$(BIN)/python -m tests.compat.same_weights
 
@@ -79,6 +81,11 @@ $(VENV)/.installed-dev: setup.py requirements.lock | $(BIN)/pip
 $(CUDA_VENV)/.installed: setup.py requirements.lock
 	$(PYTHON) -m venv $(CUDA_VENV)
 	$(CUDA_VENV)/bin/pip install -c requirements.lock -e ".[cuda]"
+	@touch $@
+
+.venv-%/.simulator: examples/simulators/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -r $<
 	@touch $@
 
 $(REVERB_VENV)/.installed: setup.py requirements-reverb.lock

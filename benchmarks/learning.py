@@ -35,6 +35,7 @@ VARIANTS = {
     ],
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
     "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],
+    "sac_fetch": ["--agent=sac", "--env.python=.venv-fetch/bin/python", "--env.normalize=running"],
     "drqv2_state": ["--observation=state"],
 }
 
@@ -73,7 +74,8 @@ def run(variant: str, task: str, seed: int) -> None:
     subprocess.run(command, check=True)
     wall, after = time.monotonic() - start, os.times()
     with (folder / "eval.csv").open() as file:
-        curve = {row["frame"]: _rounded(row["episode_reward"]) for row in csv.DictReader(file)}
+        evaluations = list(csv.DictReader(file))
+    curve = {row["frame"]: _rounded(row["episode_reward"]) for row in evaluations}
     with (folder / "train.csv").open() as file:
         seed_frames = json.loads((folder / "config.json").read_text())["seed_frames"]
         rows = csv.DictReader(file)
@@ -88,6 +90,10 @@ def run(variant: str, task: str, seed: int) -> None:
         "cores_allowed": len(os.sched_getaffinity(0)),
         "return_by_frame": curve,
     }
+    if "is_success" in evaluations[-1]:
+        figures["success_by_frame"] = {
+            row["frame"]: float(row["is_success"]) for row in evaluations
+        }
     save(name, figures | _actors_figures(folder, seed_frames))
 
 

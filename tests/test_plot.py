@@ -12,7 +12,7 @@ from benchmarks.published_curves import summarise
 from drqv2.analysis import figure
 from drqv2.analysis.bootstrap import mean_and_iqm
 from drqv2.analysis.curves import group_curve, published_curves
-from drqv2.analysis.groups import group_runs
+from drqv2.analysis.groups import differences_between_tasks, group_runs
 from drqv2.analysis.metric import read_metric
 from drqv2.analysis.runs import find_runs
 from drqv2.config.presets import DRQV2_TASKS
@@ -499,3 +499,39 @@ def test_groups_tasks_and_the_metric_are_renamed(run, table, refused, drqv2, tmp
     assert any("published" in text for text in texts)
     assert "same task and group" in refused("plot", tmp_path / "runs", f"{slow}a", f"{fast}a")
     assert "cheetah_run" in refused("plot", tmp_path / "runs", "--rename=cheetah_rnu=a")
+
+
+@pytest.mark.parametrize(
+    "layout", ["{}/cheetah_run_seed{}", "cheetah_run/{}/seed{}", "2024.01.0{1}/{0}-cheetah-run-{1}"]
+)
+def test_other_methods_logs_are_told_apart_by_their_folders(layout, tmp_path):
+    for method in ("dreamerv3", "tdmpc2"):
+        for seed in (1, 2, 3):
+            write(tmp_path / layout.format(method, seed))
+    groups = group_runs(find_runs([tmp_path]))
+    expected = [("other, folder=dreamerv3", 3), ("other, folder=tdmpc2", 3)]
+    assert [(group.name, len(group.runs)) for group in groups] == expected
+    assert len(group_runs(find_runs([tmp_path]), ignored=["folder"])) == 1
+
+
+def test_versions_of_mujoco_are_noted(run, tmp_path):
+    for version in ("3.3.2", "4.2.0"):
+        run(provenance={"versions": {"mujoco": version}})
+    (group,) = group_runs(find_runs([tmp_path]))
+    assert group.notes == ["The seeds began with different versions of MuJoCo: 3.3.2, 4.2.0."]
+
+
+def test_a_setting_that_an_agent_gained_splits_only_the_runs_that_changed_it(run, tmp_path):
+    run()
+    run(settings={"agent.new": 1}, provenance={"changed": []})
+    run(settings={"agent.new": 2}, provenance={"changed": ["agent.new"]})
+    groups = group_runs(find_runs([tmp_path]))
+    assert [[each.seed for each in group.runs] for group in groups] == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize("changed", [[], ["agent.n_step"]])
+def test_what_a_subclass_inherits_from_a_preset_is_no_difference(changed, run, tmp_path):
+    for task, steps in (("cheetah_run", 3), ("walker_walk", 1)):
+        settings = {"agent.name": "mine:Agent", "agent.n_step": steps, "task": task}
+        run(settings=settings, provenance={"changed": changed})
+    assert differences_between_tasks(group_runs(find_runs([tmp_path]))) == changed
