@@ -220,7 +220,8 @@ class Lean:
         self.t += 1
         return self.seen(action[0])
     def seen(self, action):
-        seen = {"x": np.array([self.t, action]), "log_has_jax": bool(importlib.util.find_spec("jax"))}
+        seen = {"x": np.array([self.t, action])}
+        seen["log_has_jax"] = bool(importlib.util.find_spec("jax"))
         fields = dict(step_type=1, observation=seen, reward=np.float32(1), discount=1)
         return types.SimpleNamespace(last=lambda: self.t == 5, **fields)
 """

@@ -27,7 +27,8 @@ def test_dreamer_v3s_chunks_are_chained_and_their_actions_moved_and_clipped(drqv
         for episode in stream:
             episode["action"] = np.clip(1.5 * episode["action"], -1, 1)
         for index, (start, stop) in enumerate([(0, 4), (4, 5), (4, 6), (6, 12), (12, 17)]):
-            name = f"20240101T0000{index}{number}F123-s{number}r{start}-s{number}r{stop}-{stop - start}"
+            links = f"s{number}r{start}-s{number}r{stop}"
+            name = f"20240101T0000{index}{number}F123-{links}-{stop - start}"
             np.savez(tmp_path / f"in/{name}.npz", **{k: v[start:stop] for k, v in rows.items()})
     status, _, err = drqv2("dataset", "import", tmp_path / "in", tmp_path / "out")
     assert (status, err) == (0, "")

@@ -535,3 +535,8 @@ def test_what_a_subclass_inherits_from_a_preset_is_no_difference(changed, run, t
         settings = {"agent.name": "mine:Agent", "agent.n_step": steps, "task": task}
         run(settings=settings, provenance={"changed": changed})
     assert differences_between_tasks(group_runs(find_runs([tmp_path]))) == changed
+
+
+def test_a_fast_run_is_named_as_one_even_alone(run, tmp_path):
+    run(preset="fast")
+    assert [group.name for group in group_runs(find_runs([tmp_path]))] == ["drqv2, preset=fast"]

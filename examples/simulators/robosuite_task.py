@@ -13,7 +13,7 @@ with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
 
 
 class Robosuite(gymnasium.Env):
-    """With a `camera`, the agent gets its image and the robot's state. Without, the objects' too."""
+    """The agent gets the robot's state, and the image of `camera` or else the objects' states."""
 
     def __init__(self, name="Lift", robot="Panda", camera="", size=84, horizon=500):
         self.env = robosuite.make(
