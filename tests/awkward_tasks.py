@@ -101,7 +101,7 @@ class Far(Walk):
 
 class Depth(Walk):
     observation_space = spaces.Dict(
-        rgb=spaces.Box(0, 1, (3, 16, 16)), depth=spaces.Box(0, np.inf, (16, 16))
+        depth=spaces.Box(0, np.inf, (16, 16)), rgb=spaces.Box(0, 1, (3, 16, 16))
     )
 
     def seen(self):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -159,8 +160,8 @@ def test_depth_and_floats_become_images_by_the_setting_that_is_named(refused, dr
     command = ["train", f"--task={task('Depth')}", f"--run_dir={tmp_path}"]
     assert "finite range for depth" in refused(*command, "--env.as_images=depth")
     assert "Did you mean depth?" in refused(*command, "--env.as_images=dept")
-    assert "--env.as_images=rgb:LOW:HIGH" in drqv2(*command)[2]
-    assert "--env.as_images=depth:LOW:HIGH" in drqv2(*command)[2]
+    err = drqv2(*command)[2]  # The flat one could be a vector, and only gets a warning.
+    assert re.search("Warning: .*as_images=depth:LOW:HIGH.*Error: .*as_images=rgb:", err, re.S)
     with environment("Depth", observation="pixels", env={"as_images": "rgb, depth:1:6"}) as env:
         env.reset()
         seen = env.step([0.0]).observation

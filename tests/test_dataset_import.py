@@ -17,6 +17,7 @@ import pytest
 from numpy.lib import format as npy
 
 from drqv2.replay.datasets import hdf5
+from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.manifest import Manifest
 from tests.episodes import assert_holds, episodes, official, stored
 from tests.runs import contents
@@ -139,7 +140,7 @@ def test_shards_are_read_in_slices_and_episodes_need_no_last_row(imported, tmp_p
     (path,) = save(
         tmp_path / "in", [shard | {"step_type": shard["step_type"].clip(0, 1)}], write_hdf5, "0.h5"
     )
-    assert max(len(piece.rows.reward) for piece in hdf5.read_hdf5(path)) == 2
+    assert max(len(piece.rows.reward) for piece in hdf5.read_hdf5(path, Reading())) == 2
     imported()
     assert_holds(tmp_path / "out", EPISODES)
 
@@ -189,9 +190,9 @@ FAULTS = {
     "pixels 10x10x3, action 2, but": with_array("observation", lambda a: a[..., :10, :10]),
     "pixels 12x12x3, action 1, but": with_array("action", lambda a: a[:, :1]),
     "not stacks of consecutive frames": with_array("observation", lambda a: a[:, ::-1]),
-    "reach 2 in size, outside [-1, 1]": with_array("action", lambda a: 0 * a - 2),
+    "reach 2 in size, outside [-1, 1]": with_array("action", lambda a: -2.0 * (a != 0)),
     "discounts lie outside": with_array("discount", lambda a: a + 1),
-    "reward has shape (3, 2)": with_array("reward", lambda a: a.repeat(2, 1)),
+    "reward has shape (3, 1, 1)": with_array("reward", lambda a: a[..., None]),
     "lacks observation and action": lambda path, a: np.savez(path, reward=a["reward"]),
     "several episodes": lambda path, a: np.savez(path, is_first=np.ones(3), **a),
     "declares 63,504.0 GB": declare((10**9, 9, 84, 84)),
@@ -298,11 +299,11 @@ import os, signal, sys
 from drqv2.replay.datasets import files
 from drqv2.scripts import cli
 read = files.read_npz
-def read_or_stop(path):
+def read_or_stop(path, how):
     assert "jax" not in sys.modules
     if "_2_" in path.name:
         os.kill(os.getpid(), signal.SIGSTOP)
-    return read(path)
+    return read(path, how)
 files.read_npz = read_or_stop
 cli.main(sys.argv[1:])
 """
