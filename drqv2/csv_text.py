@@ -1,19 +1,9 @@
 """What a spreadsheet or an editor may have made of a CSV log."""
 
 import re
-from pathlib import Path
-
-from drqv2.errors import UserError
 
 _TITLE_LINES = 20
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"Cannot read {path}: it is not UTF-8. Save it as CSV in UTF-8.") from None
 
 
 def find_header(lines: list[str]) -> tuple[int, str]:

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,8 @@ from typing import Any
 from drqv2.errors import TaskError, UserError, unknown_name
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
+_imported_by_us: set[str] = set()
+_values: dict[str, dict[str, Any]] = {}  # By task.
 
 
 def find(reference: str) -> Any:
@@ -36,6 +38,8 @@ def import_module(name: str) -> ModuleType:
     if (package := name.partition(".")[0]) in sys.stdlib_module_names - {"__main__"}:
         raise UserError(f"{package} is one of Python's own modules. Give yours another name.")
     _search_the_working_folder()
+    if name not in sys.modules:
+        _imported_by_us.add(name)
     try:
         with keeping_the_traceback():
             return importlib.import_module(name)
@@ -57,6 +61,30 @@ def keeping_the_traceback() -> Iterator[None]:
         raise TaskError(f"Your code called sys.exit({error.code!r:.100}).") from error
     except OSError as error:
         raise RuntimeError(f"Your code raised the {type(error).__name__} above.") from error
+
+
+def note_values(task: str) -> None:
+    """The numbers and texts in the task's module and its classes, before the task is made."""
+    members = vars(sys.modules.get(task.rpartition(":")[0], object))
+    classes = {f"{n}.": vars(kind) for n, kind in members.items() if isinstance(kind, type)}
+    _values[task] = {
+        prefix + name: value
+        for prefix, names in ({"": members} | classes).items()
+        for name, value in names.items()
+        if type(value) in (bool, int, float, str) and value == value and name[:1] != "_"
+    }
+
+
+def noted_values(task: str) -> dict[str, Any]:
+    return _values.get(task, {})
+
+
+def changed_by_the_caller(task: str, fresh: Mapping[str, Any]) -> str:
+    """A value that differs from those that another process has noted, or ""."""
+    if (module := task.rpartition(":")[0]) in _imported_by_us:
+        return ""
+    changed = (name for name, value in noted_values(task).items() if fresh.get(name) != value)
+    return next((f"{module}.{name}" for name in changed), "")
 
 
 def source_hashes(names: Iterable[str]) -> dict[str, str]:

@@ -51,7 +51,7 @@ class OwnEnvironment(Environment):
         self._seed: int | None = None
         self._frames, self._started, self._ended = 0, False, True
         self._values = EpisodeValues()
-        self._scales_to_check = WATCHED_CALLS if config.normalize == "none" else 0
+        self._scales_to_check = 0 if config.normalize == "running" else WATCHED_CALLS
         self._told_of_restarts = False
 
     def seed(self, seed: int) -> None:
@@ -156,11 +156,13 @@ class OwnEnvironment(Environment):
     def _check_scale(self, observation: Observation) -> None:
         self._scales_to_check -= 1
         for name in observation.keys() - set(self.spec.images):
-            if (largest := np.abs(observation[name]).max()) > _LARGE_INPUT:
+            low, high = np.transpose(self.spec.vector_bounds.get(name, [(-1, 1)]))
+            scaled = (2 * observation[name] - low - high) / (high - low)
+            if (largest := np.abs(scaled).max()) > _LARGE_INPUT:
                 self._scales_to_check = 0
                 _log.warning(
                     f"The observation's {name} reaches {largest:.4g}, and inputs that large can "
-                    "saturate the policy. Use --env.normalize=running, or bounds."
+                    "saturate the policy. Use --env.normalize=running, or bounds if it has them."
                 )
                 return
 

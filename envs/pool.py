@@ -18,6 +18,7 @@ from drqv2.envs.worker import Recipe, Worker
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import PhysicsError, UserError, WorkerError
 from drqv2.specs import Spec
+from drqv2.user_code import changed_by_the_caller
 
 _log = logging.getLogger(__name__)
 _FIRST_FRAME_SECONDS = 120  # GL compiles nothing of ours, so this is plenty.
@@ -126,11 +127,13 @@ class EnvironmentPool:
         """Two instances in a process may share a GL context, a generator or a connection."""
         try:
             self._start_workers(recipe, 1, quiet=True)
-        except (UserError, RuntimeError):  # As when the calling script defines or registers it.
+            if changed := changed_by_the_caller(recipe[0], self._ask_first("module_values")):
+                raise UserError(f"This script changed {changed}: use --env.arguments for that.")
+        except (UserError, RuntimeError) as error:  # As when only this script defines the task.
             self._members.pop().close()
             _log.warning(
-                f"Another process cannot make {recipe[0]}, so evaluation shares this one, and may "
-                "disturb training. Define or register it in a module, and name that in --task."
+                f"Another process cannot make the same {recipe[0]}, so evaluation shares this one, "
+                f"and may disturb training. {str(error).strip().splitlines()[-1]:.300}"
             )
         return bool(self._members)
 

@@ -21,7 +21,7 @@ from drqv2.envs.values import Origin, as_number, logged_numbers
 from drqv2.envs.watch import Watch
 from drqv2.errors import PhysicsError, UserError
 from drqv2.observations import flattened
-from drqv2.user_code import find, keeping_the_traceback
+from drqv2.user_code import find, keeping_the_traceback, note_values
 
 Leaves = dict[str, NDArray[Any]]
 _SIGNS_OF_NO_GL = ("gladloadgl", "opengl", "egl_", "egl ", "glfw")
@@ -116,7 +116,9 @@ def _as_array(value: Any) -> NDArray[Any]:
 
 
 def _make(task: str, arguments: Mapping[str, Any]) -> Any:
-    if names_an_id(task):
+    is_id = names_an_id(task)
+    note_values(task)
+    if is_id:
         return make_registered(task, arguments)
     factory = find(task)
     try:

@@ -70,6 +70,7 @@ class ReplayBuffer:
             self._closing = stack.pop_all()
         self._under_way: set[int] = set()
         self._first_actions: list[NDArray[np.float32]] = []
+        self._has_clipped = False
 
     def add_reset(self, observation: Any, stream: int = 0) -> None:
         """Starts an episode. If the stream's last one did not end, it counts as truncated."""
@@ -98,7 +99,7 @@ class ReplayBuffer:
                 f"A step needs {self._spec.action_size} finite numbers as its action, and a finite "
                 f"reward, not {action!s:.60} and {reward}."
             )
-        self._check_scale(vector)
+        vector = self._checked_scale(vector)
         last = terminated or truncated
         kind = dm_env.StepType.LAST if last else dm_env.StepType.MID
         timestep = dm_env.TimeStep(
@@ -131,10 +132,14 @@ class ReplayBuffer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_scale(self, action: NDArray[np.float32]) -> None:
+    def _checked_scale(self, action: NDArray[np.float32]) -> NDArray[np.float32]:
         """A spec with no bounds leaves the actions' scale to its maker."""
-        if np.abs(action).max() > 1 + 1e-5 and self._spec.may_be_unscaled(action, action):
-            raise UserError(f"The action {action!s:.60} is outside [-1, 1]. {_UNSCALE}")
+        if self._spec.action_bounds and np.abs(action).max() > 1 + 1e-5:
+            if not np.allclose(self._spec.action_bounds, (-1, 1)):
+                raise UserError(f"The action {action!s:.60} is outside [-1, 1]. {_UNSCALE}")
+            if not self._has_clipped:
+                _log.warning(f"Actions outside [-1, 1], such as {action!s:.60}, are clipped.")
+            action, self._has_clipped = np.clip(action, -1, 1), True
         if len(self._first_actions) < _ACTIONS_WATCHED:
             self._first_actions.append(action.copy())
             if len(self._first_actions) == _ACTIONS_WATCHED:
@@ -145,6 +150,7 @@ class ReplayBuffer:
                     _log.warning(
                         f"All actions so far lie within the environment's own bounds. {_UNSCALE}"
                     )
+        return action
 
     def _converted(self, observation: Any) -> Any:
         try:

@@ -16,6 +16,7 @@ class Walk(gymnasium.Env):
     """It shows the step and a number that the seed draws, which is also the reward."""
 
     observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (1,))
+    x_at_most = 1
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -23,7 +24,7 @@ class Walk(gymnasium.Env):
         return self.seen(), {}
 
     def draw(self):
-        return self.np_random.uniform()
+        return self.np_random.uniform(0, self.x_at_most)
 
     def seen(self):
         return np.float32([self.t, self.x])

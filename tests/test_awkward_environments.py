@@ -64,6 +64,12 @@ def test_a_task_that_only_this_process_knows_is_evaluated_here(tmp_path, monkeyp
     assert "evaluation shares this one" in capfd.readouterr().err
 
 
+def test_a_value_that_the_script_changed_reaches_evaluation(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(awkward_tasks.Walk, "x_at_most", 0)
+    assert {row["episode_reward"] for row in table(train(tmp_path, "Walk"), "eval")} == {"0.0"}
+    assert ".x_at_most: use --env.arguments" in capfd.readouterr().err
+
+
 def test_a_seed_method_is_called(tmp_path):
     by_method, by_reset = (train(tmp_path / name, name) for name in ("SeededByMethod", "Walk"))
     np.testing.assert_array_equal(states(by_method), states(by_reset))

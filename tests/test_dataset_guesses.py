@@ -2,6 +2,7 @@
 
 import contextlib
 import zipfile
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -29,7 +30,9 @@ def test_dreamer_v3s_chunks_are_chained_and_their_actions_moved_and_clipped(drqv
         for index, (start, stop) in enumerate([(0, 4), (4, 5), (4, 6), (6, 12), (12, 17)]):
             links = f"s{number}r{start}-s{number}r{stop}"
             name = f"20240101T0000{index}{number}F123-{links}-{stop - start}"
-            np.savez(tmp_path / f"in/{name}.npz", **{k: v[start:stop] for k, v in rows.items()})
+            np.savez(
+                tmp_path / f"in/{name}.npz", **{k: v[start : stop + 2] for k, v in rows.items()}
+            )
     status, _, err = drqv2("dataset", "import", tmp_path / "in", tmp_path / "out")
     assert (status, err) == (0, "")
     assert_holds(tmp_path / "out", streams[0] + streams[1])
@@ -49,6 +52,11 @@ def test_an_action_in_a_resets_row_needs_the_users_word(kind, drqv2, refused, tm
 def test_arrays_with_the_zero_action_last_are_refused(tmp_path):
     with pytest.raises(package.UserError, match="Put the row of zeros first"):
         package.write_dataset(tmp_path / "out", [taken_from(EPISODES[0])])
+    full = [EPISODES[0] | {"action": np.full((6, 2), 0.5)}] * 2
+    with mock.patch("drqv2.training.from_arrays._log") as log:
+        package.write_dataset(tmp_path / "a", full)
+        package.write_dataset(tmp_path / "b", full, action_leads=True)
+    assert log.warning.call_count == 1
 
 
 @pytest.mark.parametrize("name", ["Done", "terminations", "next.done", "next/terminated", "masks"])
@@ -56,6 +64,13 @@ def test_terminations_under_another_name_are_not_dropped(name, tmp_path):
     episode = {k: v for k, v in EPISODES[0].items() if k != "discount"} | {name: np.zeros(6)}
     with pytest.raises(package.UserError, match=f"since {name} is not read"):
         package.write_dataset(tmp_path / "out", [episode])
+
+
+def test_a_termination_must_agree_with_the_discount(refused, tmp_path):
+    save(tmp_path / "in", [BUFFER[0] | {"terminated": np.arange(6) == 5}])
+    assert "terminated is set at row 5" in refused(
+        "dataset", "import", tmp_path / "in", tmp_path / "a"
+    )
 
 
 def test_actions_in_their_own_range_are_scaled_or_warned_of(drqv2, tmp_path):

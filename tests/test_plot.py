@@ -514,6 +514,14 @@ def test_other_methods_logs_are_told_apart_by_their_folders(layout, tmp_path):
     assert len(group_runs(find_runs([tmp_path]), ignored=["folder"])) == 1
 
 
+@pytest.mark.parametrize("pair", [("algo=curl", "algo=drq"), ("dreamer-2", "dreamer-3")])
+def test_methods_may_differ_in_only_a_value_or_a_number(pair, tmp_path):
+    for method in pair:
+        for seed in (1, 2):
+            write(tmp_path / f"{method}/seed={seed}/cheetah_run")
+    assert [len(group.runs) for group in group_runs(find_runs([tmp_path]))] == [2, 2]
+
+
 def test_versions_of_mujoco_are_noted(run, tmp_path):
     for version in ("3.3.2", "4.2.0"):
         run(provenance={"versions": {"mujoco": version}})

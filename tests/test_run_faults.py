@@ -157,7 +157,7 @@ def test_a_log_that_cannot_be_read_is_left_as_it_is(tiny_run, drqv2, tmp_path):
     folder = shutil.copytree(tiny_run, tmp_path / "run")
     (folder / "eval.csv").write_text(text := (folder / "eval.csv").read_text(), "utf-16")
     status, _, err = drqv2("train", f"--run_dir={folder}", "--frames=500")
-    assert status == 1 and "eval.csv: it is not UTF-8" in err
+    assert status == 1 and "eval.csv" in err and "Save it as CSV in UTF-8" in err
     assert (folder / "eval.csv").read_text("utf-16") == text
 
 

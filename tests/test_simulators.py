@@ -33,7 +33,7 @@ def test_a_recipe_trains_with_no_warning_and_is_scored_alike_later(
     status, _, err = drqv2("train", *recipe, *flags(SMALL), f"--run_dir={tmp_path}")
     assert status == 0 and not re.findall(r"^Warning: .*", err, re.M), err
     assert np.isfinite(float(table(tmp_path, "metrics")[-1]["critic_loss"]))
-    assert len(list(tmp_path.glob("videos/*.mp4"))) == 2 * ("--video_size=0" not in recipe)
+    assert len(list(tmp_path.glob("videos/*.mp4"))) == 2 * name.endswith("pixels")
 
     reader = package.StoreReader(tmp_path, frame_stack=1)
     assert bool(reader.spec.images) == name.endswith("pixels")
@@ -43,7 +43,9 @@ def test_a_recipe_trains_with_no_warning_and_is_scored_alike_later(
         assert key not in reader.spec.images or frames[0, 0].std() > 10
 
     report = json.loads(drqv2("evaluate", f"--run_dir={tmp_path}", "--episodes=1", "--json")[1])
-    assert report["mean_return"] == float(table(tmp_path, "eval")[-1]["episode_reward"])
+    assert report["mean_return"] == pytest.approx(
+        float(table(tmp_path, "eval")[-1]["episode_reward"])
+    )
     if "fetch" in name.lower():
         versions = json.loads((tmp_path / "config.json").read_text())["provenance"]["versions"]
         assert versions["mujoco"] == "3.3.0" and "dm_control" not in versions

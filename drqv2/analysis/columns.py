@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.csv_text import find_header, parse_frame, parse_number, read_text
+from drqv2.csv_text import find_header, parse_frame, parse_number
 from drqv2.errors import UserError
 
 _LARGEST_FILE = 64 * 2**20
@@ -103,7 +103,10 @@ def _text(path: Path) -> str:
         return ""
     if path.stat().st_size > _LARGEST_FILE:
         raise UserError(f"Cannot read {path}: it is larger than 64 MB. Keep fewer rows or columns.")
-    return read_text(path)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"Cannot read {path}: it is not UTF-8. Save it as CSV in UTF-8.") from None
 
 
 def _unreadable(path: Path, cause: str) -> UserError:

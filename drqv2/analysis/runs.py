@@ -78,12 +78,15 @@ def _told_apart(runs: list[Run]) -> list[Run]:
 
 
 def _method_words(run: Run) -> tuple[str, ...]:
-    """Its folders' names, without what only tells the task, the seed, the date or a number."""
-    task = "[\\W_]*".join(map(re.escape, run.task.split("_")))
-    noise = rf"(?<![a-z\d])((ball_in_)?{task}|(seed|run|s)?[=_-]?\d+)(?![a-z\d])"
-    parts = (re.sub(r"[A-Za-z][\w.]*(@\w+)?=[^,]*", "", part).lower() for part in run.folder.parts)
-    words = ("_".join(re.findall(r"[^\W_]+", re.sub(noise, " ", part))) for part in parts)
-    return tuple(filter(None, words))
+    """Its folders' names, without what only tells the task, the seed, the time or a job's number."""
+    *above, own = (part.lower() for part in run.folder.parts)
+    own = re.sub(r"[a-z][\w.]*(@\w+)?=[^,]*", "", own)  # Those are settings already.
+    own = re.sub(r"^\d+(?![a-z\d])" + r"|(?<![a-z\d])\d+$" * (run.seed is None), "", own)
+    task = r"[\W_]*".join(map(re.escape, run.task.split("_")))
+    noise = rf"(task\w*=)?(ball_in_)?{task}|(seed|run|s)[=_-]?\d+|\d{{4,}}([.:_-]\d+)*"
+    parts = (re.sub(rf"(?<![a-z\d=.])({noise})(?![a-z\d])", " ", part) for part in (*above, own))
+    words = ("_".join(re.findall(r"[^\W_]+", part)) for part in parts)
+    return tuple(word for word in words if re.search(r"[^\d_]", word))
 
 
 def _search(directory: Path) -> Iterator[Run]:

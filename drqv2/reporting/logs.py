@@ -30,7 +30,9 @@ class Logs:
             directory / "tensorboard",
         )
         self._tables = {
-            name: Table(directory / f"{name}.csv", _end_of(f"{name}.csv", vouched, frame))
+            name: Table(
+                directory / f"{name}.csv", _end_of(directory / f"{name}.csv", vouched, frame)
+            )
             for name in _TABLES
         }
         ends = (table.end.frame for table in self._tables.values())
@@ -93,10 +95,18 @@ class Logs:
         return path
 
 
-def _end_of(name: str, vouched: Mapping[str, int], frame: int) -> End:
-    if f"{name}/frame" in vouched:
-        return End(vouched[f"{name}/frame"], vouched[f"{name}/rows"])
-    return End(frame, -1) if vouched.get(name) else End()  # An older checkpoint has only a size.
+def _end_of(path: Path, vouched: Mapping[str, int], frame: int) -> End:
+    if f"{path.name}/frame" in vouched:
+        return End(vouched[f"{path.name}/frame"], vouched[f"{path.name}/rows"])
+    # An older checkpoint has only a size, which holds for a file that nothing has saved again.
+    if not (size := vouched.get(path.name, 0)):
+        return End()
+    data = path.read_bytes() if path.exists() else b""
+    if header := vouched.get(f"{path.name}/header"):  # It may have gained columns since.
+        size += max(data.find(b"\n") + 1 - header, 0)
+    if data[size - 1 : size] == b"\n" and b"\r" not in data:
+        os.truncate(path, size)
+    return End(frame, -1)
 
 
 def _joined(row: Row, values: Row) -> Row:

@@ -3,12 +3,13 @@
 import csv
 import io
 import logging
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from drqv2.atomic import append, atomic_write
-from drqv2.csv_text import find_header, parse_frame, read_text
+from drqv2.csv_text import find_header, parse_frame
 from drqv2.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class Table:
         path.touch()
         rows = self._read(end) if end != End() else []
         if end.rows > 0 and self.end != end:
-            _log.warning(f"{path} is shorter than at the checkpoint. Its lost rows stay lost.")
+            copy = shutil.copy(path, path.with_suffix(".csv.bak"))
+            _log.warning(f"{path} is shorter than at the checkpoint, or changed. {copy} keeps it.")
         if (kept := _csv_lines([self._columns, *rows] if rows else [])) != path.read_bytes():
             with atomic_write(path) as file:
                 file.write(kept)
@@ -56,7 +58,7 @@ class Table:
 
     def _read(self, end: End) -> list[list[str]]:
         """As we would have written them, whatever has saved the file since."""
-        lines = io.StringIO(read_text(self.path)).readlines()
+        lines = io.StringIO(self.path.read_text("utf-8-sig", errors="replace")).readlines()
         if not "".join(lines).strip():
             return []
         try:
@@ -67,12 +69,12 @@ class Table:
             )
             place = [name.lower() for name in header].index("frame")
             self._columns = _without_empty_tail(header)
-            if rows and not lines[-1].endswith("\n") and rows[-1][place:][:1] != [str(end.frame)]:
-                rows.pop()  # A kill cut it short. An editor would only drop the last line's end.
+            if rows and not lines[-1].endswith("\n") and len(rows[-1]) <= place + 1:
+                rows.pop()  # A kill cut it short, perhaps within its frame.
             kept = [row for row in rows if any(row) and self._belongs(row[place:][:1], end)]
         except (ValueError, csv.Error) as error:
             raise UserError(
-                f"Cannot continue {self.path}: {error}.\nMend the file, or move it away."
+                f"Cannot continue {self.path}: {error}.\nSave it as CSV in UTF-8, with its header, or move it away."
             ) from None
         if titles := [title for line in lines[:start] if (title := line.strip(f"{delimiter} \n"))]:
             _log.warning(f"The lines above the header of {self.path} are dropped: {titles}")

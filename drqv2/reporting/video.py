@@ -156,4 +156,5 @@ def _gif(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
 
     yield add
     imageio = importlib.import_module("imageio.v3")
-    imageio.imwrite(path, frames, extension=".gif", duration=1000 * stride / fps, loop=0)
+    options = {"extension": ".gif", "duration": 1000 * stride / fps, "loop": 0}
+    path.write_bytes(imageio.imwrite("<bytes>", frames, **options))

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 
 from drqv2.agents.protocol import Params
-from drqv2.children import describe_death, follow_parent, start_child
+from drqv2.children import describe_death, follow_parent, shrug_off_signals, start_child
 from drqv2.config.schema import Config
 from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import EvaluatorError, UserError
@@ -187,6 +187,7 @@ def _serve(link: _Link) -> None:
 
 def _main() -> None:
     requests, replies = map(int, follow_parent())
+    shrug_off_signals()
     for descriptor in (requests, replies):  # Or a simulator's own child would hide our death.
         os.set_inheritable(descriptor, False)
     link = _Link(Connection(requests, writable=False), Connection(replies, readable=False))

@@ -130,7 +130,8 @@ class Checkpoints:
         best, damaged = _best(policies), [frame for frame in frames if frame not in policies]
         known = Schedule.of(states[max(states)]).best_score if states else None
         found = -math.inf if best is None else policies[best]["score"]
-        if (known is not None and found < known) or (damaged and not states):
+        unknown = any(frame > max(states, default=-1) for frame in damaged)  # No state knows it.
+        if unknown or (known is not None and found < known):
             names = ", ".join(str(self._path("policy", frame)) for frame in damaged)
             fate = f"{names} is damaged" if damaged else f"it is gone from {self._directory}"
             raise DamagedFileError(

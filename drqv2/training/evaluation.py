@@ -90,7 +90,7 @@ def open_evaluation_envs(config: Config, beside_training: bool = False) -> Envir
     count = min(config.num_envs, config.eval_episodes)
     envs = make_pool(config, count, beside_training=beside_training)
     try:
-        if is_own_task(config.task):
+        if is_own_task(config.task) and not config.dataset:  # There it may be the one robot.
             envs.check_seeding()
     except BaseException:
         envs.close()

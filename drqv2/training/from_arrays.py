@@ -1,5 +1,6 @@
 """A dataset from a user's own arrays."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,9 +14,10 @@ from drqv2.envs.tasks import canonical_task
 from drqv2.errors import UserError
 from drqv2.replay.datasets.conversion import Reading, to_episode, usual_name
 from drqv2.replay.datasets.episode import Episode
-from drqv2.replay.datasets.faults import BadDataError, check_present
+from drqv2.replay.datasets.faults import BadDataError, check_present, terminations_in
 from drqv2.replay.datasets.writer import new_dataset
 
+_log = logging.getLogger(__name__)
 _COLUMNS = ("action", "reward", "discount", "is_terminal")
 
 
@@ -26,19 +28,25 @@ def write_dataset(
     task: str | None = None,
     action_repeat: int | None = None,
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    action_leads: bool = False,
 ) -> None:
     """Writes a new dataset, whole or not at all. Episodes are taken one at a time.
 
     Each has `observation`, `action` and `reward`, and may have `discount` or `is_terminal`. Row 0
     is the reset, and row t has the action that led to observation t. Actions are in [-1, 1], unless
-    `action_bounds` gives their lowest and highest values.
+    `action_bounds` gives their lowest and highest values. `action_leads` confirms the rows' order
+    where row 0 holds an action.
     """
     source = stated_source(task, action_repeat, action_bounds)
-    how = Reading(action_bounds, action_leads=True)
+    how, doubted = Reading(action_bounds, action_leads=True), False
     with new_dataset(Path(directory).expanduser(), source) as dataset:
         for number, arrays in enumerate(episodes):
             try:
-                dataset.add(_converted(arrays, how))
+                episode, actions = _converted(arrays, how)
+                if actions[0].any() and not action_leads:
+                    _doubt_alignment(actions, warn=not doubted)
+                    doubted = True
+                dataset.add(episode)
             except BadDataError as error:
                 raise UserError(f"Episode {number}: {error}") from None
 
@@ -64,7 +72,8 @@ def stated_source(
     return source
 
 
-def _converted(arrays: Mapping[str, Any], how: Reading) -> Episode:
+def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArray[Any]]:
+    """Also returns the actions as they were given."""
     if not isinstance(arrays, Mapping):
         raise BadDataError(f"it is a {type(arrays).__name__}. Give a list of dicts of arrays.")
     check_present(("observation", "action", "reward"), arrays)
@@ -77,20 +86,24 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> Episode:
         raise BadDataError("its observation's names are not all text.")
     if not observation:
         raise BadDataError("its observation is empty.")
-    columns = {name: _numbers(name, arrays[name]) for name in _COLUMNS if name in arrays}
-    action = columns["action"]
-    if (
-        action.ndim
-        and len(action) > 2
-        and action[0].any()
-        and action[-2].any()
-        and not action[-1].any()
-    ):
+    wanted = (*_COLUMNS, *terminations_in(arrays))
+    columns = {name: _numbers(name, arrays[name]) for name in wanted if name in arrays}
+    return to_episode(observation, how.apply(columns)), columns["action"]
+
+
+def _doubt_alignment(action: NDArray[Any], warn: bool) -> None:
+    """Of an episode whose first row holds an action."""
+    if len(action) > 2 and action[-2].any() and not action[-1].any():
         raise BadDataError(
             "its first row holds an action and its last row none, so each action seems to be the "
             "one taken from its observation. Put the row of zeros first."
         )
-    return to_episode(observation, how.apply(columns))
+    if warn:
+        _log.warning(
+            "Row 0 holds an action, which is dropped: row t's action is read as the one that led "
+            "to observation t. If it is the one taken from there, move the actions down a row. "
+            "If not, pass action_leads=True."
+        )
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

@@ -96,7 +96,7 @@ def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) 
     if is_own_task(config.task):
         _log.info(f"The agent sees {describe_inputs(loop.spec)}, and nothing else.")
     for name, why in _idle_on_this_task(config, loop.spec).items():
-        _log.warning(f"{name} has no effect, since {why}.")
+        _log.warning(f"{name} has no effect on training, since {why}.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
     if config.preset != "quick" and provenance.describe_device() == "cpu":
@@ -114,7 +114,7 @@ def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:
     served = config.env.python or config.replay.backend != "local" or config.distributed.actors
     if config.num_envs == 1 and not (served or config.eval_mode == "background"):
         reasons["env.timeout"] = (
-            "one environment trains in the run's own process. If it hangs, a second SIGTERM ends "
+            "its one environment is in the run's own process. If it hangs, a second SIGTERM ends "
             "the run"
         )
     return {name: reasons[name] for name in changed_settings(config) if name in reasons}

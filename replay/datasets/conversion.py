@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
-from drqv2.replay.datasets.faults import BadDataError, check_lengths
+from drqv2.replay.datasets.faults import BadDataError, check_lengths, terminations_in
 
 _ROUNDING = 1e-5  # How far past 1 a rescaled action may land.
 _MOST_CHANNELS = 4  # Of one frame. More are a stack.
@@ -37,11 +37,19 @@ class Reading(NamedTuple):
                 "observation t, add --action_leads."
             )
         if self.action_bounds is not None and action.ndim:
-            action = _rescaled(action, *map(np.asarray, self.action_bounds))
+            action = self.rescaled(action)
             action[: int(starts_episode)] = 0
         if reward.ndim == 2 and reward.shape[1] > 1:
             reward = self._one_reward(reward)
         return {**columns, "action": action, "reward": reward}
+
+    def rescaled(self, action: NDArray[Any]) -> NDArray[Any]:
+        if self.action_bounds is None:
+            return action
+        action, (low, high) = action.reshape(len(action), -1), map(np.ravel, self.action_bounds)
+        if {low.size, high.size} - {1, size := action.shape[1]}:
+            raise UserError(f"Give action_bounds one number each, or one for each of {size}.")
+        return np.asarray(2 * (action - low) / (high - low) - 1)
 
     def _one_reward(self, rewards: NDArray[Any]) -> NDArray[Any]:
         count, column = rewards.shape[1], self.reward_column
@@ -51,15 +59,6 @@ class Reading(NamedTuple):
                 f"one with --reward_column, from 0 to {count - 1}, or pass write_dataset only one."
             )
         return rewards[:, column or 0]
-
-
-def _rescaled(action: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
-    action = action.reshape(len(action), -1)
-    if {low.size, high.size} - {1, action.shape[1]}:
-        raise UserError(
-            f"Give action_bounds one number each, or one for each of {action.shape[1]}."
-        )
-    return np.asarray(2 * (action - low.ravel()) / (high.ravel() - low.ravel()) - 1)
 
 
 def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Episode:
@@ -87,6 +86,12 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
                 "each episode by itself."
             )
         discount = discount * ~terminal
+    for name in terminations_in(columns):
+        if (lost := (scalars(name, columns[name], first_row) != 0) & (discount != 0)).any():
+            raise BadDataError(
+                f"{name} is set at row {first_row + np.argmax(lost)}, where the discount is not 0. "
+                "Name it is_terminal if it marks terminations, and leave it out if not."
+            )
     converted = {
         name: _frames(array) if array.ndim > 2 else _vectors(name, array, first_row)
         for name, array in observation.items()

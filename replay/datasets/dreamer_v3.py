@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drqv2.replay.datasets.conversion import scalars, to_episode
+from drqv2.replay.datasets.conversion import Reading, scalars, to_episode
 from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import BadDataError, check_lengths, check_present, reading
 from drqv2.replay.datasets.npz import array_in, names_in, shape_in
@@ -50,22 +50,23 @@ def in_chains(files: list[Path]) -> list[Path]:
     return ordered
 
 
-def read_chunk(path: Path, before: Path | None) -> Iterator[Piece]:
+def read_chunk(path: Path, how: Reading, before: Path | None) -> Iterator[Piece]:
     """`before` is the file that was imported just before it, if any."""
+    theirs, ours = before and _name_of(before), _name_of(path)
     with reading(), zipfile.ZipFile(path) as archive:
         check_present(_NAMES, names_in(archive))
         check_lengths({name: shape_in(archive, name) for name in _NAMES})
-        arrays = {name: array_in(archive, name) for name in _NAMES}
+        # Older versions save a chunk's unused rows too.
+        arrays = {name: array_in(archive, name)[: ours and ours.length] for name in _NAMES}
     if (actions := arrays["action"]).dtype.kind != "f":
         raise BadDataError("its actions are discrete. These agents need continuous ones.")
     firsts, lead = scalars("is_first", arrays.pop("is_first")) != 0, np.zeros_like(actions[:1])
-    theirs, ours = before and _name_of(before), _name_of(path)
     chained = bool(theirs and ours and theirs.next == ours.uuid and not firsts[0])
-    if before and chained:
+    if before and theirs and chained:
         with reading(), zipfile.ZipFile(before) as archive:
-            lead = array_in(archive, "action")[-1:]
+            lead = array_in(archive, "action")[: theirs.length][-1:]
     # Its environments clip each action, and it stores them as they were before that.
-    arrays["action"] = np.clip(np.concatenate([lead, actions[:-1]]), -1, 1)
+    arrays["action"] = np.clip(how.rescaled(np.concatenate([lead, actions[:-1]])), -1, 1)
     images = arrays.pop("image")
     for start, stop in itertools.pairwise(
         sorted({0, *np.flatnonzero(firsts).tolist(), len(firsts)})

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,11 @@ def check_present(wanted: Collection[str], found: Collection[str]) -> None:
             f"its terminations would be lost, since {min(unread)} is not read. Name it "
             "is_terminal, and leave time limits out of it."
         )
+
+
+def terminations_in(names: Iterable[Any]) -> list[str]:
+    """Those that mean a termination and never a time limit. They must agree with the discount."""
+    return [n for n in names if re.fullmatch(r"(next[./])?terminat(ed|ions?)", str(n).lower())]
 
 
 def check_lengths(shapes: Mapping[str, tuple[int, ...]]) -> None:

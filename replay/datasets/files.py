@@ -60,7 +60,7 @@ def read_pieces(path: Path, how: Reading, before: Path | None) -> Iterable[Piece
     with reading(), zipfile.ZipFile(path) as archive:
         refuse_other_zip(archive)
         names = names_in(archive)
-    return list(read_chunk(path, before)) if is_chunk(path, names) else [read_npz(path, how)]
+    return list(read_chunk(path, how, before)) if is_chunk(path, names) else [read_npz(path, how)]
 
 
 def _named_as_shard(path: Path) -> bool:

@@ -18,6 +18,7 @@ from drqv2.replay.datasets.faults import (
     check_lengths,
     check_present,
     reading,
+    terminations_in,
 )
 from drqv2.replay.datasets.other_formats import refuse_other_hdf5
 
@@ -43,7 +44,7 @@ def read_hdf5(path: Path, how: Reading) -> Iterator[Piece]:
         if "step_type" not in names:
             refuse_other_hdf5(names, set(file) - set(names))
         check_present(_NAMES, names)
-        arrays = {name: file[name] for name in _NAMES}
+        arrays = {name: file[name] for name in (*_NAMES, *terminations_in(names))}
         for name, array in arrays.items():
             limit = _LARGEST_OBSERVATIONS if name == "observation" else LARGEST_ARRAY
             check_declared(name, array.shape, array.dtype, limit)

@@ -17,6 +17,7 @@ from drqv2.replay.datasets.faults import (
     check_lengths,
     check_present,
     reading,
+    terminations_in,
 )
 
 _FLAGS = ("is_terminal", "is_first")
@@ -30,7 +31,8 @@ def read_npz(path: Path, how: Reading) -> Piece:
         seen = _observation_key(archive, names)
         ending = "is_terminal" if "is_terminal" in names else "discount"
         check_present((seen, "action", "reward", ending), names)
-        shapes = {name: shape_in(archive, name) for name in (seen, *_COLUMNS) if name in names}
+        wanted = (seen, *_COLUMNS, *terminations_in(names))
+        shapes = {name: shape_in(archive, name) for name in wanted if name in names}
         if "physics" in names and len(shapes[seen]) <= 2:
             shapes["physics"] = shape_in(archive, "physics")
         # One of V-D4RL's files lacks the last row of all but its flags.
