@@ -4,6 +4,7 @@ This module and all that it imports also run under --env.python: Python 3.10, wi
 """
 
 import copy
+import gc
 import inspect
 import sys
 from collections.abc import Mapping
@@ -99,6 +100,9 @@ class Simulator:
         if hasattr(self._env, "close"):
             with keeping_the_traceback():
                 self._env.close()
+        # Collected later, its renderer would free textures in the next instance's GL context.
+        vars(self).update(_env=None, _interface=None, _watch=None)
+        gc.collect()
 
     def _leaves(self, observation: Any) -> Leaves:
         found = flattened(observation, self._interface.leaves)

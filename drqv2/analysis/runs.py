@@ -78,7 +78,7 @@ def _told_apart(runs: list[Run]) -> list[Run]:
 
 
 def _method_words(run: Run) -> tuple[str, ...]:
-    """Its folders' names, without what only tells the task, the seed, the time or a job's number."""
+    """Its folders' names, without the task, the seed, the time or a job's number."""
     *above, own = (part.lower() for part in run.folder.parts)
     own = re.sub(r"[a-z][\w.]*(@\w+)?=[^,]*", "", own)  # Those are settings already.
     own = re.sub(r"^\d+(?![a-z\d])" + r"|(?<![a-z\d])\d+$" * (run.seed is None), "", own)

@@ -74,7 +74,8 @@ class Table:
             kept = [row for row in rows if any(row) and self._belongs(row[place:][:1], end)]
         except (ValueError, csv.Error) as error:
             raise UserError(
-                f"Cannot continue {self.path}: {error}.\nSave it as CSV in UTF-8, with its header, or move it away."
+                f"Cannot continue {self.path}: {error}.\n"
+                "Save it as CSV in UTF-8, with its header, or move it away."
             ) from None
         if titles := [title for line in lines[:start] if (title := line.strip(f"{delimiter} \n"))]:
             _log.warning(f"The lines above the header of {self.path} are dropped: {titles}")
