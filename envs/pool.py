@@ -104,9 +104,13 @@ class EnvironmentPool:
         values: dict[str, float] = self._members[env].receive()
         return values
 
-    def check_seeding(self) -> None:
-        """Resets environment 0 three times, so it is not for one that may be a robot."""
-        first, _, again = (copy.deepcopy(self.reset({0: s})[0].observation) for s in (1, 2, 1))
+    def check_seeding(self, seed: int) -> None:
+        """Resets environment 0 three times, so it is not for one that may be a robot.
+
+        `seed` is the one that comes next anyway: Gymnasium aims its camera by the first picture.
+        """
+        seeds = seed, seed ^ 1, seed
+        first, _, again = (copy.deepcopy(self.reset({0: s})[0].observation) for s in seeds)
         if not all(np.array_equal(first[name], again[name]) for name in first):
             _log.warning(
                 "The environment starts differently from the same seed, so runs and evaluations "

@@ -26,11 +26,11 @@ from drqv2.training.from_arrays import stated_source
 from drqv2.training.resimulation import Resimulation
 from drqv2.training.run_folder import RunFolder
 
+_READING_FLAGS = ("action_bounds", "action_leads", "reward_column")
 _IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "observation", "image_size", "renderer")
-_IMPORT_FLAGS += ("action_bounds", "action_leads", "reward_column")
 # Each one's folders, and its flags.
 _ACTIONS = {
-    "import": ("SRC DST", _IMPORT_FLAGS),
+    "import": ("SRC DST", _IMPORT_FLAGS + _READING_FLAGS),
     "export": ("SRC DST", ("format",)),
     "info": ("DIR", ("json",)),
     "verify": ("DIR", ("drop_damaged",)),

@@ -31,7 +31,7 @@ def from_plain_arrays(
         # Files with no record of types hold bfloat16 as pairs of bytes.
         kind = types.get(name, "bfloat16" if array.dtype == np.dtype("V2") else "")
         if kind.startswith(_KEY):
-            return jax.random.wrap_key_data(array, impl=kind.removeprefix(_KEY))
+            return jax.random.wrap_key_data(jnp.asarray(array), impl=kind.removeprefix(_KEY))
         return array.view(jnp.dtype(kind)) if kind else array
 
     return {name: typed(name, array) for name, array in arrays.items()}

@@ -91,7 +91,7 @@ def open_evaluation_envs(config: Config, beside_training: bool = False) -> Envir
     envs = make_pool(config, count, beside_training=beside_training)
     try:
         if is_own_task(config.task) and not config.dataset:  # There it may be the one robot.
-            envs.check_seeding()
+            envs.check_seeding(derive_seed(config.seed, Purpose.EVALUATION_EPISODES, 0))
     except BaseException:
         envs.close()
         raise

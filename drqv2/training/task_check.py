@@ -15,7 +15,7 @@ def examine(config: Config) -> tuple[str, list[str]]:
     """What the agent would see, and the warnings that a run would give."""
     random = np.random.default_rng(config.seed)
     with _collecting_warnings() as findings, contextlib.closing(make_pool(config, 1)) as envs:
-        envs.check_seeding()
+        envs.check_seeding(config.seed)
         envs.reset({0: config.seed})
         for _ in range(0, config.eval_max_frames, config.env.action_repeat):
             envs.begin_step({0: random.uniform(-1, 1, envs.spec.action_size).astype(np.float32)})
