@@ -1,13 +1,14 @@
 """From arrays as people save them to the types and the layout of a store."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
-from drqv2.replay.datasets.faults import BadDataError, check_lengths
+from drqv2.replay.datasets.faults import BadDataError, check_lengths, terminations_in
 
 _ROUNDING = 1e-5  # How far past 1 a rescaled action may land.
 _MOST_CHANNELS = 4  # Of one frame. More are a stack.
@@ -18,6 +19,46 @@ Arrays = Mapping[str, NDArray[Any]]
 def usual_name(observation: NDArray[Any]) -> str:
     """As a run's own store would name it."""
     return "pixels" if observation.ndim > 2 else "state"
+
+
+class Reading(NamedTuple):
+    """What a user says of arrays, where they cannot say it themselves."""
+
+    action_bounds: tuple[ArrayLike, ArrayLike] | None = None  # If they are not -1 and 1.
+    action_leads: bool = False  # Row t's action led to observation t, whatever row 0 holds.
+    reward_column: int | None = None
+
+    def apply(self, columns: Arrays, starts_episode: bool = True) -> Arrays:
+        action, reward = columns["action"], columns["reward"]
+        if starts_episode and not self.action_leads and action.ndim and action[:1].any():
+            raise BadDataError(
+                "a reset's row holds an action, so each action may be the one taken from its "
+                "observation. Move the actions down a row, or if row t's action does lead to "
+                "observation t, add --action_leads."
+            )
+        if self.action_bounds is not None and action.ndim:
+            action = self.rescaled(action)
+            action[: int(starts_episode)] = 0
+        if reward.ndim == 2 and reward.shape[1] > 1:
+            reward = self._one_reward(reward)
+        return {**columns, "action": action, "reward": reward}
+
+    def rescaled(self, action: NDArray[Any]) -> NDArray[Any]:
+        if self.action_bounds is None:
+            return action
+        action, (low, high) = action.reshape(len(action), -1), map(np.ravel, self.action_bounds)
+        if {low.size, high.size} - {1, size := action.shape[1]}:
+            raise UserError(f"Give action_bounds one number each, or one for each of {size}.")
+        return np.asarray(2 * (action - low) / (high - low) - 1)
+
+    def _one_reward(self, rewards: NDArray[Any]) -> NDArray[Any]:
+        count, column = rewards.shape[1], self.reward_column
+        if (column or 0) >= count or (column is None and (rewards != rewards[:, :1]).any()):
+            raise UserError(  # Or --skip_bad would leave out just the episodes that are rewarded.
+                f"There are {count} rewards in each row, as for the goals of ExORL's maze. Choose "
+                f"one with --reward_column, from 0 to {count - 1}, or pass write_dataset only one."
+            )
+        return rewards[:, column or 0]
 
 
 def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Episode:
@@ -31,7 +72,7 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
     if (largest := np.abs(action).max()) > 1 + _ROUNDING:
         raise BadDataError(
             f"its actions reach {largest:.6g} in size, outside [-1, 1]. Rescale them, so that -1 "
-            "and 1 stand for the environment's bounds."
+            "and 1 stand for the environment's bounds, or give those as action_bounds."
         )
     reward = scalars("reward", columns["reward"], first_row)
     discount = scalars("discount", columns.get("discount", np.ones_like(reward)), first_row)
@@ -45,6 +86,12 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
                 "each episode by itself."
             )
         discount = discount * ~terminal
+    for name in terminations_in(columns):
+        if (lost := (scalars(name, columns[name], first_row) != 0) & (discount != 0)).any():
+            raise BadDataError(
+                f"{name} is set at row {first_row + np.argmax(lost)}, where the discount is not 0. "
+                "Name it is_terminal if it marks terminations, and leave it out if not."
+            )
     converted = {
         name: _frames(array) if array.ndim > 2 else _vectors(name, array, first_row)
         for name, array in observation.items()

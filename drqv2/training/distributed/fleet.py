@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from drqv2.config.schema import Config
-from drqv2.envs.worker import FIRST_CALL_SECONDS
+from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import ActorsError, UserError
 from drqv2.specs import Spec
 from drqv2.training.distributed.cluster import Cluster
