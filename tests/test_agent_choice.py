@@ -180,8 +180,8 @@ def test_states_need_no_gl(tmp_path):
 
 
 def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatch):
-    started, make = [], control._make_renderer
-    monkeypatch.setattr(control, "_make_renderer", lambda *a: started.append(a[0]) or make(*a))
+    started, load = [], control.warp_renderer
+    monkeypatch.setattr(control, "warp_renderer", lambda: started.append("warp") or load())
     run = f"--run_dir={tmp_path}"
     assert drqv2("train", *SHORT, "--observation=state", run)[0] == drqv2("evaluate", run)[0] == 0
     info = json.loads(drqv2("dataset", "info", tmp_path, "--json")[1])

@@ -85,7 +85,7 @@ def test_a_runs_config_file_gives_the_same_config(tiny_run):
         ("--task=Walker-Walk", "Did you mean walker_walk"),
         ("--task=zzz", "drqv2 doctor --tasks"),
         ("--agent=drq2", "Did you mean drqv2"),
-        ("--preset=fast", "one of paper, quick"),
+        ("--preset=slow", "one of paper, quick, fast"),
         ("--agent.learnig_rate=1", "Did you mean --agent.learning_rate"),
         ("--lr=1e-3", "Did you mean --agent.learning_rate"),
         ("--agent=ddpg --agent.actor_lr=1e-3", "Did you mean --agent.actor_learning_rate"),
