@@ -149,7 +149,7 @@ def test_a_state_is_the_tasks_own_observation_in_its_own_order():
 @pytest.mark.slow
 def test_every_task_gives_its_state_with_no_renderer(monkeypatch):
     names = tasks.all_tasks()
-    monkeypatch.setattr(control, "_make_renderer", None)
+    monkeypatch.setattr(control.DmControl, "_renderer", None)
     monkeypatch.setattr("dm_control._render.Renderer", None)
     for task in names:
         env = make_environment(task, EnvConfig(), "gl", "state")

@@ -182,9 +182,11 @@ def test_a_worker_that_dies_or_hangs_stops_a_run_that_then_resumes(
 
 
 def test_a_slow_start_is_not_taken_for_a_hang():
-    with contextlib.closing(Worker(0, "counting", EnvConfig(timeout=1), "gl", "pixels")) as worker:
-        worker._process.send_signal(signal.SIGSTOP)
-        threading.Timer(2, worker._process.send_signal, [signal.SIGCONT]).start()
+    with contextlib.closing(
+        Worker(0, ("counting", EnvConfig(timeout=1), "gl", "pixels"), True)
+    ) as worker:
+        worker._link._process.send_signal(signal.SIGSTOP)
+        threading.Timer(2, worker._link._process.send_signal, [signal.SIGCONT]).start()
         assert "pixels" in worker.receive().observation
 
 
