@@ -25,7 +25,9 @@ def test_evaluate_records_what_it_scores_in_any_number_of_environments(drqv2, ti
         red, _, blue = episode["observation"][:, 0, 0].T
         assert red[:-1].tolist() == list(range(0, red[-1], 2))
         assert episode["discount"].tolist() == [1] * (len(red) - 1) + [blue[0] % 2 == 0]
-    assert Manifest.read(tmp_path / "one").source == Manifest.read(tiny_run / "replay").source
+    assert Manifest.read(tmp_path / "one").source == Manifest.read(tiny_run / "replay").source | {
+        "scaled_actions": True
+    }
     assert contents(tiny_run) == before
     assert record(drqv2, tiny_run, tmp_path / "other", "--episodes=5", "--seed=7")[0] != returns
 
