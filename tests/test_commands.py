@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -53,9 +54,11 @@ def test_the_policy_and_the_store_record_what_they_are_for(drqv2, cartpole):
             "action_bounds": [[-1, 1]],
             "action_layout": None,
             "sources": {},
+            "image_ranges": {},
+            "vector_bounds": {},
         }
     source = json.loads(drqv2("dataset", "info", cartpole, "--json")[1])["source"]
-    assert list(source.values()) == ["cartpole_swingup", 8, "0", "warp"]
+    assert list(source.values()) == ["cartpole_swingup", 8, "0", "warp", version("mujoco")]
     assert "is finished" in drqv2("train", f"--run_dir={cartpole}", "--env.camera=0")[2]
 
 
@@ -137,7 +140,7 @@ def test_doctor(drqv2):
     parts = ("jax", "kernels", "gl", "warp", "video")
     assert status == 0 and all(f"{n:<8}ok" in out for n in parts)
     assert ("llvmpipe" in out) <= ("in software" in out)
-    assert {"cheetah_run (warp)", "reach_duplo"} <= set(drqv2("doctor", "--tasks")[1].split("\n"))
+    assert {"reach_duplo (warp)", "dog_run"} <= set(drqv2("doctor", "--tasks")[1].split("\n"))
 
 
 @pytest.mark.parametrize("name", cli._MODULES)
