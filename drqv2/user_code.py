@@ -48,7 +48,8 @@ def import_module(name: str) -> ModuleType:
             raise
         raise UserError(
             f"Cannot import {name}: there is no {name.replace('.', '/')}.py in {os.getcwd()}, "
-            "and it is not installed.\nRun from the folder that has it, or add that to PYTHONPATH."
+            f"and it is not installed for {sys.executable}.\nRun from the folder that has it, add "
+            "that to PYTHONPATH, or give --env.python the interpreter that has your simulator."
         ) from error
 
 

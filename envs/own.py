@@ -52,7 +52,7 @@ class OwnEnvironment(Environment):
         self._frames, self._started, self._ended = 0, False, True
         self._values = EpisodeValues()
         self._scales_to_check = 0 if config.normalize == "running" else WATCHED_CALLS
-        self._told_of_restarts = False
+        self._told_of_restarts, self._unchecked_ranges = False, dict(self.spec.image_ranges)
 
     def seed(self, seed: int) -> None:
         self._seed = seed
@@ -88,6 +88,8 @@ class OwnEnvironment(Environment):
             observation = convert(raw, self.spec)
         except MisfitError as error:
             raise self._fault(f"observation {error}") from None
+        if self._unchecked_ranges:
+            self._check_ranges(observation)
         if self._scales_to_check:
             self._check_scale(observation)
         return observation
@@ -153,6 +155,15 @@ class OwnEnvironment(Environment):
                 f"episode shows the start of the next. Turn its automatic reset off{remedy}."
             )
 
+    def _check_ranges(self, observation: Observation) -> None:
+        while self._unchecked_ranges:
+            name, (low, high) = self._unchecked_ranges.popitem()
+            if observation[name].min() == 255 or observation[name].max() == 0:
+                _log.warning(
+                    f"The first image of {name} is blank in the range {low:g} to {high:g}. "
+                    "Give --env.as_images a range in the environment's own units."
+                )
+
     def _check_scale(self, observation: Observation) -> None:
         self._scales_to_check -= 1
         for name in observation.keys() - set(self.spec.images):
@@ -162,7 +173,7 @@ class OwnEnvironment(Environment):
                 self._scales_to_check = 0
                 _log.warning(
                     f"The observation's {name} reaches {largest:.4g}, and inputs that large can "
-                    "saturate the policy. Use --env.normalize=running, or bounds if it has them."
+                    "saturate the policy. Use --env.normalize=running."
                 )
                 return
 

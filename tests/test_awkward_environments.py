@@ -168,6 +168,8 @@ def test_depth_and_floats_become_images_by_the_setting_that_is_named(refused, dr
     assert "Did you mean depth?" in refused(*command, "--env.as_images=dept")
     err = drqv2(*command)[2]  # The flat one could be a vector, and only gets a warning.
     assert re.search("Warning: .*as_images=depth:LOW:HIGH.*Error: .*as_images=rgb:", err, re.S)
+    out = drqv2("doctor", f"--task={task('Depth')}", "--env.as_images=rgb,depth:0:0.5")[1]
+    assert "WARNING The first image of depth is blank" in out
     with environment("Depth", observation="pixels", env={"as_images": "rgb, depth:1:6"}) as env:
         env.reset()
         seen = env.step([0.0]).observation

@@ -102,7 +102,7 @@ def test_a_runs_config_file_gives_the_same_config(tiny_run):
         ("cheetah_run", "Unexpected argument 'cheetah_run'"),
         ("--frames=100", "less than seed_frames"),
         ("--replay.prefetch_depth=99", "more than replay.lag"),
-        ("--task=cup_catch --renderer=warp", "does not support cup_catch"),
+        ("--task=dog_run --renderer=warp", "does not support dog_run"),
         ("--task=counting --seed_frames=2", "--seed_frames to at least 3"),
         ("--task=counting --replay.capacity=2", "--replay.capacity to at least 3"),
         ("--task=counting --env.image_size=10", "too small for the encoder"),

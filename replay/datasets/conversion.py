@@ -72,7 +72,7 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
     if (largest := np.abs(action).max()) > 1 + _ROUNDING:
         raise BadDataError(
             f"its actions reach {largest:.6g} in size, outside [-1, 1]. Rescale them, so that -1 "
-            "and 1 stand for the environment's bounds, or give those as action_bounds."
+            "and 1 stand for the environment's bounds, or give those as --action_bounds."
         )
     reward = scalars("reward", columns["reward"], first_row)
     discount = scalars("discount", columns.get("discount", np.ones_like(reward)), first_row)

@@ -59,7 +59,10 @@ def check_declared(
 def check_present(wanted: Collection[str], found: Collection[str]) -> None:
     if missing := [name for name in wanted if name not in found]:
         held = ", ".join(map(str, found)) or "nothing"
-        raise BadDataError(f"it lacks {' and '.join(missing)}. It holds {held:.120}.")
+        raise BadDataError(
+            f"it lacks {' and '.join(missing)}. It holds {held:.120}. If those are its own names "
+            "for them, give the arrays to drqv2.write_dataset under ours."
+        )
     unread = [name for name in map(str, found) if _TERMINATIONS.fullmatch(name)]
     if unread and not {"discount", "is_terminal"} & set(found):
         raise BadDataError(
