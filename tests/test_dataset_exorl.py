@@ -98,7 +98,7 @@ def test_what_physics_cannot_tell_is_not_made_up(task, flags, cause, drqv2, refu
     command = ["dataset", "import", write_exorl(tmp_path / "in", task), tmp_path / "out", *flags]
     assert cause in refused(*command, "--observation=pixels", "--skip_bad")
     status, _, err = drqv2(*command)
-    assert status == 0 and (cause in err if flags else not err)
+    assert status == 0 and (cause if flags else "own rewards are kept") in err
     assert stored(tmp_path / "out", "state")[0]["reward"].tolist() == [0] + [7] * STEPS
 
 
