@@ -141,8 +141,9 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     settings["distributed.actors"] = values["distributed.actors"]
     if values["distributed.actors"]:  # They decide how stale the policy is that collects.
         settings |= {n: values[n] for n in ("distributed.send_every", "distributed.publish_every")}
-    driver = ""
+    driver, shadows = "", settings.pop("env.shadow_size", 0)
     if values["observation"] == "pixels":
+        settings["env.shadow_size"] = shadows
         driver = str(config.provenance.get("renderer", ""))
         settings["renderer"] = values["renderer"] + " in software" * ("software" in driver.lower())
     sources = config.provenance.get("sources") or {}
