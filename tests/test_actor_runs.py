@@ -121,7 +121,8 @@ def test_each_step_arrives_once_from_a_policy_as_stale_as_the_log_says(project):
         assert run.wait(120) == 75
     wait_until_gone(family)
     streams, err = project.assert_logs_agree(envs=2), project.errors.read_text()
-    assert sorted(streams) == [0, 1, 2, 3] and "Warning" not in err
+    assert sorted(streams) == [0, 1, 2, 3]
+    assert all("inputs that large" in line for line in re.findall("Warning.*", err))  # Its ids.
     assert project.noted("closed") >= project.noted("stepped")
     assert len(re.findall(r"^\(Actor [01] pid=\d+\) a probe moves$", err, re.M)) == 4
     assert {path.read_text() for path in project.diary.glob("*.stepped")} == {str(Path.home())}

@@ -65,6 +65,7 @@ def test_runs_take_the_gpus_in_turn(drqv2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sweep, "_TRAINER", "stand_in")
+    monkeypatch.setattr(sweep, "_has_finished", lambda _: True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 3")
     words = ["--run_dir=s", "--grid=seed=1,2,3", "--task=counting", "--parallel=3"]
     assert drqv2("sweep", *words)[0] == 0

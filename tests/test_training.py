@@ -22,9 +22,8 @@ from tests.runs import TINY, final_state, flags, frames_of, table, train
 def test_the_run_folder(tiny_run):
     config = json.loads((tiny_run / "config.json").read_text())
     assert (config["task"], config["agent"]["batch_size"]) == ("counting", 8)
-    assert {"renderer", "device", "kernels", "git_commit", "versions", "sources"} == config[
-        "provenance"
-    ].keys()
+    recorded = {"renderer", "device", "kernels", "git_commit", "versions", "sources", "changed"}
+    assert config["provenance"].keys() == recorded
 
     evaluations = table(tiny_run, "eval")
     official = "episode,episode_length,episode_reward,frame,step,total_time"
