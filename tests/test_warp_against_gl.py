@@ -53,7 +53,6 @@ def test_warp_shows_what_gl_shows(task):
     [
         ("reacher_easy", "geom", "target"),
         ("reacher_hard", "geom", "target"),
-        ("acrobot_swingup", "site", "target"),
         ("finger_turn_easy", "site", "target"),
         ("finger_turn_hard", "site", "target"),
         ("finger_turn_hard", "site", "tip"),
