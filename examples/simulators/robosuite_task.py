@@ -21,7 +21,6 @@ class Robosuite(gymnasium.Env):
             robots=robot,
             reward_shaping=True,
             horizon=horizon,
-            hard_reset=False,  # Or it would build the scene again for each episode.
             has_offscreen_renderer=bool(camera),
             use_camera_obs=bool(camera),
             use_object_obs=not camera,
