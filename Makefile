@@ -44,12 +44,12 @@ test-full: $(VENV)/.installed-dev install-peers install-cuda install-simulators
 
 # These get a network with nothing but loopback, in case Ray reaches out after all.
 test-ray: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.isolated $(PYTEST) -m "ray and not reverb"
+	$(BIN)/python -m tests.support.isolated $(PYTEST) -m "ray and not reverb"
 
 # Reverb's server listens on every interface, so these get a network of their own. The agents' tests
 # run too, since the extra brings the oldest JAX that we support.
 test-reverb: $(REVERB_VENV)/.installed
-	$(REVERB_VENV)/bin/python -m tests.isolated $(REVERB_VENV)/bin/pytest -q -rs -n auto \
+	$(REVERB_VENV)/bin/python -m tests.support.isolated $(REVERB_VENV)/bin/pytest -q -rs -n auto \
 		--maxprocesses=4 -m "reverb or not slow" tests/test_reverb_*.py tests/test_tf_data.py \
 		tests/test_drqv2_agent.py tests/test_soft_agents.py tests/test_state_agents.py \
 		tests/test_offline_agents.py tests/test_re3.py

@@ -5,8 +5,11 @@ from setuptools import setup
 
 # Users keep their own envs/ and scripts/, so these three folders install inside the package.
 MAPPED = {f"drqv2.{name}": name for name in ("envs", "replay", "scripts")}
-PARTS = ("agents", "analysis", "config", "kernels", "nn", "reporting", "training")
-PARTS += ("replay.datasets", "replay.reverb", "training.distributed")
+PACKAGES = [
+    ".".join(("drqv2", *path.parent.parts[folder == "drqv2" :]))
+    for folder in ("drqv2", *MAPPED.values())
+    for path in sorted(Path(folder).rglob("__init__.py"))
+]
 # Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
 # platforms the extra is empty, and a run says why.
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
@@ -22,7 +25,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11,<3.13",  # dm_control cannot be installed on 3.13.
-    packages=["drqv2", *MAPPED, *(f"drqv2.{name}" for name in PARTS)],
+    packages=PACKAGES,
     package_dir={"drqv2": "drqv2", **MAPPED},
     package_data={
         "drqv2": ["py.typed"],

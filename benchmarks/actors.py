@@ -1,6 +1,6 @@
 """What actors gain on a slow simulator, and what each step that they send costs the learner.
 
-Run it as `python -m tests.isolated python -m benchmarks.actors`, which keeps Ray off the network.
+Run it as `python -m tests.support.isolated python -m benchmarks.actors`, which keeps Ray off the network.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from dm_env import specs
 
 import drqv2
 from benchmarks.measuring import SCRATCH, in_a_process, save, spread
-from drqv2.training.distributed.loop import DistributedLoop
+from drqv2.training.sources.ray.source import DistributedLoop
 
 _RECORDING = SCRATCH / "actors_frames.npy"
 _ROUNDS, _SECONDS = 3, 20

@@ -32,10 +32,11 @@ from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError, unknown_name
-from drqv2.packing import pack
 from drqv2.replay import device as ring
 from drqv2.scripts.command import command, parse
-from drqv2.training import compilation, learner, policy
+from drqv2.system import compilation
+from drqv2.system.packing import pack
+from drqv2.training import learner, policy
 
 # An H100 SXM, from NVIDIA's data sheet. A GPU multiplies float32 as TF32.
 _BYTES_PER_SECOND, _FLOPS, _BFLOAT16_FLOPS = 3.35e12, 495e12, 989e12

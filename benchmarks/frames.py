@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from benchmarks.measuring import SCRATCH
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.factory import make_environment
-from drqv2.replay.manifest import Manifest
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import ArraySpec
 
 EPISODES, STEPS = 40, 500

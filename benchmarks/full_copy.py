@@ -13,9 +13,9 @@ from benchmarks.frames import EMPTY
 from benchmarks.measuring import spread, timings
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.sampler import Sampler
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import BatchSpec
-from drqv2.training.device import start_jax
+from drqv2.system.device import start_jax
 
 _STEPS = 200
 

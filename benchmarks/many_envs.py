@@ -13,8 +13,8 @@ import numpy as np
 import drqv2
 from drqv2.envs import pool
 from drqv2.envs.batch_pool import make_pool
-from drqv2.training.checkpoints import Checkpoints
-from drqv2.training.schedule import Schedule
+from drqv2.runs.checkpoints import Checkpoints
+from drqv2.runs.schedule import Schedule
 
 
 @mock.patch.object(pool, "_FIRST_FRAME_SECONDS", 30)  # So that a hang is named in time.

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
-from drqv2.replay.inspection import describe
-from drqv2.replay.store import store_in
+from drqv2.replay.store.inspection import describe
+from drqv2.replay.store.reading import store_in
 
 FOLDER = SCRATCH / "offline"
 SPARSE = "--task=cartpole_swingup_sparse"

@@ -10,18 +10,18 @@ import numpy as np
 
 import drqv2
 from benchmarks.measuring import megabytes, timings
-from drqv2.agents.protocol import Agent
+from drqv2.agents.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
+from drqv2.experiment.profiling import profile
 from drqv2.kernels.dense import dot
 from drqv2.kernels.library import xla_only
 from drqv2.specs import ArraySpec, Spec
-from drqv2.training import compilation
-from drqv2.training.device import start_jax
+from drqv2.system import compilation
+from drqv2.system.device import start_jax
 from drqv2.training.learner import Learner
 from drqv2.training.loop import Loop
-from drqv2.training.profiling import profile
 
 Settings = dict[str, Any]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import RESULTS, SCRATCH, save
 
 NAME = "paper_cartpole_balance_sparse_seed1"
-FIGURE = Path(__file__).parents[1] / "docs/paper_run.png"
+FIGURE = Path(__file__).parents[1] / "docs/images/paper_run.png"
 FLAGS = [
     "--task=cartpole_balance_sparse",
     "--seed=1",

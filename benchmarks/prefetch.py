@@ -15,7 +15,7 @@ from benchmarks.measuring import save, timings
 from drqv2.config.schema import ReplayConfig
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Sampler
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import BatchSpec
 
 BATCHES, STEPS = 100, 4000

@@ -24,10 +24,10 @@ from benchmarks.measuring import SCRATCH, in_a_process, megabytes, save, spread
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
-from drqv2.replay.manifest import Manifest
 from drqv2.replay.sampler import Sampler
-from drqv2.replay.store import Store
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.reading import Store
+from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.measuring import in_turns, save, spread
 from benchmarks.speed import HUGE_PAGES, PAPER
-from drqv2.training.compilation import CPU_OPTIONS
+from drqv2.system.compilation import CPU_OPTIONS
 
 _ON_XLA = PAPER | {"kernels": "xla"}
 _YNNPACK = "xla_cpu_experimental_ynn_fusion_type"

@@ -1,4 +1,4 @@
-"""Continuous control from pixels, in JAX. docs/api.md describes each name."""
+"""Continuous control from pixels, in JAX. docs/reference/api.md describes each name."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from drqv2.batch import Batch, Transition
     from drqv2.config.schema import AgentConfig, Config
     from drqv2.config.settings import setting
+    from drqv2.data.from_arrays import write_dataset
     from drqv2.envs.factory import environment_of
+    from drqv2.experiment.resolve import make_config
     from drqv2.replay.buffer import ReplayBuffer
     from drqv2.replay.prefetcher import Prefetcher
     from drqv2.replay.reader import StoreReader
     from drqv2.replay.tf_data import as_tf_dataset
     from drqv2.specs import ArraySpec, BatchSpec, Spec
-    from drqv2.training.from_arrays import write_dataset
-    from drqv2.training.resolve import make_config
     from drqv2.training.run import train
     from drqv2.training.saved_policy import load_policy
 
@@ -54,8 +54,8 @@ _MODULES = {
     "replay.reader": ("StoreReader",),
     "replay.tf_data": ("as_tf_dataset",),
     "specs": ("ArraySpec", "BatchSpec", "Spec"),
-    "training.from_arrays": ("write_dataset",),
-    "training.resolve": ("make_config",),
+    "data.from_arrays": ("write_dataset",),
+    "experiment.resolve": ("make_config",),
     "training.run": ("train",),
     "training.saved_policy": ("load_policy",),
 }

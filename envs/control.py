@@ -12,12 +12,13 @@ import numpy as np
 from dm_env import specs
 from numpy.typing import NDArray
 
-from drqv2.envs import gl, tasks
+from drqv2.envs import tasks
 from drqv2.envs.base import Environment
+from drqv2.envs.rendering import gl
 from drqv2.errors import PhysicsError, UserError, unknown_name
 
 if TYPE_CHECKING:
-    from drqv2.envs.stage import Stage
+    from drqv2.envs.rendering.stage import Stage
 
 _RESET_ATTEMPTS = 10
 
@@ -61,7 +62,9 @@ class DmControl(Environment):
 
     @functools.cached_property
     def stage(self) -> "Stage":
-        from drqv2.envs.stage import Stage  # It imports MuJoCo, which must wait for its backend.
+        from drqv2.envs.rendering.stage import (
+            Stage,  # It imports MuJoCo, which must wait for its backend.
+        )
 
         return Stage(self.physics, self._source)
 
@@ -170,7 +173,7 @@ def _find_camera(physics: Any, camera: str) -> int:
 
 def warp_renderer() -> ModuleType:
     try:
-        return importlib.import_module("drqv2.envs.warp_renderer")
+        return importlib.import_module("drqv2.envs.rendering.warp_renderer")
     except ImportError as error:
         raise UserError(
             f"The warp renderer is not available ({error}).\n"

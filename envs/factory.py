@@ -8,7 +8,7 @@ from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
-from drqv2.envs.own import OwnEnvironment
+from drqv2.envs.custom.environment import CustomEnvironment
 from drqv2.envs.wrappers import (
     SCENE,
     ActionRepeat,
@@ -49,8 +49,8 @@ def _with_its_own_actions(
 ) -> Task:
     if not task:
         raise UserError("The run has no task. Name one with --task.")
-    if tasks.is_own_task(task):
-        own = OwnEnvironment(task, config, observation, rendering_stopwatch)
+    if tasks.is_custom_task(task):
+        own = CustomEnvironment(task, config, observation, rendering_stopwatch)
         return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drqv2.children import describe_death
 from drqv2.errors import PhysicsError, UserError, WorkerError
+from drqv2.system.children import describe_death
 
 _log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 5

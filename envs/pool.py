@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from drqv2.config.schema import Config
 from drqv2.envs.base import Environment
 from drqv2.envs.factory import make_environment
-from drqv2.envs.tasks import is_dm_control, is_own_task
+from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.envs.worker import Recipe, Worker
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import PhysicsError, UserError, WorkerError
 from drqv2.specs import Spec
-from drqv2.user_code import changed_by_the_caller
+from drqv2.system.user_code import changed_by_the_caller
 
 _log = logging.getLogger(__name__)
 _FIRST_FRAME_SECONDS = 120  # GL compiles nothing of ours, so this is plenty.
@@ -62,7 +62,9 @@ class EnvironmentPool:
                 self._start_workers(recipe, count, quiet=beside_training)
                 if config.renderer == "gl" and self.spec.images and is_dm_control(config.task):
                     self._draw_first_frames(config.env.image_size)
-            elif not (beside_training and is_own_task(config.task) and self._start_apart(recipe)):
+            elif not (
+                beside_training and is_custom_task(config.task) and self._start_apart(recipe)
+            ):
                 env = make_environment(*recipe, rendering_stopwatch)
                 self._members, self.spec = [_InProcess(env)], env.spec
             self.renderer_description: str = self._ask_first("describe_renderer")

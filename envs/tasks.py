@@ -5,10 +5,10 @@ import importlib
 from collections.abc import Callable
 
 from drqv2.config.presets import DRQV2_TASKS
-from drqv2.envs import gl
 from drqv2.envs.base import Environment
 from drqv2.envs.counting import Counting
-from drqv2.envs.registered import full_id, looks_like_id
+from drqv2.envs.custom.registered import full_id, looks_like_id
+from drqv2.envs.rendering import gl
 from drqv2.errors import UserError, unknown_name
 
 FAKE_TASKS: dict[str, Callable[[], Environment]] = {"counting": Counting}  # They draw themselves.
@@ -52,14 +52,14 @@ def all_tasks() -> list[str]:
     return [*suite_tasks(), *manipulation_tasks(), *FAKE_TASKS]
 
 
-def is_own_task(name: str) -> bool:
+def is_custom_task(name: str) -> bool:
     """A user's module:factory, or a Gymnasium id."""
     return ":" in name or looks_like_id(name)
 
 
 def is_dm_control(name: str) -> bool:
     """The name is empty for a run on a dataset that has no task."""
-    return bool(name) and not (name in FAKE_TASKS or is_own_task(name))
+    return bool(name) and not (name in FAKE_TASKS or is_custom_task(name))
 
 
 def canonical_task(name: str) -> str:
@@ -90,7 +90,7 @@ def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
     if renderer == "auto":
         return "warp" if prefer_warp and task in (*_QUICK_WARP_TASKS, *FAKE_TASKS) else "gl"
-    if renderer != "gl" and is_own_task(task):
+    if renderer != "gl" and is_custom_task(task):
         raise UserError(f"{task} draws its own images. Leave out --renderer.")
     if renderer != "gl" and task not in (*WARP_TASKS, *FAKE_TASKS):
         raise UserError(

@@ -10,13 +10,13 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from drqv2.children import ONE_THREAD, follow_parent, shrug_off_signals, start_child
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.factory import make_environment
 from drqv2.envs.link import Link, serve
-from drqv2.envs.tasks import is_own_task
+from drqv2.envs.tasks import is_custom_task
 from drqv2.specs import Observation, Spec
-from drqv2.user_code import noted_values
+from drqv2.system.children import ONE_THREAD, follow_parent, shrug_off_signals, start_child
+from drqv2.system.user_code import noted_values
 
 _STEP_TYPES = tuple(dm_env.StepType)
 Recipe = tuple[str, EnvConfig, str, str]  # The task, its settings, the renderer, the observation.
@@ -29,7 +29,7 @@ class Worker:
     """
 
     def __init__(self, number: int, recipe: Recipe, passes_warnings: bool) -> None:
-        self._number, self._tidy = number, is_own_task(recipe[0])
+        self._number, self._tidy = number, is_custom_task(recipe[0])
         self._observation: Observation = {}
         self._memory = memory = _nameless_file()
 

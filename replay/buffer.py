@@ -11,17 +11,17 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from drqv2.atomic import lock_folder
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.config.settings import check_number
 from drqv2.errors import EmptyReplayError, UserError
 from drqv2.observations import MisfitError, convert
 from drqv2.replay.local import LocalReplay
-from drqv2.replay.manifest import Manifest
 from drqv2.replay.online import Position, empty_position
 from drqv2.replay.reader import checked_batch_spec
+from drqv2.replay.store.manifest import Manifest
 from drqv2.specs import Spec
+from drqv2.system.atomic import lock_folder
 
 _log = logging.getLogger(__name__)
 _UNSCALE = (

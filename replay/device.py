@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.batch import Batch
-from drqv2.packing import pack, unpack
-from drqv2.replay.chunk import FIRST, MISSING
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Plan
-from drqv2.replay.store import Store
+from drqv2.replay.store.chunk import FIRST, MISSING
+from drqv2.replay.store.reading import Store
 from drqv2.specs import ArraySpec, Observation
+from drqv2.system.packing import pack, unpack
 
 BLOCK = 64  # Rows in one transfer.
 _FRESH_BLOCKS = 8

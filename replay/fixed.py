@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import UserError
-from drqv2.replay.chunk import FIRST, MISSING
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
-from drqv2.replay.manifest import Manifest
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Sampler
-from drqv2.replay.store import Store
+from drqv2.replay.store.chunk import FIRST, MISSING
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.reading import Store
 from drqv2.specs import BatchSpec, Spec
 
 Moments = tuple[NDArray[np.float32], NDArray[np.float32]]  # The mean and the standard deviation.

@@ -8,8 +8,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from drqv2.batch import Batch
-from drqv2.replay.manifest import Manifest
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import Spec
 
 Position = Mapping[str, Any]  # JSON that a checkpoint keeps.

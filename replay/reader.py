@@ -8,7 +8,7 @@ from drqv2.batch import Batch
 from drqv2.config.settings import check_number
 from drqv2.errors import UserError
 from drqv2.replay.sampler import Sampler
-from drqv2.replay.store import Store, store_in
+from drqv2.replay.store.reading import Store, store_in
 from drqv2.specs import BatchSpec, Spec
 
 

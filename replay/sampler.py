@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from drqv2.batch import Batch
 from drqv2.errors import EmptyReplayError
-from drqv2.replay.chunk import FIRST, LAST, MISSING
-from drqv2.replay.store import Store
+from drqv2.replay.store.chunk import FIRST, LAST, MISSING
+from drqv2.replay.store.reading import Store
 from drqv2.specs import BatchSpec
 
 SAMPLES_PER_PLAN = 16_384

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from drqv2.errors import PREEMPTED, Preempted, UserError, unknown_name
-from drqv2.streams import outliving_readers
+from drqv2.system.streams import outliving_readers
 
 _INTERRUPTED = 130
 

@@ -9,10 +9,10 @@ from drqv2.config.files import read_config
 from drqv2.config.flags import define_argument_flags, define_flags, given_arguments, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
+from drqv2.experiment.playback import Playback
+from drqv2.experiment.resolve import default_config, resolve_config
+from drqv2.experiment.rules import choices_with, refuse_other_agents_settings
 from drqv2.scripts.command import parse, parse_known
-from drqv2.training.agent_choice import choices_with, refuse_other_agents_settings
-from drqv2.training.playback import Playback
-from drqv2.training.resolve import default_config, resolve_config
 
 
 def parse_config(values: flags.FlagValues, arguments: list[str], usage: str | None) -> Config:

@@ -15,16 +15,16 @@ from pathlib import Path
 
 from absl import flags
 
+from drqv2.data.from_arrays import stated_source
+from drqv2.data.resimulation import Resimulation
 from drqv2.errors import UserError, unknown_name
 from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.exporting import export_drqv2
 from drqv2.replay.datasets.importing import import_files
-from drqv2.replay.inspection import check_chunks, count_dropped, describe, drop_chunk
-from drqv2.replay.store import store_in
+from drqv2.replay.store.inspection import check_chunks, count_dropped, describe, drop_chunk
+from drqv2.replay.store.reading import store_in
+from drqv2.runs.folder import RunFolder
 from drqv2.scripts.command import command, parse
-from drqv2.training.from_arrays import stated_source
-from drqv2.training.resimulation import Resimulation
-from drqv2.training.run_folder import RunFolder
 
 _READING_FLAGS = ("action_bounds", "action_leads", "reward_column")
 _IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "observation", "image_size", "renderer")

@@ -18,16 +18,17 @@ import numpy as np
 from absl import flags
 
 from drqv2.config.schema import Config, EnvConfig
-from drqv2.envs import gl, tasks
+from drqv2.envs import tasks
 from drqv2.envs.factory import make_environment
+from drqv2.envs.rendering import gl
 from drqv2.errors import UserError
+from drqv2.experiment.task_check import examine
 from drqv2.kernels import library
 from drqv2.reporting.video import video_writer
+from drqv2.runs import provenance
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import parse_config
-from drqv2.training import provenance
-from drqv2.training.device import CUDA_HINT, has_nvidia_gpu, start_jax
-from drqv2.training.task_check import examine
+from drqv2.system.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
 _TIMED_FRAMES = 10
 

@@ -18,10 +18,10 @@ from drqv2.analysis.metric import RETURN, Metric, read_metric
 from drqv2.analysis.names import read_renames, renamed
 from drqv2.analysis.runs import LOGS, find_runs
 from drqv2.analysis.scores import EPISODES, score_rows
-from drqv2.atomic import atomic_write
 from drqv2.config.settings import Rule, Setting
 from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
+from drqv2.system.atomic import atomic_write
 
 _log = logging.getLogger("drqv2")
 _FRAME = Setting(

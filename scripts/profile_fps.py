@@ -11,9 +11,9 @@ from typing import Any
 from absl import flags
 
 from drqv2.errors import UserError
+from drqv2.experiment.profiling import profile
 from drqv2.scripts.command import command
 from drqv2.scripts.config_flags import parse_config
-from drqv2.training.profiling import profile
 
 _ADVICE = {
     "physics": "The simulator sets the pace. Raise --num_envs if there are idle cores.",

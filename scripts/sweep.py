@@ -19,13 +19,13 @@ from absl import flags
 
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
+from drqv2.experiment import preflight
+from drqv2.experiment.sweep import Member, train_all
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.provenance import changed_sources
 from drqv2.scripts.command import command, parse, parse_known
 from drqv2.scripts.config_flags import parse_config
-from drqv2.training import preflight
-from drqv2.training.device import visible_gpus
-from drqv2.training.provenance import changed_sources
-from drqv2.training.run_folder import RunFolder
-from drqv2.training.sweep import Member, train_all
+from drqv2.system.device import visible_gpus
 
 _log = logging.getLogger("drqv2.sweep")
 _MOST_RUNS, _LONGEST_NAME = 1000, 255

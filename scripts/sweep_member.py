@@ -2,7 +2,7 @@
 
 import sys
 
-from drqv2.children import follow_parent
+from drqv2.system.children import follow_parent
 
 if __name__ == "__main__":
     arguments = follow_parent()

@@ -4,12 +4,12 @@ import os
 import jax
 import pytest
 
-from drqv2.envs import gl
+from drqv2.envs.rendering import gl
 from drqv2.kernels import dense, library
 from drqv2.replay.reverb import support
 from drqv2.scripts import cli
-from tests import isolated
-from tests.runs import TINY, flags
+from tests.support import isolated
+from tests.support.runs import TINY, flags
 
 
 def pytest_configure(config):
@@ -38,7 +38,9 @@ def pytest_runtest_setup(item):
         if not importlib.util.find_spec("reverb"):
             leave_out("left out for want of Reverb (make test-reverb)")
         if isolated.is_allowed() and not isolated.is_inside():
-            leave_out("left out: Reverb listens on every interface (python -m tests.isolated)")
+            leave_out(
+                "left out: Reverb listens on every interface (python -m tests.support.isolated)"
+            )
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from drqv2.agents.base import Metrics, Observations, Params
 from drqv2.agents.parts import ShiftedEncoderConfig, transition_of
-from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.agents.sac import SAC, SACConfig, State
 from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch

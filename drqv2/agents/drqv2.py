@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from drqv2.agents.base import Metrics, Observations, Params
 from drqv2.agents.parts import (
     DeterministicConfig,
     ShiftedEncoderConfig,
@@ -14,7 +15,6 @@ from drqv2.agents.parts import (
     minimize,
     transition_of,
 )
-from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.batch import Batch, Transition
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig

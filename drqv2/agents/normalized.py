@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.protocol import (
+from drqv2.agents.base import (
     Agent,
     Metrics,
     Moments,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.protocol import Metrics, Occasional, Params
+from drqv2.agents.base import Metrics, Occasional, Params
 from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES, Settings, setting

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.protocol import Agent, Metrics, Observations, Params, pictures_of
+from drqv2.agents.base import Agent, Metrics, Observations, Params, pictures_of
 from drqv2.agents.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config.schema import RE3Config

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from drqv2.agents.base import Metrics, Observations, Params
 from drqv2.agents.parts import ActorCriticConfig, critic_metrics, every, minimize, transition_of
-from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.batch import Batch, Transition
 from drqv2.config import presets
 from drqv2.config.schema import AgentConfig

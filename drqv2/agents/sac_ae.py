@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from drqv2.agents.base import Metrics, Observations, Params
 from drqv2.agents.parts import EncoderConfig, minimize, transition_of
-from drqv2.agents.protocol import Metrics, Observations, Params
 from drqv2.agents.sac import SAC, SACConfig
 from drqv2.agents.sac import State as SACState
 from drqv2.agents.wrapper import Wrapper

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.protocol import Agent, Metrics, Observations, Params
+from drqv2.agents.base import Agent, Metrics, Observations, Params
 from drqv2.batch import Batch
 
 

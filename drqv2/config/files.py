@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from drqv2.archive import FORMAT_VERSION, check_version
-from drqv2.atomic import atomic_write
 from drqv2.config.schema import Config
 from drqv2.config.settings import flatten, nest
 from drqv2.errors import UserError
+from drqv2.system.archive import FORMAT_VERSION, check_version
+from drqv2.system.atomic import atomic_write
 
 _LARGEST_FILE = 2**20
 

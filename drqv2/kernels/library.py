@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from drqv2.warp_runtime import start_warp
+from drqv2.system.warp_runtime import start_warp
 
 _log = logging.getLogger(__name__)
 NAMES = ("encoder", "encoder_gradient", "dense", "stack", "shift")  # As in native/kernels.h.

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from drqv2.atomic import append, atomic_write
 from drqv2.reporting import events
 from drqv2.reporting.table import End, Row, Table
 from drqv2.reporting.video import Image
 from drqv2.reporting.wandb_logger import WandbLogger
+from drqv2.system.atomic import append, atomic_write
 
 _TABLES = ("train", "metrics", "eval")
 _EVENTS = "events.out.tfevents.0.drqv2"

@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.atomic import check_still_locked
 from drqv2.errors import UserError
+from drqv2.system.atomic import check_still_locked
 
 Image = NDArray[np.uint8]
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from drqv2.atomic import atomic_write
 from drqv2.config.schema import Config
 from drqv2.config.settings import nest
 from drqv2.errors import Preempted, UserError
+from drqv2.system.atomic import atomic_write
 
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 30

@@ -15,18 +15,18 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.protocol import Params
-from drqv2.children import describe_death, follow_parent, shrug_off_signals, start_child
+from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import EvaluatorError, UserError
 from drqv2.reporting.progress import show_messages
+from drqv2.runs.checkpoints import Checkpoints
 from drqv2.specs import Spec
-from drqv2.training.checkpoints import Checkpoints
-from drqv2.training.device import blame_memory, start_jax
+from drqv2.system.children import describe_death, follow_parent, shrug_off_signals, start_child
+from drqv2.system.device import blame_memory, start_jax
+from drqv2.system.preemption import Interruptible
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluation, InlineEvaluator
-from drqv2.training.preemption import Interruptible
 from drqv2.training.saved_policy import restore_policy
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.

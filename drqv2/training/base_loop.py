@@ -9,26 +9,26 @@ from typing import Any, NamedTuple
 
 import jax
 
-from drqv2.agents.protocol import Agent
+from drqv2.agents.base import Agent
 from drqv2.batch import Batch, mix_batches
 from drqv2.config.schema import Config
+from drqv2.data.datasets import datasets_of
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import DivergedError, UserError
+from drqv2.experiment.placement import open_dataset
 from drqv2.kernels.library import xla_only
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.online import Position, Replay
 from drqv2.reporting.timer import StageTimer
+from drqv2.runs.checkpoints import Saved
 from drqv2.specs import BatchSpec, Spec
-from drqv2.training.checkpoints import Saved
-from drqv2.training.collector import Episode
-from drqv2.training.datasets import datasets_of
-from drqv2.training.device import start_jax
+from drqv2.system.device import start_jax
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluation_mode import in_background
 from drqv2.training.learner import Learner
-from drqv2.training.placement import open_dataset
 from drqv2.training.policy import Policy
+from drqv2.training.sources.collector import Episode
 
 OUT_OF_MEMORY = (
     "Use --replay.location=disk, a lower --updates_per_dispatch or --replay.prefetch_depth, or in "

@@ -7,11 +7,11 @@ import dm_env
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.agents.protocol import Params
+from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.envs.tasks import is_own_task
+from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import PhysicsError
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
@@ -90,7 +90,7 @@ def open_evaluation_envs(config: Config, beside_training: bool = False) -> Envir
     count = min(config.num_envs, config.eval_episodes)
     envs = make_pool(config, count, beside_training=beside_training)
     try:
-        if is_own_task(config.task) and not config.dataset:  # There it may be the one robot.
+        if is_custom_task(config.task) and not config.dataset:  # There it may be the one robot.
             envs.check_seeding(derive_seed(config.seed, Purpose.EVALUATION_EPISODES, 0))
     except BaseException:
         envs.close()

@@ -3,10 +3,10 @@
 import jax
 
 from drqv2.config.schema import Config
-from drqv2.envs.tasks import is_own_task
+from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import UserError
-from drqv2.training.device import takes_several_processes
-from drqv2.user_code import modules_named
+from drqv2.system.device import takes_several_processes
+from drqv2.system.user_code import modules_named
 
 
 def obstacle(config: Config) -> str:
@@ -26,7 +26,7 @@ def in_background(config: Config) -> bool:
     has_room = not on_gpu or takes_several_processes()
     if config.eval_mode == "auto":
         # A CPU has no idle cores. A user's two environments may not be safe to move at once.
-        return on_gpu and has_room and not is_own_task(config.task) and not obstacle(config)
+        return on_gpu and has_room and not is_custom_task(config.task) and not obstacle(config)
     if not has_room:
         raise refusal("the GPU is set to serve one process alone")
     return True

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from drqv2.agents.protocol import Params
+from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import TaskError, WorkerError
 from drqv2.reporting.video import Film
 from drqv2.specs import Observation
+from drqv2.system.preemption import Interruptible
 from drqv2.training.evaluation import Outcome, play_episodes
 from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy
-from drqv2.training.preemption import Interruptible
 
 
 class Evaluation(NamedTuple):

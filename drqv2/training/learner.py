@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.own import checked_metrics
-from drqv2.agents.protocol import Agent, Metrics, Occasional, Params
+from drqv2.agents.base import Agent, Metrics, Occasional, Params
+from drqv2.agents.custom import checked_metrics
 from drqv2.batch import Batch, abstract_batch
 from drqv2.specs import Spec
-from drqv2.training.compilation import compile_ahead
+from drqv2.system.compilation import compile_ahead
 from drqv2.training.seeds import Purpose, derive_seed
 
 _NO_STEP = -1

@@ -12,10 +12,10 @@ from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import DivergedError
 from drqv2.replay.online import Position
-from drqv2.training.checkpoints import Saved
-from drqv2.training.collector import Collector, Episode
-from drqv2.training.online_loop import OnlineLoop
+from drqv2.runs.checkpoints import Saved
 from drqv2.training.policy import training_actions
+from drqv2.training.sources.collector import Collector, Episode
+from drqv2.training.sources.online import OnlineLoop
 
 _log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from drqv2.agents.protocol import Agent, pictures_of
+from drqv2.agents.base import Agent, pictures_of
 from drqv2.reporting.video import Image
 from drqv2.specs import Observation, Spec
-from drqv2.training.compilation import compile_ahead
+from drqv2.system.compilation import compile_ahead
 
 _GLIMPSES = 8
 

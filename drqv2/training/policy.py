@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.agents.protocol import Agent, Params
+from drqv2.agents.base import Agent, Params
 from drqv2.config.schema import Config
 from drqv2.errors import DivergedError
 from drqv2.kernels.library import xla_only
-from drqv2.packing import pack, unpack
 from drqv2.specs import Observation, Spec
-from drqv2.training.compilation import compile_ahead
+from drqv2.system.compilation import compile_ahead
+from drqv2.system.packing import pack, unpack
 from drqv2.training.seeds import Purpose, derive_seed
 
 

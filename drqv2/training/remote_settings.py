@@ -5,7 +5,7 @@ import re
 
 from drqv2.config.schema import Config, ReplayConfig
 from drqv2.errors import UserError
-from drqv2.user_code import modules_named
+from drqv2.system.user_code import modules_named
 
 
 def check_reverb(replay: ReplayConfig) -> None:

@@ -22,23 +22,23 @@ from drqv2.errors import (
     UserError,
     WorkerError,
 )
+from drqv2.experiment import preflight
+from drqv2.experiment.build import make_evaluator, make_loop
+from drqv2.experiment.resolve import checked
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar, show_messages
-from drqv2.streams import outliving_readers
-from drqv2.training import preflight
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.initial_weights import read_initial_weights, with_weights
+from drqv2.runs.provenance import continued
+from drqv2.runs.schedule import Schedule
+from drqv2.system.device import blame_memory
+from drqv2.system.preemption import StopRequest
+from drqv2.system.streams import outliving_readers
 from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
-from drqv2.training.checkpoints import Checkpoints, Saved
-from drqv2.training.collector import Episode
-from drqv2.training.device import blame_memory
-from drqv2.training.initial_weights import read_initial_weights, with_weights
-from drqv2.training.loop_choice import make_evaluator, make_loop
-from drqv2.training.preemption import StopRequest
-from drqv2.training.provenance import continued
-from drqv2.training.resolve import checked
-from drqv2.training.run_folder import RunFolder
-from drqv2.training.schedule import Schedule
 from drqv2.training.scorekeeper import Scorekeeper
+from drqv2.training.sources.collector import Episode
 
 _log = logging.getLogger(__name__)
 

@@ -8,17 +8,17 @@ import jax
 from numpy.typing import NDArray
 
 from drqv2.agents.registry import make_agent
-from drqv2.archive import blame
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
+from drqv2.experiment.resolve import config_as_recorded
 from drqv2.observations import MisfitError, convert
+from drqv2.runs import provenance
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.folder import RunFolder
 from drqv2.specs import Spec
-from drqv2.training import provenance
-from drqv2.training.checkpoints import Checkpoints, Saved
-from drqv2.training.device import start_jax
+from drqv2.system.archive import blame
+from drqv2.system.device import start_jax
 from drqv2.training.policy import Exploring, Policy
-from drqv2.training.resolve import config_as_recorded
-from drqv2.training.run_folder import RunFolder
 
 
 def restore_policy(

@@ -9,13 +9,13 @@ from pathlib import Path
 from drqv2.errors import DamagedFileError, Preempted
 from drqv2.kernels.library import xla_only
 from drqv2.reporting.logs import Logs
+from drqv2.runs.checkpoints import Checkpoints
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.schedule import Pending, Schedule
 from drqv2.training.base_loop import BaseLoop
-from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.evaluation import mean_values
 from drqv2.training.evaluators import Evaluation, Evaluator
 from drqv2.training.pictures import compile_pictures
-from drqv2.training.run_folder import RunFolder
-from drqv2.training.schedule import Pending, Schedule
 
 _log = logging.getLogger(__name__)
 MOST_PENDING = 3  # Past this, training waits.

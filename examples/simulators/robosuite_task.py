@@ -1,4 +1,4 @@
-"""robosuite's tasks as Gymnasium environments. docs/simulators.md has the commands."""
+"""robosuite's tasks as Gymnasium environments. docs/guides/simulators.md has the commands."""
 
 import importlib
 import os

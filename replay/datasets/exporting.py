@@ -12,11 +12,11 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from drqv2.atomic import atomic_write
 from drqv2.errors import UserError
-from drqv2.replay.chunk import FIRST, MISSING
 from drqv2.replay.datasets.staging import refuse_nesting, staged_folder
-from drqv2.replay.store import Store
+from drqv2.replay.store.chunk import FIRST, MISSING
+from drqv2.replay.store.reading import Store
+from drqv2.system.atomic import atomic_write
 
 _log = logging.getLogger(__name__)
 _STACK = 3

@@ -14,7 +14,7 @@ from drqv2.replay.datasets.faults import BadDataError, reading
 from drqv2.replay.datasets.hdf5 import load_h5py, read_hdf5
 from drqv2.replay.datasets.npz import names_in, read_npz
 from drqv2.replay.datasets.other_formats import format_by_name, refusal, refuse_other_zip
-from drqv2.replay.store import store_in
+from drqv2.replay.store.reading import store_in
 
 _SHARD_SUFFIXES = (".hdf5", ".h5")
 _SUFFIXES = (".npz", *_SHARD_SUFFIXES)

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from drqv2.atomic import lock_folder
 from drqv2.errors import UserError
+from drqv2.system.atomic import lock_folder
 
 
 @contextlib.contextmanager

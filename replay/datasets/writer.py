@@ -9,8 +9,8 @@ from drqv2.errors import UserError
 from drqv2.replay.datasets.episode import Episode
 from drqv2.replay.datasets.faults import OtherShapesError
 from drqv2.replay.datasets.staging import staged_folder
-from drqv2.replay.manifest import Manifest
-from drqv2.replay.writer import StoreWriter
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.writer import StoreWriter
 
 
 class DatasetWriter:

@@ -16,12 +16,12 @@ from tensorflow.python.eager.cancellation import CancellationManager
 from drqv2.batch import Batch, join_batches
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import UserError
-from drqv2.replay.chunk import FIRST, LAST, MISSING
 from drqv2.replay.online import Position, Replay
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.reverb import items
 from drqv2.replay.reverb.server import Server
 from drqv2.replay.reverb.table import DEFAULT_NAME, Table
+from drqv2.replay.store.chunk import FIRST, LAST, MISSING
 from drqv2.specs import BatchSpec, Spec
 
 _log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import tempfile
 from multiprocessing.connection import Connection
 from typing import Any
 
-from drqv2.children import describe_death, follow_parent, start_child
 from drqv2.errors import WorkerError
+from drqv2.system.children import describe_death, follow_parent, start_child
 
 _STARTING_SECONDS = 120  # Importing TensorFlow from a network disk is slow.
 

@@ -10,7 +10,7 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import make_agent
-from drqv2.training.checkpoints import Checkpoints, named_leaves
+from drqv2.runs.checkpoints import Checkpoints, named_leaves
 from tests.compat import packing, same_weights, short_runs, snapshot
 
 

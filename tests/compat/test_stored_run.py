@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from drqv2.replay.sampler import Sampler
-from drqv2.replay.store import Store
+from drqv2.replay.store.reading import Store
 from drqv2.specs import BatchSpec
 from tests.compat import packing, snapshot
 from tests.compat.short_runs import last_checkpoint
 from tests.compat.snapshot import DATA
-from tests.runs import DRQV2, contents, table
+from tests.support.runs import DRQV2, contents, table
 
 STORED = DATA / "run_v1"
 

@@ -11,7 +11,7 @@ import pytest
 
 import drqv2
 from drqv2.kernels import library
-from tests.runs import DRQV2, TINY, assert_same_weights, final_state, flags, train
+from tests.support.runs import DRQV2, TINY, assert_same_weights, final_state, flags, train
 
 SHORT = {"frames": 60, "eval_episodes": 0}
 PROGRAM = """

@@ -8,8 +8,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from drqv2 import nn
-from tests.agents import KEY
 from tests.kernels.cases import assert_close, kernels_in
+from tests.support.agents import KEY
 
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 16, 15, 19, 6), dtype=np.uint8)
 

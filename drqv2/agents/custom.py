@@ -1,0 +1,96 @@
+"""Finds a user's agent, and says what it lacks."""
+
+import dataclasses
+import inspect
+import re
+from typing import Any
+
+import jax
+
+from drqv2.agents.base import Algorithm, Metrics
+from drqv2.config import offline_presets, presets
+from drqv2.config.schema import AgentConfig
+from drqv2.errors import UserError
+from drqv2.system.user_code import find
+
+_LOGS_OWN = re.compile(r"frame|env|step|updates|physics_errors|fps|total_time|time_.*|.*/count")
+_NEEDED = (
+    "config_class",
+    "observes",
+    "preset",
+    "init",
+    "policy_params",
+    "initial_carry",
+    "act",
+    "update",
+)
+
+
+def find_custom_agent(reference: str) -> type[Algorithm]:
+    agent: Any = find(reference)
+    if lacking := [name for name in _NEEDED if not hasattr(agent, name)]:
+        raise UserError(
+            f"{reference} is not an agent's class: it lacks {', '.join(lacking)}. "
+            "Add those, or extend one of drqv2.agents."
+        )
+    _check_config_class(agent.config_class, reference)
+    found: type[Algorithm] = agent
+    return found
+
+
+def _check_config_class(kind: Any, reference: str) -> None:
+    remedy = "It should extend drqv2.AgentConfig, under @dataclass(frozen=True)."
+    if not (isinstance(kind, type) and issubclass(kind, AgentConfig)):
+        raise UserError(f"The config_class of {reference} is {kind!r:.80}. {remedy}")
+    if inspect.get_annotations(kind) and "__dataclass_fields__" not in vars(kind):
+        raise UserError(
+            f"{kind.__name__} is no dataclass, so its settings would be ignored. {remedy}"
+        )
+    for name, value in vars(kind).items():
+        plain = isinstance(value, int | float | str) and not name.startswith("_")
+        if plain and name not in inspect.get_annotations(kind):
+            raise UserError(
+                f"{kind.__name__}.{name} has no type, so it is no setting. "
+                f"Write `{name}: {type(value).__name__} = {value!r}`."
+            )
+    for field in dataclasses.fields(kind):
+        if field.default is field.default_factory is dataclasses.MISSING:
+            raise UserError(f"{kind.__name__}.{field.name} has no default. Give it one.")
+    for setting in kind().walk():
+        if setting.kind not in (bool, int, float, str):
+            raise UserError(
+                f"{kind.__name__}.{setting.name} cannot be a flag. "
+                "Declare it as bool, int, float or str."
+            )
+
+
+def own_defaults(agent: type[Algorithm]) -> set[str]:
+    """What a user's config declares, which a preset that it takes from us must leave alone."""
+    if agent.preset.__module__ not in (presets.__name__, offline_presets.__name__):
+        return set()
+    kinds = [k for k in agent.config_class.__mro__ if k.__module__.partition(".")[0] != "drqv2"]
+    return {f"agent.{name}" for kind in kinds for name in inspect.get_annotations(kind)}
+
+
+def checked_metrics(result: Any, state: Any) -> Metrics:
+    """`result` has the shapes of what `update` returns for `state`."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UserError("The agent's update should return (state, metrics), the second a dict.")
+    before, after = (_described(tree) for tree in (state, result[0]))
+    if changed := [path for path in before | after if before.get(path) != after.get(path)]:
+        raise UserError(
+            f"The agent's update turns state{changed[0]} from {before.get(changed[0])} into "
+            f"{after.get(changed[0])}.\nIt should keep the same shapes and types as init gives."
+        )
+    metrics: Metrics = result[1]
+    for name, metric in metrics.items():
+        if not isinstance(name, str) or _LOGS_OWN.fullmatch(name.lower()):
+            raise UserError(f"The agent's metric cannot be called {name!r}. Choose another name.")
+        if isinstance(metric, dict) or {leaf.shape for leaf in jax.tree.leaves(metric)} != {()}:
+            raise UserError(f"The agent's metric {name} is not one number. Return its mean.")
+    return metrics
+
+
+def _described(tree: Any) -> dict[str, str]:
+    leaves = jax.tree_util.tree_leaves_with_path(tree)
+    return {jax.tree_util.keystr(path): f"{leaf.dtype}{leaf.shape}" for path, leaf in leaves}

@@ -1,0 +1,156 @@
+"""AWAC: Nair, Gupta, Dalal and Levine, 2020 (arXiv 2006.09359).
+
+Images go through DrQ-v2's encoder.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from drqv2.agents.base import Metrics, Observations, Params
+from drqv2.agents.offline.parts import (
+    drqv2_encoder,
+    fit_actor,
+    fit_critic,
+    q_of_each,
+)
+from drqv2.agents.parts import (
+    ActorCriticConfig,
+    ShiftedEncoderConfig,
+    transition_of,
+)
+from drqv2.batch import Batch, Transition
+from drqv2.config import offline_presets
+from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import setting
+from drqv2.nn.augmentations import shift_transition
+from drqv2.nn.distributions import Gaussian
+from drqv2.nn.encoder import Features
+from drqv2.nn.heads import mlp, shared_log_std, trunk, twin_q
+from drqv2.nn.transform import network
+from drqv2.specs import BatchSpec, Spec
+
+
+@dataclass(frozen=True)
+class AWACConfig(ShiftedEncoderConfig, ActorCriticConfig):
+    batch_size: int = 1024
+    learning_rate: float = 3e-4
+    hidden_size: int = 256
+    advantage_temperature: float = setting(2.0, "Divides the advantage: beta.", above=0)
+    actor_layers: int = setting(4, "Hidden layers in the actor.", minimum=1, maximum=16)
+    actor_weight_decay: float = setting(1e-4, "L2 decay of the actor's weights.", minimum=0)
+
+
+class State(NamedTuple):
+    encoder: Params  # Empty with states.
+    actor: Params
+    critic: Params
+    target_critic: Params
+    critic_optimizer: optax.OptState  # For the encoder too.
+    actor_optimizer: optax.OptState
+
+
+class AWAC:
+    config_class: ClassVar[type[AgentConfig]] = AWACConfig
+    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
+    offline = True
+    preset = staticmethod(offline_presets.awac)
+    pixel_preset = staticmethod(offline_presets.awac_from_pixels)
+
+    def __init__(self, config: AWACConfig, spec: Spec) -> None:
+        self.config, self.spec = config, spec
+        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        size, norm = config.hidden_size, config.head_layer_norm
+
+        def actor(features: Features) -> Gaussian:
+            x = trunk(features, config.trunk_size)
+            mean = jnp.tanh(mlp(x, size, spec.action_size, norm, layers=config.actor_layers))
+            return Gaussian(mean, -6 + 6 * jax.nn.sigmoid(shared_log_std(mean)))
+
+        def critic(features: Features, action: jax.Array) -> jax.Array:  # [2, B]
+            return twin_q(trunk(features, config.trunk_size), action, size, norm)
+
+        self.encoder = drqv2_encoder(config, spec, config.precision)
+        self.actor, self.critic = network(actor), network(critic)
+        self.optimizer = optax.adam(config.learning_rate)
+        decay = optax.add_decayed_weights(config.actor_weight_decay)  # Before Adam, as in PyTorch.
+        self.actor_optimizer = optax.chain(decay, self.optimizer)
+
+    def init(self, key: jax.Array) -> State:
+        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
+        observation = self.spec.blank_observations(1)
+        encoder = self.encoder.init(encoder_key, observation)
+        features = self.encoder.apply(encoder, observation)
+        actor = self.actor.init(actor_key, features)
+        critic = self.critic.init(critic_key, features, jnp.zeros((1, self.spec.action_size)))
+        return State(
+            encoder=encoder,
+            actor=actor,
+            critic=critic,
+            target_critic=jax.tree.map(jnp.copy, critic),
+            critic_optimizer=self.optimizer.init((encoder, critic)),
+            actor_optimizer=self.actor_optimizer.init(actor),
+        )
+
+    def policy_params(self, state: State) -> Params:
+        return {"encoder": state.encoder, "actor": state.actor}
+
+    def initial_carry(self, count: int) -> tuple[()]:
+        return ()
+
+    def act(
+        self,
+        params: Params,
+        carry: tuple[()],
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, tuple[()]]:
+        features = self.encoder.apply(params["encoder"], observations)
+        policy = self.actor.apply(params["actor"], features)
+        return policy.sample(key) if explore else policy.mean, carry
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        augment_key, critic_key, advantage_key = jax.random.split(key, 3)
+        transition = transition_of(batch, self.config, self.spec)
+        transition = shift_transition(augment_key, transition, self.config.shift)
+        old = state  # Both losses are taken before either step.
+        state, features, metrics = self.update_critic(state, transition, critic_key)
+        advantage = self.advantage(old, features, transition.action, advantage_key)
+        state, actor_metrics = self.update_actor(state, features, transition.action, advantage)
+        return self.update_target(state), metrics | actor_metrics
+
+    def update_critic(
+        self, state: State, transition: Transition, key: jax.Array
+    ) -> tuple[State, Features, Metrics]:
+        next_features = self.encoder.apply(state.encoder, transition.next_observation)
+        next_action = self.actor.apply(state.actor, next_features).sample(key)
+        next_q = self.critic.apply(state.target_critic, next_features, next_action)
+        target = transition.reward + transition.discount * next_q.min(axis=0)
+        return fit_critic(self.encoder, self.critic, self.optimizer, state, transition, target)
+
+    def advantage(
+        self, state: State, features: Features, stored: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        actions = jnp.stack([stored, self.actor.apply(state.actor, features).sample(key)])
+        q = q_of_each(self.critic, state.critic, features, actions).min(axis=1)
+        return q[0] - q[1]
+
+    def update_actor(
+        self, state: State, features: Features, stored: jax.Array, advantage: jax.Array
+    ) -> tuple[State, Metrics]:
+        weight = len(advantage) * jax.nn.softmax(advantage / self.config.advantage_temperature)
+        state, metrics = fit_actor(
+            self.actor, self.actor_optimizer, state, features, stored, weight
+        )
+        return state, metrics | {"advantage": advantage.mean()}
+
+    def update_target(self, state: State) -> State:
+        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
+        return state._replace(target_critic=moved)

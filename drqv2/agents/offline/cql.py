@@ -1,0 +1,292 @@
+"""CQL: Kumar, Zhou, Tucker and Levine, 2020 (arXiv 2006.04779).
+
+From pixels, as in V-D4RL: Lu et al., 2022 (arXiv 2206.04779).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from drqv2.agents.base import Metrics, Observations, Params
+from drqv2.agents.drqv2 import DrQV2, DrQV2Config
+from drqv2.agents.drqv2 import State as PixelState
+from drqv2.agents.offline.parts import (
+    STATES,
+    borrowed,
+    q_of_each,
+)
+from drqv2.agents.parts import (
+    critic_metrics,
+    minimize,
+    transition_of,
+)
+from drqv2.agents.sac import SACConfig
+from drqv2.agents.wrapper import Delegate, Wrapper
+from drqv2.batch import Batch, Transition
+from drqv2.config import offline_presets
+from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import IMAGES, setting
+from drqv2.nn.augmentations import shift_transition
+from drqv2.nn.distributions import SquashedGaussian, noisy_action, squashed_gaussian
+from drqv2.nn.encoder import Features, encode_states
+from drqv2.nn.heads import mlp, twin_q
+from drqv2.nn.transform import network
+from drqv2.specs import BatchSpec, Spec
+
+
+@dataclass(frozen=True)
+class CQLConfig(DrQV2Config):
+    n_step: int = 1
+    learning_rate: float = 3e-4
+    target_rate: float = 0.005
+    hidden_size: int = 256
+    saturation_penalty: float = borrowed(DrQV2Config, "saturation_penalty", IMAGES)
+    noise_start: float = borrowed(DrQV2Config, "noise_start", IMAGES)
+    noise_end: float = borrowed(DrQV2Config, "noise_end", IMAGES)
+    noise_steps: int = borrowed(DrQV2Config, "noise_steps", IMAGES)
+    noise_clip: float = borrowed(DrQV2Config, "noise_clip", IMAGES)
+    penalty_weight: float = setting(5.0, "The weight of the conservative penalty.", minimum=0)
+    sampled_actions: int = setting(
+        10, "Actions in the penalty from each of its three sources.", minimum=1, maximum=1000
+    )
+    hidden_layers: int = setting(3, "Hidden layers in a head.", minimum=1, maximum=16, needs=STATES)
+    actor_learning_rate: float = setting(
+        1e-4, "Adam's, for the actor and the temperature.", above=0, maximum=1, needs=STATES
+    )
+    temperature: float = setting(1.0, "The entropy's weight at first.", above=0, needs=STATES)
+    min_log_std: float = borrowed(SACConfig, "min_log_std", STATES)
+    cloning_updates: int = setting(
+        40_000, "The first updates, in which the actor clones the data.", minimum=0, needs=STATES
+    )
+
+
+def critic_loss(
+    q: jax.Array, scores: jax.Array, target: jax.Array, reward: jax.Array, weight: float
+) -> tuple[jax.Array, Metrics]:
+    """Pushes down the soft maximum of `scores`, [N, 2, B], and up the stored action's `q`."""
+    error = jnp.square(q - target).mean(axis=1).sum()
+    gap = (jax.nn.logsumexp(scores, axis=0) - q).mean(axis=1).sum()
+    metrics = critic_metrics(error, q, target, reward) | {"conservative_penalty": weight * gap}
+    return error + weight * gap, metrics
+
+
+class State(NamedTuple):
+    actor: Params
+    critic: Params
+    target_critic: Params
+    log_temperature: jax.Array
+    critic_optimizer: optax.OptState
+    actor_optimizer: optax.OptState
+    temperature_optimizer: optax.OptState
+    age: jax.Array  # In updates. --init_from keeps floats, so fine-tuning does not clone again.
+
+
+class FromStates:
+    """SAC, with the penalty and with no entropy in the target."""
+
+    def __init__(self, config: CQLConfig, spec: Spec) -> None:
+        self.config, self.spec = config, spec
+        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        size, norm, layers = config.hidden_size, config.head_layer_norm, config.hidden_layers
+
+        def actor(observations: Observations) -> SquashedGaussian:
+            x = encode_states(observations, config.precision).vectors
+            x = mlp(x, size, 2 * spec.action_size, norm, layers=layers)
+            return squashed_gaussian(x, config.min_log_std)
+
+        def critic(observations: Observations, action: jax.Array) -> jax.Array:  # [2, B]
+            x = encode_states(observations, config.precision).vectors
+            return twin_q(x, action, size, norm, layers=layers)
+
+        self.actor, self.critic = network(actor), network(critic)
+        self.optimizer = optax.adam(config.learning_rate)
+        self.actor_optimizer = optax.adam(config.actor_learning_rate)
+
+    def init(self, key: jax.Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        observation = self.spec.blank_observations(1)
+        actor = self.actor.init(actor_key, observation)
+        critic = self.critic.init(critic_key, observation, jnp.zeros((1, self.spec.action_size)))
+        log_temperature = jnp.array(math.log(self.config.temperature), jnp.float32)
+        return State(
+            actor=actor,
+            critic=critic,
+            target_critic=jax.tree.map(jnp.copy, critic),
+            log_temperature=log_temperature,
+            critic_optimizer=self.optimizer.init(critic),
+            actor_optimizer=self.actor_optimizer.init(actor),
+            temperature_optimizer=self.actor_optimizer.init(log_temperature),
+            age=jnp.zeros((), jnp.float32),
+        )
+
+    def policy_params(self, state: State) -> Params:
+        return {"actor": state.actor}
+
+    def initial_carry(self, count: int) -> tuple[()]:
+        return ()
+
+    def act(
+        self,
+        params: Params,
+        carry: tuple[()],
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, tuple[()]]:
+        policy = self.actor.apply(params["actor"], observations)
+        return policy.sample(key)[0] if explore else jnp.tanh(policy.mean), carry
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        temperature_key, critic_key, actor_key = jax.random.split(key, 3)
+        transition, old_critic = transition_of(batch, self.config, self.spec), state.critic
+        state, metrics = self.update_temperature(state, transition.observation, temperature_key)
+        state, q_metrics = self.update_critic(state, transition, critic_key)
+        state, actor_metrics = self.update_actor(state, old_critic, transition, actor_key)
+        state = self.update_target(state)
+        return state._replace(age=state.age + 1), q_metrics | actor_metrics | metrics
+
+    def update_temperature(
+        self, state: State, observation: Observations, key: jax.Array
+    ) -> tuple[State, Metrics]:
+        entropy = -self.actor.apply(state.actor, observation).sample(key)[1].mean()
+        target_entropy = -self.spec.action_size
+
+        def loss(log_temperature: jax.Array) -> tuple[jax.Array, Metrics]:
+            value = log_temperature * (entropy - target_entropy)
+            return value, {"temperature": jnp.exp(log_temperature), "entropy": entropy}
+
+        moved, optimizer, metrics = minimize(
+            loss, state.log_temperature, self.actor_optimizer, state.temperature_optimizer
+        )
+        return state._replace(log_temperature=moved, temperature_optimizer=optimizer), metrics
+
+    def update_critic(
+        self, state: State, transition: Transition, key: jax.Array
+    ) -> tuple[State, Metrics]:
+        target_key, uniform_key, here_key, next_key = jax.random.split(key, 4)
+        observation, stored, reward, discount, next_observation = transition
+        policy = self.actor.apply(state.actor, observation)
+        next_policy = self.actor.apply(state.actor, next_observation)
+        next_action = next_policy.sample(target_key)[0]
+        next_q = self.critic.apply(state.target_critic, next_observation, next_action)
+        target = reward + discount * next_q.min(axis=0)
+
+        count = self.config.sampled_actions
+        uniform = jax.random.uniform(uniform_key, (count, *stored.shape), minval=-1, maxval=1)
+        draws = [
+            (uniform, jnp.full(uniform.shape[:2], -self.spec.action_size * math.log(2))),
+            jax.vmap(policy.sample)(jax.random.split(here_key, count)),
+            jax.vmap(next_policy.sample)(jax.random.split(next_key, count)),
+        ]
+        actions, log_density = map(jnp.concatenate, zip(*draws, strict=True))
+
+        def loss(critic: Params) -> tuple[jax.Array, Metrics]:
+            q = self.critic.apply(critic, observation, stored)
+            # Importance sampling, so that the sum estimates an integral over all actions.
+            scores = q_of_each(self.critic, critic, observation, actions) - log_density[:, None]
+            return critic_loss(q, scores, target, reward, self.config.penalty_weight)
+
+        critic, optimizer, metrics = minimize(
+            loss, state.critic, self.optimizer, state.critic_optimizer
+        )
+        return state._replace(critic=critic, critic_optimizer=optimizer), metrics
+
+    def update_actor(
+        self, state: State, critic: Params, transition: Transition, key: jax.Array
+    ) -> tuple[State, Metrics]:
+        cloning = state.age < self.config.cloning_updates
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            policy = self.actor.apply(actor, transition.observation)
+            action, log_prob = policy.sample(key)
+            q = self.critic.apply(critic, transition.observation, action).min(axis=0)
+            gain = jnp.where(cloning, policy.log_prob(transition.action), q)
+            value = (jnp.exp(state.log_temperature) * log_prob - gain).mean()
+            return value, {"actor_loss": value}
+
+        actor, optimizer, metrics = minimize(
+            loss, state.actor, self.actor_optimizer, state.actor_optimizer
+        )
+        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+
+    def update_target(self, state: State) -> State:
+        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
+        return state._replace(target_critic=moved)
+
+
+class FromPixels(Wrapper):
+    """DrQ-v2, with the penalty."""
+
+    def __init__(self, config: CQLConfig, spec: Spec) -> None:
+        self.config, self.spec, self.drqv2 = config, spec, DrQV2(config, spec)
+        super().__init__(self.drqv2)
+
+    def init(self, key: jax.Array) -> PixelState:
+        return self.drqv2.init(key)
+
+    def policy_params(self, state: PixelState) -> Params:
+        return self.drqv2.policy_params(state)
+
+    def update(
+        self, state: PixelState, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[PixelState, Metrics]:
+        augment_key, critic_key, actor_key = jax.random.split(key, 3)
+        noise = self.drqv2.noise_scale(step)
+        transition = transition_of(batch, self.config, self.spec)
+        transition = shift_transition(augment_key, transition, self.config.shift)
+        state, features, metrics = self.update_critic(state, transition, critic_key, noise)
+        state, actor_metrics = self.drqv2.update_actor(state, features, actor_key, noise)
+        return self.drqv2.update_target(state), metrics | actor_metrics | {"noise_scale": noise}
+
+    def update_critic(
+        self, state: PixelState, transition: Transition, key: jax.Array, noise: jax.Array
+    ) -> tuple[PixelState, Features, Metrics]:
+        """Trains the encoder and the critic. Also returns the features from before this step."""
+        target_key, uniform_key, here_key, next_key = jax.random.split(key, 4)
+        observation, stored, reward, discount, next_observation = transition
+        drqv2, config = self.drqv2, self.config
+
+        def sample(key: jax.Array, features: Features, count: int) -> jax.Array:  # [count, B, A]
+            mean = jax.lax.stop_gradient(jnp.tanh(drqv2.actor.apply(state.actor, features)))
+            return noisy_action(key, jnp.tile(mean, (count, 1, 1)), noise, config.noise_clip)
+
+        next_features = drqv2.encoder.apply(state.encoder, next_observation)
+        next_action = sample(target_key, next_features, 1)[0]
+        next_q = drqv2.critic.apply(state.target_critic, next_features, next_action)
+        target = reward + discount * next_q.min(axis=0)
+        count = config.sampled_actions
+        uniform = jax.random.uniform(uniform_key, (count, *stored.shape), minval=-1, maxval=1)
+
+        def loss(params: tuple[Params, Params]) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            encoder, critic = params
+            features = drqv2.encoder.apply(encoder, observation)
+            drawn = sample(here_key, features, count), sample(next_key, next_features, count)
+            actions = jnp.concatenate([stored[None], uniform, *drawn])
+            q = q_of_each(drqv2.critic, critic, features, actions)
+            value, metrics = critic_loss(q[0], q, target, reward, config.penalty_weight)
+            return value, (features, metrics)
+
+        (encoder, critic), optimizer, (features, metrics) = minimize(
+            loss, (state.encoder, state.critic), drqv2.optimizer, state.critic_optimizer
+        )
+        state = state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer)
+        return state, features, metrics
+
+
+class CQL(Delegate):
+    config_class: ClassVar[type[AgentConfig]] = CQLConfig
+    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
+    offline = True
+    preset = staticmethod(offline_presets.cql)
+    pixel_preset = staticmethod(offline_presets.cql_from_pixels)
+
+    def __init__(self, config: CQLConfig, spec: Spec) -> None:
+        self.config, self.spec = config, spec
+        super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))

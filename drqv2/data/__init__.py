@@ -1,0 +1,1 @@
+"""What joins tasks to stores of episodes."""

@@ -1,0 +1,72 @@
+"""A saved policy in its environment, for `evaluate` and `video`. It only reads the run's folder."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from drqv2.envs.batch_pool import make_pool
+from drqv2.errors import UserError
+from drqv2.experiment.resolve import checked, recorded_config
+from drqv2.runs import provenance
+from drqv2.runs.checkpoints import Checkpoints
+from drqv2.runs.folder import RunFolder
+from drqv2.system.device import blame_memory, start_jax
+from drqv2.training.evaluation import Keep, Outcome, Watch, play_episodes
+from drqv2.training.saved_policy import restore_policy
+
+_OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
+
+
+class Playback:
+    @blame_memory(_OUT_OF_MEMORY)
+    def __init__(
+        self,
+        run_dir: str,
+        checkpoint: str,
+        changes: Mapping[str, Any],
+        most_envs: int,
+        explore: bool = False,
+    ) -> None:
+        """`changes` are dotted settings, such as another task, camera or seed."""
+        config, folder = checked(recorded_config(run_dir).updated(changes)), RunFolder(run_dir)
+        recorded = folder.recorded_provenance()
+        config = self.config = provenance.as_trained(config, recorded)
+        saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
+        self.frame = saved.frame
+        start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
+        count = min(config.num_envs, most_envs)
+        self.envs = envs = make_pool(config, count)
+        try:
+            _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
+            provenance.report_changes(recorded, envs.renderer_description, config)
+            self._policy, self._params = restore_policy(config, envs.spec, saved, explore)
+        except BaseException:
+            self.close()
+            raise
+
+    @blame_memory(_OUT_OF_MEMORY)
+    def play(
+        self,
+        episodes: int,
+        watch: Watch = lambda _: None,
+        keep: Keep = lambda *_: None,
+        first: int = 0,
+    ) -> list[Outcome]:
+        numbers = range(first, first + episodes)
+        return play_episodes(
+            self.envs, self._policy, self._params, self.config, numbers, watch, keep
+        )
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def _check_sizes(trained: Mapping[str, Any], played: Mapping[str, Any], task: str) -> None:
+    def sizes(spec: Mapping[str, Any]) -> str:
+        shapes = {name: "x".join(map(str, a["shape"])) for name, a in spec["observation"].items()}
+        return ", ".join(f"{k} {v}" for k, v in (shapes | {"action": spec["action_size"]}).items())
+
+    if sizes(trained) != sizes(played):
+        raise UserError(
+            f"The policy ({sizes(trained)}) does not fit {task} ({sizes(played)}). "
+            "Choose a task of the same sizes."
+        )

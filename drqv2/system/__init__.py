@@ -1,0 +1,1 @@
+"""Files, processes and devices: what the other parts need of the machine."""

@@ -1,0 +1,1 @@
+"""Where a run's steps come from."""

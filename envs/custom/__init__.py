@@ -1,0 +1,1 @@
+"""Users' environments: making them, checking them, and running them in another Python."""

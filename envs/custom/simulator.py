@@ -1,0 +1,147 @@
+"""Makes a user's environment, and turns all that it gives into plain arrays and numbers.
+
+This module and all that it imports also run under --env.python: Python 3.10, with NumPy alone.
+"""
+
+import copy
+import gc
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.envs.custom.interfaces import Leaf, interface_to
+from drqv2.envs.custom.registered import make_registered, names_an_id
+from drqv2.envs.custom.values import Origin, as_number, logged_numbers
+from drqv2.envs.custom.watch import Watch
+from drqv2.envs.link import serve
+from drqv2.envs.rendering.egl_device import prefer_egl
+from drqv2.errors import PhysicsError, UserError
+from drqv2.observations import flattened
+from drqv2.system.children import follow_parent, shrug_off_signals
+from drqv2.system.user_code import find, keeping_the_traceback, note_values
+
+Leaves = dict[str, NDArray[Any]]
+_SIGNS_OF_NO_GL = ("gladloadgl", "opengl", "egl_", "egl ", "glfw")
+
+
+class Description(NamedTuple):
+    leaves: dict[str, Leaf]  # The observation's.
+    actions: Leaf
+    can_render: bool
+    takes_camera: bool
+    seconds_per_frame: float
+
+
+class Step(NamedTuple):
+    observation: Leaves
+    reward: float | str  # Text, if it is no number.
+    discount: float | str
+    last: bool
+    values: dict[Origin, float]
+    restarted: bool  # The scene is already the next episode's,
+    recovered: bool  # but `observation` is still this one's last.
+
+
+class Simulator:
+    def __init__(self, task: str, arguments: Mapping[str, Any], camera: str) -> None:
+        prefer_egl()
+        with keeping_the_traceback():
+            self._env = _make(task, copy.deepcopy(arguments))  # A factory may change them.
+            try:
+                self._interface = face = interface_to(self._env, task, camera)
+            except BaseException:
+                self.close()
+                raise
+        self._watch = Watch(self._env)
+        self.description = Description(
+            face.leaves, face.actions, face.can_render, face.takes_camera, face.seconds_per_frame
+        )
+
+    def reset(self, seed: int | None) -> Leaves:
+        with keeping_the_traceback(), self._watch.generators():
+            return self._leaves(self._interface.reset(seed))
+
+    def step(self, action: NDArray[Any]) -> Step:
+        try:
+            with keeping_the_traceback(), self._watch.generators(), self._watch.restarts():
+                result = self._interface.step(action)
+        except Exception as error:
+            control = sys.modules.get("dm_control.rl.control")
+            if control and isinstance(error, control.PhysicsError):
+                raise PhysicsError(str(error)) from error
+            raise
+        leaves = self._leaves(result.observation)
+        reward, discount = (
+            f"{value!s:.40}" if (number := as_number(value)) is None else number
+            for value in (result.reward, result.discount)
+        )
+        restarted = result.last and (self._watch.ended_in_a_restart() or result.recovered)
+        values = logged_numbers(result.info, leaves)
+        return Step(leaves, reward, discount, result.last, values, restarted, result.recovered)
+
+    def render(self, size: int) -> NDArray[Any]:
+        try:
+            with keeping_the_traceback():
+                return _as_array(self._interface.render(size))
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            if isinstance(error, UserError) or not any(s in cause.lower() for s in _SIGNS_OF_NO_GL):
+                raise
+            raise UserError(
+                f"The environment cannot render with OpenGL ({cause:.150}).\n"
+                "`drqv2 doctor` says how to install EGL, and MUJOCO_GL chooses another backend."
+            ) from error
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            with keeping_the_traceback():
+                self._env.close()
+        # Collected later, its renderer would free textures in the next instance's GL context.
+        vars(self).update(_env=None, _interface=None, _watch=None)
+        gc.collect()
+
+    def _leaves(self, observation: Any) -> Leaves:
+        found = flattened(observation, self._interface.leaves)
+        return {name: _as_array(value) for name, value in found.items()}
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    """Whatever is not numbers becomes text."""
+    try:
+        if (array := np.asarray(value)).dtype.kind in "biuf":
+            return array
+    except (TypeError, ValueError, RuntimeError):  # Ragged, or on a GPU.
+        pass
+    return np.array(type(value).__name__)
+
+
+def _make(task: str, arguments: Mapping[str, Any]) -> Any:
+    is_id = names_an_id(task)
+    note_values(task)
+    if is_id:
+        return make_registered(task, arguments)
+    factory = find(task)
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise UserError(
+            f"Cannot call {task}: {error}.\nIt should be a function or a class, whose arguments "
+            "are given as --env.arguments.NAME=VALUE."
+        ) from None
+    return factory(**arguments)
+
+
+def main() -> None:
+    """Serves a ForeignSimulator."""
+
+    def make(*recipe: Any) -> tuple[Simulator, Description]:
+        simulator = Simulator(*recipe)
+        return simulator, simulator.description
+
+    (pipe,) = follow_parent()
+    shrug_off_signals()
+    serve(int(pipe), make)

@@ -1,0 +1,1 @@
+"""Draws dm_control's scenes, with GL or with Warp."""

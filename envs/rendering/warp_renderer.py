@@ -1,0 +1,92 @@
+"""Ray traces scenes with mujoco-warp, which needs no system library."""
+
+from typing import Any
+
+import mujoco_warp
+import numpy as np
+import warp
+from numpy.typing import NDArray
+
+from drqv2.envs.rendering.stage import MODEL_FIELDS, Stage
+from drqv2.system.warp_runtime import start_warp
+
+_SAMPLES_PER_AXIS = 2  # GL smooths edges too. With 1, thin parts flicker in small images.
+
+
+class WarpPainter:
+    """Draws `count` scenes of one stage in one call."""
+
+    def __init__(
+        self, stage: Stage, camera: int, count: int = 1, may_use_gpu: bool = False
+    ) -> None:
+        start_warp()
+        self._stage, self._camera, self._count = stage, camera, count
+        on_gpu = may_use_gpu and warp.is_cuda_available()
+        self._device = warp.get_device("cuda:0" if on_gpu else "cpu")
+        self.description = f"mujoco-warp on {self._device.name if on_gpu else 'the CPU'}"
+        with warp.ScopedDevice(self._device):
+            self._model = mujoco_warp.put_model(stage.model, dict.fromkeys(MODEL_FIELDS, count))
+            self._data = mujoco_warp.make_data(stage.model, count)
+        self._inputs = {name: self._on_host(self._field(name)) for name in stage.widths}
+        # On the host, `numpy()` is a view of Warp's own memory.
+        self._views = [array.numpy().reshape(count, -1) for array in self._inputs.values()]
+        self._drawings: dict[int, Any] = {}  # By image size.
+
+    def draw(self, scenes: NDArray[np.float32], size: int) -> NDArray[np.uint8]:
+        """[count, scene] -> [count, size, size, 3]"""
+        start = 0
+        for view in self._views:
+            view[...] = scenes[:, start : (start := start + view.shape[1])]
+        if size not in self._drawings:
+            self._drawings[size] = self._record(size)
+        graph, _, bgra = self._drawings[size]
+        warp.capture_launch(graph)
+        if self._device.is_cuda:  # Not the whole device, where JAX's updates are under way.
+            warp.synchronize_stream(self._device.stream)
+        rgb = np.empty((self._count, size, size, 3), np.uint8)
+        for channel in range(3):  # Four times as quick as a copy of the reversed view.
+            rgb[..., channel] = bgra[..., 2 - channel]
+        return rgb
+
+    def _field(self, name: str) -> Any:
+        return getattr(self._model if name in MODEL_FIELDS else self._data, name)
+
+    def _on_host(self, array: Any) -> Any:
+        return warp.empty_like(array, device="cpu", pinned=self._device.is_cuda)
+
+    def _record(self, size: int) -> tuple[Any, Any, NDArray[np.uint8]]:
+        """A graph of the copies and launches, which replays with no Python, and its arrays."""
+        with warp.ScopedDevice(self._device):
+            context = mujoco_warp.create_render_context(
+                self._stage.model,
+                nworld=self._count,
+                cam_res=(size, size),
+                cam_active=[self._camera],
+                render_rgb=True,
+                render_depth=False,
+                render_seg=False,
+                use_shadows=True,
+                render_skybox=True,
+                samples_per_pixel=_SAMPLES_PER_AXIS,
+            )
+            pictures = self._on_host(context.rgb_data)
+            with warp.ScopedCapture(force_module_load=False) as capture:
+                for name, array in self._inputs.items():
+                    warp.copy(self._field(name), array)
+                mujoco_warp.refit_bvh(self._model, self._data, context)
+                mujoco_warp.render(self._model, self._data, context)
+                warp.copy(pictures, context.rgb_data)
+        bgra = pictures.numpy().view(np.uint8).reshape(self._count, size, size, 4)
+        return capture.graph, (context, pictures), bgra
+
+
+class WarpRenderer:
+    """For one environment, on the CPU."""
+
+    def __init__(self, stage: Stage, camera: int) -> None:
+        self._stage, self._painter = stage, WarpPainter(stage, camera)
+        self.description = self._painter.description
+
+    def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
+        image: NDArray[np.uint8] = self._painter.draw(self._stage.capture(physics)[None], size)[0]
+        return image

@@ -1,0 +1,1 @@
+"""Episodes on disk, compressed, in chunks that never change."""

@@ -1,0 +1,182 @@
+"""What holds for every agent in the registry, on everything that it can observe."""
+
+import json
+
+import dm_env
+import imageio.v3 as imageio
+import jax
+import numpy as np
+import pytest
+from dm_env import specs
+
+import drqv2 as package
+from drqv2.agents.registry import make_agent
+from drqv2.batch import abstract_batch
+from drqv2.envs import tasks
+from drqv2.envs.counting import Counting
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.writer import StoreWriter
+from drqv2.specs import ArraySpec, Spec
+from tests.support.agents import EVERY_AGENT, KEY, OFFLINE, SPECS, own
+from tests.support.runs import TINY, assert_same_run, flags, signal_at, table
+
+every_agent = pytest.mark.parametrize(("agent", "observation"), EVERY_AGENT)
+KEPT_TYPES = {"float32", "int32"}
+WITH_RE3 = [("sac_ae", "pixels", "re3"), ("ddpg", "state", "re3")]
+# To save time, offline agents resume from states and learn from pixels. Those that are another
+# algorithm from states learn from those too.
+NOT_RESUMED = [(name, "pixels") for name in OFFLINE]
+NOT_TAUGHT = [(name, "state") for name in ("bc", "iql", "awac", "crr")]
+
+
+@every_agent
+@pytest.mark.parametrize("extras", [{}, {"exploration": "re3", "agent.precision": "bfloat16"}])
+def test_an_update_is_one_pure_function_that_keeps_the_states_types(agent, observation, extras):
+    config = package.make_config(extras | {"agent": agent, "observation": observation})
+    spec = Spec(SPECS[observation].observation, action_size=1, frame_stack=2)
+    agent = make_agent(config, spec)
+    state, batch = jax.eval_shape(agent.init, KEY), abstract_batch(spec, agent.batch_spec)
+    after, metrics = jax.eval_shape(agent.update, state, batch, KEY, np.int32(0))
+    assert after == state and {leaf.dtype.name for leaf in jax.tree.leaves(state)} <= KEPT_TYPES
+    assert {leaf.shape for leaf in jax.tree.leaves(metrics)} == {()}
+
+    def act(params, explore):
+        observations = spec.blank_observations(5)
+        return agent.act(params, agent.initial_carry(5), KEY, observations, 0, explore)[0]
+
+    for explore in (False, True):
+        actions = jax.eval_shape(lambda p, e=explore: act(p, e), agent.policy_params(state))
+        assert (actions.shape, actions.dtype) == ((5, 1), np.float32)
+
+
+@every_agent
+def test_an_update_uses_no_random_key_twice(agent, observation):
+    config = package.make_config({"agent": agent, "observation": observation, "preset": "quick"})
+    agent = make_agent(config, SPECS[observation])
+    state, batch = jax.eval_shape(agent.init, KEY), abstract_batch(agent.spec, agent.batch_spec)
+    with jax.debug_key_reuse(True):
+        jax.eval_shape(jax.jit(agent.update), state, batch, jax.random.key(0), np.int32(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "observation", "exploration"),
+    [(*each, "none") for each in EVERY_AGENT if each not in NOT_RESUMED] + WITH_RE3,
+)
+def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
+    agent, observation, exploration, drqv2, tmp_path, monkeypatch
+):
+    choices = {"agent": agent, "observation": observation, "exploration": exploration}
+    pace = {"num_envs": 2, "updates_per_step": 1.5, "first_updates": 6}
+    pace["updates_per_dispatch"] = 1 if agent in OFFLINE else 2  # 2 compiles the update twice.
+    precision = {"agent.precision": "float32" if exploration == "none" else "bfloat16"}
+    command = flags(own(agent, TINY) | choices | pace | precision)
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert drqv2("train", *command, f"--run_dir={whole}", "--replay.location=disk")[0] == 0
+    assert table(whole, "metrics")[-1]["updates"] == str(6 + int(1.5 * (200 - 2 - 20)))
+    with monkeypatch.context() as patch:
+        signal_at(patch, 148)
+        assert drqv2("train", *command, f"--run_dir={broken}", "--replay.location=device")[0] > 1
+    status, _, err = drqv2("train", f"--run_dir={broken}")
+    assert status == 0 and "Continuing from frame 148" in err and "truncated" not in err
+    assert_same_run(whole, broken)
+    images = [{p.name: p.read_bytes() for p in run.glob("images/*")} for run in (whole, broken)]
+    assert images[0] == images[1]
+
+    score = json.loads(drqv2("evaluate", f"--run_dir={whole}", "--episodes=2", "--json")[1])
+    assert score["mean_return"] == float(table(whole, "eval")[-1]["episode_reward"])
+    assert drqv2("video", f"--run_dir={whole}", f"--output={tmp_path}/a.gif", "--size=16")[0] == 0
+    assert imageio.imread(tmp_path / "a.gif").shape[-3:] == (16, 16, 3)
+    report = json.loads(drqv2("profile", *command, "--seconds=0.2", "--json")[1])
+    assert report["updates_per_second"] > 0 and report["stages"]["updating"] > 0
+
+
+class Aim(Counting):
+    """A cue says to aim at 2 or at 4.5, within [1, 5]. The next step pays 1 - miss^2.
+
+    So the best return is 1, and no policy that ignores the cue, or does not bootstrap, gets 0.
+    """
+
+    def reset(self):
+        self._scene = np.array([self._random.integers(2), 0, 0], float)  # Cue, shot, miss / 4.
+        return dm_env.restart({"scene": self._scene})
+
+    def step(self, action):
+        cue, shot, miss = self._scene
+        if shot:
+            return dm_env.termination(1 - (4 * miss) ** 2, {"scene": self._scene})
+        assert action.shape == (1,) and 1 <= action[0] <= 5
+        self._scene = np.array([cue, 1, abs(action[0] - (2 + 2.5 * cue)) / 4])
+        return dm_env.transition(0.0, {"scene": self._scene})
+
+    def render(self, size):
+        return np.tile(np.uint8(255 * self._scene), (size, size, 1))
+
+    def observation_spec(self):
+        return {"scene": specs.Array((3,), float)}
+
+    def action_spec(self):
+        return specs.BoundedArray((1,), float, 1, 5)
+
+
+def record_aim(folder, observation, expert):
+    """Unless `expert`, the shots are uniform, so that cloning them would score below 0."""
+    env, random, pixels = Aim(), np.random.default_rng(0), observation == "pixels"
+    array = ArraySpec((16, 16, 3), "uint8") if pixels else ArraySpec((3,), "float32")
+    store = StoreWriter(folder, Manifest({observation: array}, 1, {"action_repeat": 1}))
+
+    def seen(timestep):
+        return {
+            observation: env.render(16) if pixels else np.float32(timestep.observation["scene"])
+        }
+
+    env.seed(0)
+    for _ in range(500):
+        timestep = env.reset()
+        store.add_reset(0, seen(timestep))
+        best = 1.25 * timestep.observation["scene"][0] - 0.5
+        while not timestep.last():
+            action = np.array([best if expert else random.uniform(-1, 1)])
+            timestep = env.step(3 + 2 * action)
+            store.add_step(
+                0, action, timestep.reward, timestep.discount, seen(timestep), timestep.last()
+            )
+    store.commit()
+    store.close()
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "observation"), [each for each in EVERY_AGENT if each not in NOT_TAUGHT]
+)
+def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
+    monkeypatch.setitem(tasks.FAKE_TASKS, "aim", Aim)
+    settings = {
+        "preset": "quick",
+        "task": "aim",
+        "video_size": 0,
+        "env.image_size": 16,
+        "env.frame_stack": 1,
+        "agent.n_step": 1,
+        "agent.batch_size": 32,
+        "agent.channels": 8,
+        "agent.hidden_size": 64,
+    }
+    if agent in OFFLINE:
+        dataset = record_aim(tmp_path / "data", observation, expert=agent == "bc")
+        settings |= {"dataset": dataset, "updates": 600, "eval_every": 600, "checkpoint_every": 600}
+        # Set here, so that tuning `quick` for another task's rewards leaves this test alone.
+        settings |= {
+            "agent.q_weight": 5.0,
+            "agent.penalty_weight": 0.5,
+            "agent.cloning_updates": 50,
+            "agent.inverse_temperature": 3.0,
+            "agent.advantage_temperature": 0.2,
+        }
+    else:
+        settings |= {"frames": 2500, "seed_frames": 500}
+    choices = {"agent": agent, "observation": observation, "run_dir": tmp_path / "run"}
+    folder = package.train(package.make_config(own(agent, settings) | choices))
+    first, last = (float(row["episode_reward"]) for row in table(folder, "eval"))
+    assert first < 0.5 and last > 0.9
