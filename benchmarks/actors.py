@@ -1,6 +1,7 @@
 """What actors gain on a slow simulator, and what each step that they send costs the learner.
 
-Run it as `python -m tests.support.isolated python -m benchmarks.actors`, which keeps Ray off the network.
+Run it as `python -m tests.support.isolated python -m benchmarks.actors`, which keeps Ray
+off the network.
 """
 
 import contextlib
@@ -17,15 +18,16 @@ from dm_env import specs
 
 import drqv2
 from benchmarks.measuring import SCRATCH, in_a_process, save, spread
-from drqv2.training.sources.ray.source import DistributedLoop
+from drqv2.experiment.build import bare_loop
+from drqv2.training.loop import Loop
 
 _RECORDING = SCRATCH / "actors_frames.npy"
 _ROUNDS, _SECONDS = 3, 20
 _IDLE = {"agent": "benchmarks.loop:Idle"}
-_PARCELS = {"distributed.send_every": 16, "distributed.publish_every": 32}
+_ROLLOUTS = {"distributed.send_every": 16, "distributed.publish_every": 32}
 # A run's settings, the seconds that each step sleeps, and the numbers of actors.
 _CASES: dict[str, tuple[dict[str, Any], float, tuple[int, ...]]] = {
-    "learning": (_PARCELS | {"preset": "quick", "updates_per_step": 0.25}, 0.1, (1, 8)),
+    "learning": (_ROLLOUTS | {"preset": "quick", "updates_per_step": 0.25}, 0.1, (1, 8)),
     "receiving": (_IDLE | {"updates_per_step": 1e-6}, 0.002, (2,)),
     "receiving_single_steps": (
         _IDLE | {"updates_per_step": 1e-6, "distributed.send_every": 1},
@@ -76,26 +78,21 @@ def measure(settings: dict[str, Any], rounds: int, seconds: float) -> dict[str, 
     """After seeding, and once every actor is at work."""
     fixed = {"task": "benchmarks.actors:Sleeper", "seed_frames": 100, "eval_episodes": 0}
     config = drqv2.make_config(fixed | settings)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(DistributedLoop(config)) as loop,
-    ):
-        loop.compile()
-        loop.start(Path(folder))
-        while loop.step < 2 * config.seed_steps or not loop.has_started:
+    with tempfile.TemporaryDirectory() as folder, bare_loop(config, Path(folder)) as loop:
+        while loop.source.step < 2 * config.seed_steps or not loop.source.has_started:
             loop.tick()
         _lap(loop, seconds / 4)
         laps = [_lap(loop, seconds) for _ in range(rounds)]
     return {name: spread([lap[name] for lap in laps]) for name in laps[0]}
 
 
-def _lap(loop: DistributedLoop, seconds: float) -> dict[str, float]:
-    loop.actors_lap(*loop.timer.lap())
-    first, cpu, start = loop.step, _cpu_seconds(), time.monotonic()
+def _lap(loop: Loop, seconds: float) -> dict[str, float]:
+    loop.source.lap(*loop.timer.lap())
+    first, cpu, start = loop.source.step, _cpu_seconds(), time.monotonic()
     while time.monotonic() < start + seconds:
         loop.tick()
     wall, stages = loop.timer.lap()
-    steps, lap = loop.step - first, loop.actors_lap(wall, stages)
+    steps, lap = loop.source.step - first, loop.source.lap(wall, stages)
     costs = {name: stages[name] for name in ("receiving", "storing", "publishing")}
     costs |= {name: now - cpu[name] for name, now in _cpu_seconds().items()}
     return {

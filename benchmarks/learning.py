@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import RESULTS, SCRATCH, save
-from drqv2.config.presets import FAST, FAST_PIXELS
+from drqv2.experiment.presets import FAST, FAST_PIXELS
 
 VARIANTS = {
     "quick": [],

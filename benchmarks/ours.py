@@ -1,6 +1,5 @@
 """Measurements of our side, each for `in_a_process`. They take dotted settings."""
 
-import contextlib
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from drqv2.agents.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
+from drqv2.experiment.build import bare_loop
 from drqv2.experiment.profiling import profile
 from drqv2.kernels.dense import dot
 from drqv2.kernels.library import xla_only
@@ -21,7 +21,6 @@ from drqv2.specs import ArraySpec, Spec
 from drqv2.system import compilation
 from drqv2.system.device import start_jax
 from drqv2.training.learner import Learner
-from drqv2.training.loop import Loop
 
 Settings = dict[str, Any]
 
@@ -83,9 +82,7 @@ def whole_run(settings: Settings, seconds: float) -> dict[str, Any]:
 def prefetcher_rate(settings: Settings, count: int) -> dict[str, float]:
     """From the disk to the device, on the seed frames, with nothing beside it."""
     config = drqv2.make_config(settings | {"replay.location": "disk"})
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Loop(config)) as loop:
-        loop.compile()
-        loop.start(Path(folder, "replay"))
+    with tempfile.TemporaryDirectory() as folder, bare_loop(config, Path(folder)) as loop:
         while not loop.updates_pending:
             loop.tick()
         loop.replay.commit()

@@ -21,9 +21,10 @@ from benchmarks.measuring import in_a_process, save
 from benchmarks.stand_in_task import RENDER_SECONDS, record_pictures
 from drqv2.agents.drqv2 import DrQV2
 from drqv2.batch import abstract_batch
+from drqv2.experiment import build
 from drqv2.replay import device
 from drqv2.reporting.timer import StageTimer
-from drqv2.training import base_loop, learner
+from drqv2.training import learner
 from drqv2.training.loop import Loop
 
 GOAL_FPS = 1700
@@ -80,10 +81,10 @@ def rehearse(changes: dict[str, Any], pictures: int = 1000) -> dict[str, Any]:
     os.sched_setaffinity(0, others or [first])
 
     def marking(loop: Any) -> Any:
-        config = loop.config
+        config = loop.source.config
         if not loop.frame:  # Every other thread and process has started, on the other cores.
             os.sched_setaffinity(0, [first])
-        if loop.frame >= (config.frames - config.tick if marks else config.eval_every):
+        if loop.frame >= (config.frames - loop.source.clock.tick if marks else config.eval_every):
             marks.append({"frames": loop.frame, **loop.timer.totals, **_processor_seconds()})
         return tick(loop)
 
@@ -161,8 +162,8 @@ def _card_left_out() -> Iterator[None]:
     with (
         mock.patch.object(device, "gather", no_images),
         mock.patch.object(learner, "abstract_batch", batch_with_no_images),
-        mock.patch.object(base_loop, "Learner", _SleepingLearner),
-        mock.patch.object(base_loop, "StageTimer", _TwoClocks),
+        mock.patch.object(build, "Learner", _SleepingLearner),
+        mock.patch.object(build, "StageTimer", _TwoClocks),
     ):
         yield
 

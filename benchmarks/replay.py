@@ -5,7 +5,6 @@ is its own.
 """
 
 import collections
-import contextlib
 import itertools
 import os
 import shutil
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -24,12 +24,12 @@ from benchmarks.measuring import SCRATCH, in_a_process, megabytes, save, spread
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
+from drqv2.experiment import build
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
 from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import BatchSpec
-from drqv2.training.loop import Loop
 
 STORE = SCRATCH / "replay"
 CAPACITY, COMMIT_EVERY, SECONDS, ROUNDS = 1_000_000, 25_000, 2.0, 5
@@ -156,12 +156,11 @@ def read() -> dict[str, Any]:
 def train() -> dict[str, float]:
     """The paper's settings, on the full store."""
     config = drqv2.make_config({"task": "cheetah_run", "seed_frames": 6})
-    with contextlib.closing(Loop(config)) as loop:
-        loop.compile()
-        loop._open_replay(
-            STORE, {"store": Manifest.read(STORE).to_json(), "batches": 0, "as_of": []}
-        )
-        loop.collector.next_episodes([0])
+    full = {"store": Manifest.read(STORE).to_json(), "batches": 0, "as_of": []}
+    with (
+        mock.patch.object(build, "empty_position", return_value=full),
+        build.bare_loop(config, STORE) as loop,
+    ):
         while loop.learner.updates < 8:
             loop.tick()
     return {"peak_mb": round(megabytes("VmHWM"))}

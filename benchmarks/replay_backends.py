@@ -1,7 +1,7 @@
 """The replay's benchmark for Reverb beside our store, on the same frames. Linux only.
 
-Run it in the reverb extra's environment, by way of `python -m tests.support.isolated`. It needs 14 GB of
-memory and 6 GB of disk under runs/.
+Run it in the reverb extra's environment, by way of `python -m tests.support.isolated`. It needs
+14 GB of memory and 6 GB of disk under runs/.
 """
 
 import contextlib

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from drqv2.data.from_arrays import write_dataset
     from drqv2.envs.factory import environment_of
     from drqv2.experiment.resolve import make_config
+    from drqv2.experiment.saved_policy import load_policy
+    from drqv2.experiment.train import train
     from drqv2.replay.buffer import ReplayBuffer
     from drqv2.replay.prefetcher import Prefetcher
     from drqv2.replay.reader import StoreReader
     from drqv2.replay.tf_data import as_tf_dataset
     from drqv2.specs import ArraySpec, BatchSpec, Spec
-    from drqv2.training.run import train
-    from drqv2.training.saved_policy import load_policy
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,8 +56,8 @@ _MODULES = {
     "specs": ("ArraySpec", "BatchSpec", "Spec"),
     "data.from_arrays": ("write_dataset",),
     "experiment.resolve": ("make_config",),
-    "training.run": ("train",),
-    "training.saved_policy": ("load_policy",),
+    "experiment.train": ("train",),
+    "experiment.saved_policy": ("load_policy",),
 }
 
 

@@ -4,7 +4,7 @@ import functools
 import importlib
 from collections.abc import Callable
 
-from drqv2.config.presets import DRQV2_TASKS
+from drqv2.config.task_tables import DRQV2_TASKS
 from drqv2.envs.base import Environment
 from drqv2.envs.counting import Counting
 from drqv2.envs.custom.registered import full_id, looks_like_id

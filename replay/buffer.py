@@ -16,8 +16,9 @@ from drqv2.config.schema import ReplayConfig
 from drqv2.config.settings import check_number
 from drqv2.errors import EmptyReplayError, UserError
 from drqv2.observations import MisfitError, convert
+from drqv2.replay.base import Position
 from drqv2.replay.local import LocalReplay
-from drqv2.replay.online import Position, empty_position
+from drqv2.replay.online import empty_position
 from drqv2.replay.reader import checked_batch_spec
 from drqv2.replay.store.manifest import Manifest
 from drqv2.specs import Spec

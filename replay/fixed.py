@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import UserError
+from drqv2.replay.base import Position, Replay
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Sampler
@@ -20,7 +21,7 @@ from drqv2.specs import BatchSpec, Spec
 Moments = tuple[NDArray[np.float32], NDArray[np.float32]]  # The mean and the standard deviation.
 
 
-class FixedReplay:
+class FixedReplay(Replay):
     """Batch k depends on the seed and k alone. `first` is the number of the next to be taken."""
 
     def __init__(
@@ -56,7 +57,6 @@ class FixedReplay:
         self._ahead = 0 if device_steps else config.prefetch_depth
 
     def take(self, count: int) -> Batch:
-        """The next batches, along a new first axis."""
         self._taken += count
         while self._planned < self._taken + self._ahead:
             stop = self._planned + math.ceil(SAMPLES_PER_PLAN / self._sampler.batch_spec.size)
@@ -64,6 +64,9 @@ class FixedReplay:
             self._batches.request(self._sampler.plan(requests))
             self._planned = stop
         return self._batches.take(count)
+
+    def commit(self) -> Position:
+        return self._store.manifest.to_json()
 
     def moments(self) -> dict[str, Moments]:
         """Of each vector observation, over the whole store."""

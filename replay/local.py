@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import EmptyReplayError
+from drqv2.replay.base import Position
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
-from drqv2.replay.online import Position, Replay
+from drqv2.replay.online import OnlineReplay
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Sampler
 from drqv2.specs import BatchSpec, Spec
 
 
-class LocalReplay(Replay):
+class LocalReplay(OnlineReplay):
     """Batch k is drawn from the store as it stood when batch k - lag was taken.
 
     So threads can build batches ahead, and their number and timing change nothing. Nor does

@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> None:
         print(json.dumps(report))
     else:
         print(
-            f"{playback.config.task} at {playback.config.at(playback.frame)}: mean return "
+            f"{playback.config.task} at {playback.when}: mean return "
             f"{mean:.1f}, standard deviation {deviation:.1f} over {len(returns)} episodes"
             + (f", {errors} of them ended by a physics error" if errors else "")
         )

@@ -9,9 +9,9 @@ import sys
 
 from absl import flags
 
+from drqv2.experiment.train import train
 from drqv2.scripts.command import command
 from drqv2.scripts.config_flags import parse_config
-from drqv2.training.run import train
 
 
 @command

@@ -46,8 +46,7 @@ def main(arguments: list[str]) -> None:
 
             returns = [outcome.reward for outcome in playback.play(values.episodes, film)]
     scores = ", ".join(f"{reward:.1f}" for reward in returns)
-    when = playback.config.at(playback.frame)
-    print(f"Wrote {output}: the policy of {when}, with a return of {scores}")
+    print(f"Wrote {output}: the policy of {playback.when}, with a return of {scores}")
 
 
 if __name__ == "__main__":

@@ -14,10 +14,8 @@ from tests.support.runs import TINY, flags
 
 def pytest_configure(config):
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video.py.
-    # Many tests compile the same small programs, in this process and in its children.
-    cache = str(
-        config.cache.mkdir(f"jax-{jax.__version__}-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
-    )
+    # Many tests compile the same small programs, in every worker and its children.
+    cache = str(config.cache.mkdir(f"jax-{jax.__version__}"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", cache)

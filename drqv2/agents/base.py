@@ -1,12 +1,16 @@
-"""All that training knows of an agent."""
+"""All that training knows of an agent, and what the algorithms here start from."""
 
+import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from drqv2.batch import Array, Batch
 from drqv2.config.schema import AgentConfig
+from drqv2.nn.distributions import Actions
+from drqv2.nn.transform import Network
 from drqv2.specs import BatchSpec, Spec
 
 
@@ -21,21 +25,73 @@ Params = Any  # A tree of arrays.
 Observations = Mapping[str, Array]  # A batch of them, stacked.
 Moments = Mapping[str, tuple[Array, Array]]  # Each vector's mean and standard deviation.
 Metrics = dict[str, Any]  # Scalars, or Occasional ones. Each is averaged and logged.
+Preset = dict[str, Any]  # Dotted settings.
 
 
-class Agent(Protocol):
-    """Pure functions over an explicit state, which is a tree of arrays. Training jits them."""
+class Agent(abc.ABC):
+    """Pure functions over an explicit state, which is a tree of arrays. Training compiles them.
 
+    A user's agent needs these members, and not this base class. Any agent may also have:
+
+    - `pictures(state, observations)`: uint8 [H, W, C] images by name, logged at each evaluation.
+    - `standardized(state, moments)`: the state, having taken in a dataset's `Moments`. It is
+      called once, before the first update on that dataset.
+    - A static `pixel_preset(preset, task)`: the settings that go on top of `preset`'s when the
+      observation is pixels.
+    """
+
+    config_class: ClassVar[type[AgentConfig]]
+    observes: ClassVar[tuple[str, ...]]  # Values of --observation. The first is its default.
+    preset: ClassVar[Any]  # A static (preset, task) -> Preset: how that differs from the defaults.
+    offline = False  # Whether it is meant to learn from a dataset.
     batch_spec: BatchSpec
 
+    @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:
         """The training state before any update."""
 
+    @abc.abstractmethod
     def policy_params(self, state: Any) -> Params:
         """The part of the state that acting needs."""
 
     def initial_carry(self, count: int) -> Any:
         """What `act` remembers, for `count` environments at the start of an episode."""
+        return ()
+
+    @abc.abstractmethod
+    def act(
+        self,
+        params: Params,
+        carry: Any,
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, Any]:
+        """An action in [-1, 1] for each observation, and the next carry."""
+
+    @abc.abstractmethod
+    def update(
+        self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[Any, Metrics]:
+        """Learns from one batch. `step` counts environment steps, or updates when offline."""
+
+
+class Algorithm(Agent):
+    """An agent that acts with its network `actor`, on what its `encoder` gives if it has one.
+
+    Its state is a NamedTuple, in which a network's weights have the network's name.
+    """
+
+    encoder: Network
+    actor: Network
+
+    def __init__(self, config: Any, spec: Spec) -> None:
+        self.config, self.spec = config, spec
+        self.batch_spec = BatchSpec(config.batch_size, getattr(config, "n_step", 1))
+
+    def policy_params(self, state: Any) -> Params:
+        return {key: getattr(state, key) for key in ("encoder", "actor") if hasattr(state, key)}
 
     def act(
         self,
@@ -46,48 +102,32 @@ class Agent(Protocol):
         step: jax.Array,
         explore: bool,
     ) -> tuple[jax.Array, Any]:
-        """An action for each observation, and the next carry."""
+        output = self.actor.apply(params["actor"], self._actors_input(params, observations))
+        return self._actions(output, step).choose(key, explore), carry
 
-    def update(
-        self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
-    ) -> tuple[Any, Metrics]:
-        """Learns from one batch. `step` counts environment steps, or updates when offline."""
+    def _actors_input(self, params: Params, observations: Observations) -> Any:
+        has_encoder = "encoder" in params
+        return self.encoder.apply(params["encoder"], observations) if has_encoder else observations
 
+    def _actions(self, output: Any, step: jax.Array) -> Actions:
+        """The distribution to act with, for an actor whose output is not that already."""
+        actions: Actions = output
+        return actions
 
-class Algorithm(Agent, Protocol):
-    """An agent that `--agent` can name. Its class may also have:
-
-    - `offline = True`, if it is meant to learn from a dataset.
-    - A static `pixel_preset(preset, task)`: the dotted settings that go on top of `preset`'s
-      when the observation is pixels.
-    """
-
-    config_class: ClassVar[type[AgentConfig]]
-    observes: ClassVar[tuple[str, ...]]  # Values of --observation. The first is its default.
-
-    def __init__(self, config: Any, spec: Spec) -> None:
-        """Raises UserError if the agent cannot work with `spec`."""
-
-    @staticmethod
-    def preset(preset: str, task: str) -> dict[str, Any]:
-        """The dotted settings in which `preset` differs from the defaults on `task`."""
+    def _initial_weights(self, key: jax.Array, *networks: str) -> list[Params]:
+        """For each of the attributes so named. Only the critic takes an action too."""
+        seen, weights = self.spec.blank_observations(1), []
+        for name, its_key in zip(networks, jax.random.split(key, len(networks)), strict=True):
+            action = [jnp.zeros((1, self.spec.action_size))] if name == "critic" else []
+            weights.append(getattr(self, name).init(its_key, seen, *action))
+            if name == "encoder":
+                seen = self.encoder.apply(weights[-1], seen)
+        return weights
 
 
-@runtime_checkable
-class Illustrator(Protocol):
-    """An agent may also have this, which is called at each evaluation."""
-
-    def pictures(self, state: Any, observations: Observations) -> dict[str, jax.Array]:
-        """Images to log, as uint8 [height, width, channels], by name."""
+def pictures_of(agent: Any, state: Any, observations: Observations) -> dict[str, jax.Array]:
+    return agent.pictures(state, observations) if hasattr(agent, "pictures") else {}
 
 
-@runtime_checkable
-class Standardizer(Protocol):
-    """An agent may also have this, which is called once, before the first update on a dataset."""
-
-    def standardized(self, state: Any, moments: Moments) -> Any:
-        """The state, having taken in the dataset's moments."""
-
-
-def pictures_of(agent: Agent, state: Any, observations: Observations) -> dict[str, jax.Array]:
-    return agent.pictures(state, observations) if isinstance(agent, Illustrator) else {}
+def standardized(agent: Any, state: Any, moments: Moments) -> Any:
+    return agent.standardized(state, moments) if hasattr(agent, "standardized") else state

@@ -7,8 +7,7 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.base import Algorithm, Metrics
-from drqv2.config import offline_presets, presets
+from drqv2.agents.base import Metrics
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.system.user_code import find
@@ -26,7 +25,7 @@ _NEEDED = (
 )
 
 
-def find_custom_agent(reference: str) -> type[Algorithm]:
+def find_custom_agent(reference: str) -> Any:
     agent: Any = find(reference)
     if lacking := [name for name in _NEEDED if not hasattr(agent, name)]:
         raise UserError(
@@ -34,8 +33,7 @@ def find_custom_agent(reference: str) -> type[Algorithm]:
             "Add those, or extend one of drqv2.agents."
         )
     _check_config_class(agent.config_class, reference)
-    found: type[Algorithm] = agent
-    return found
+    return agent
 
 
 def _check_config_class(kind: Any, reference: str) -> None:
@@ -64,9 +62,9 @@ def _check_config_class(kind: Any, reference: str) -> None:
             )
 
 
-def own_defaults(agent: type[Algorithm]) -> set[str]:
+def own_defaults(agent: Any) -> set[str]:
     """What a user's config declares, which a preset that it takes from us must leave alone."""
-    if agent.preset.__module__ not in (presets.__name__, offline_presets.__name__):
+    if not agent.preset.__module__.startswith("drqv2.agents."):
         return set()
     kinds = [k for k in agent.config_class.__mro__ if k.__module__.partition(".")[0] != "drqv2"]
     return {f"agent.{name}" for kind in kinds for name in inspect.get_annotations(kind)}

@@ -1,28 +1,30 @@
 """DDPG: Lillicrap et al., 2015 (arXiv 1509.02971)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import DeterministicConfig, critic_metrics, minimize, transition_of
+from drqv2.agents import presets
+from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.losses import copied, critic_metrics, fit, move_targets, transition_of
+from drqv2.agents.settings import DeterministicConfig
 from drqv2.batch import Batch, Transition
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.encoder import encode_states
 from drqv2.nn.heads import hidden_layer, uniform_linear
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 _LAST_LAYER_BOUND = 3e-3  # So that the first actions and values are near zero.
 
 
 @dataclass(frozen=True)
 class DDPGConfig(DeterministicConfig):
+    """The settings of DDPG. Each is a flag: --agent.NAME."""
+
     batch_size: int = 64
     learning_rate: float = 1e-3
     target_rate: float = 0.001
@@ -30,7 +32,9 @@ class DDPGConfig(DeterministicConfig):
     second_hidden_size: int = setting(
         300, "Width of the second hidden layer alone.", minimum=1, maximum=16_384
     )
-    actor_learning_rate: float = setting(1e-4, "Adam's, for the actor.", above=0, maximum=1)
+    actor_learning_rate: float = setting(
+        1e-4, "Adam's learning rate for the actor.", above=0, maximum=1
+    )
     critic_weight_decay: float = setting(1e-2, "L2 decay of the critic.", minimum=0)
     noise: str = setting(
         "ou", "What explores: Ornstein-Uhlenbeck or Gaussian noise.", choices=("ou", "gaussian")
@@ -54,14 +58,28 @@ class State(NamedTuple):
     critic_optimizer: optax.OptState
 
 
-class DDPG:
-    config_class: ClassVar[type[AgentConfig]] = DDPGConfig
-    observes: ClassVar[tuple[str, ...]] = ("state",)
-    preset = staticmethod(presets.ddpg)
+class DDPG(Algorithm):
+    """A deterministic actor that climbs one critic, from states.
+
+    Made from a config and a `Spec`. `--agent=ddpg` trains it.
+    """
+
+    config_class, observes = DDPGConfig, ("state",)
+    config: DDPGConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = {
+                "agent.second_hidden_size": 128,
+                "agent.actor_learning_rate": 1e-3,
+                "agent.critic_weight_decay": 0.0,
+            }
+            return presets.QUICK_STATES | presets.QUICK_DETERMINISTIC | own
+        return presets.PAPER_STATES | {"seed_frames": 1000}
 
     def __init__(self, config: DDPGConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         norm = config.head_layer_norm
 
         def layers(observations: Observations, outputs: int, *action: jax.Array) -> jax.Array:
@@ -79,16 +97,9 @@ class DDPG:
         )
 
     def init(self, key: jax.Array) -> State:
-        actor_key, critic_key = jax.random.split(key)
-        observation = self.spec.blank_observations(1)
-        actor = self.actor.init(actor_key, observation)
-        critic = self.critic.init(critic_key, observation, jnp.zeros((1, self.spec.action_size)))
-        targets = jax.tree.map(jnp.copy, (actor, critic))
+        actor, critic = self._initial_weights(key, "actor", "critic")
         optimizers = self.actor_optimizer.init(actor), self.critic_optimizer.init(critic)
-        return State(actor, critic, targets[0], targets[1], *optimizers)
-
-    def policy_params(self, state: State) -> Params:
-        return {"actor": state.actor}
+        return State(actor, critic, copied(actor), copied(critic), *optimizers)
 
     def initial_carry(self, count: int) -> jax.Array:
         """The last step's noise."""
@@ -128,10 +139,7 @@ class DDPG:
             error = jnp.square(q - target).mean()
             return error, critic_metrics(error, q[None], target, transition.reward)
 
-        critic, optimizer, metrics = minimize(
-            loss, state.critic, self.critic_optimizer, state.critic_optimizer
-        )
-        return state._replace(critic=critic, critic_optimizer=optimizer), metrics
+        return fit(state, ["critic"], loss, self.critic_optimizer)
 
     def update_actor(self, state: State, observation: Observations) -> tuple[State, Metrics]:
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
@@ -140,12 +148,7 @@ class DDPG:
             value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
             return value, {"actor_loss": value}
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.actor_optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.actor_optimizer)
 
     def update_target(self, state: State) -> State:
-        online, target = (state.actor, state.critic), (state.target_actor, state.target_critic)
-        actor, critic = optax.incremental_update(online, target, self.config.target_rate)
-        return state._replace(target_actor=actor, target_critic=critic)
+        return move_targets(state, ["actor", "critic"], self.config.target_rate)

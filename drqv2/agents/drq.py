@@ -1,26 +1,26 @@
 """DrQ: Kostrikov, Yarats and Fergus, 2020 (arXiv 2004.13649). SAC, averaged over shifted images."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import ShiftedEncoderConfig, transition_of
+from drqv2.agents import presets
+from drqv2.agents.base import Metrics, Preset
+from drqv2.agents.losses import transition_of
 from drqv2.agents.sac import SAC, SACConfig, State
-from drqv2.agents.wrapper import Wrapper
+from drqv2.agents.settings import AugmentedConfig
+from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
+from drqv2.config import task_tables
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import shift_transition
-from drqv2.nn.encoder import Features, check_image_sizes, encode
 from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class DrQConfig(ShiftedEncoderConfig, SACConfig):
+class DrQConfig(AugmentedConfig, SACConfig):
+    """The settings of DrQ. Each is a flag: --agent.NAME."""
+
     batch_size: int = 512
     learning_rate: float = 1e-3
     temperature_learning_rate: float = 1e-3
@@ -30,37 +30,34 @@ class DrQConfig(ShiftedEncoderConfig, SACConfig):
     views: int = setting(2, "Shifts of each image: the paper's K and M.", minimum=1, maximum=8)
 
 
-class DrQ(Wrapper):
-    config_class: ClassVar[type[AgentConfig]] = DrQConfig
-    observes: ClassVar[tuple[str, ...]] = ("pixels",)
-    preset = staticmethod(presets.drq)
+class DrQ(SAC):
+    """SAC from pixels, with the critic's loss and target averaged over shifted images.
+
+    Made from a config and a `Spec`. `--agent=drq` trains it.
+    """
+
+    config_class, observes = DrQConfig, ("pixels",)
+    config: DrQConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = {"frames": 220_000, "agent.motion_gain": 12.0, "agent.shift": 1}
+            return presets.QUICK_SOFT_PIXELS | own
+        own = {"frames": 500_000, "updates_per_step": 1.0, "replay.capacity": 100_000}
+        return task_tables.drq_on(task) | own
 
     def __init__(self, config: DrQConfig, spec: Spec) -> None:
-        check_image_sizes(spec, config.shift)
-        self.config, self.spec = config, spec
-
-        def encoder(observations: Observations, precision: str) -> Features:
-            stack, gain = spec.frame_stack, config.motion_gain
-            return encode(observations, config.channels, stack, gain, precision, black=0.0)
-
-        self.sac = SAC(config, spec, encoder, config.trunk_size)
-        super().__init__(self.sac)
-
-    def init(self, key: jax.Array) -> State:
-        return self.sac.init(key)
-
-    def policy_params(self, state: State) -> Params:
-        return self.sac.policy_params(state)
+        super().__init__(config, spec, make_encoder(config, spec, black=0.0), config.trunk_size)
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics]:
-        sac, config = self.sac, self.config
-        shift_keys, target_keys, actor_keys = jax.random.split(key, (3, config.views))
-        transition = transition_of(batch, config, self.spec)
-        views = [shift_transition(key, transition, config.shift) for key in shift_keys]
-        targets = [sac.soft_target(state, *pair) for pair in zip(views, target_keys, strict=True)]
-        state, metrics = sac.update_critic(state, views, jnp.stack(targets).mean(axis=0))
-        state, policy_metrics = sac.update_policy(state, views[0].observation, actor_keys[0])
-        state = sac.update_target(state)
+        shift_keys, target_keys, actor_keys = jax.random.split(key, (3, self.config.views))
+        transition = transition_of(batch, self.config, self.spec)
+        views = [augmented(key, transition, self.config, self.spec) for key in shift_keys]
+        targets = [self.soft_target(state, *pair) for pair in zip(views, target_keys, strict=True)]
+        state, metrics = self.update_critic(state, views, jnp.stack(targets).mean(axis=0))
+        state, policy_metrics = self.update_policy(state, views[0].observation, actor_keys[0])
+        state = self.update_target(state)
         return state._replace(updates=state.updates + 1), metrics | policy_metrics

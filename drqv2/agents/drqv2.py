@@ -1,34 +1,31 @@
 """DrQ-v2: Yarats, Fergus, Lazaric and Pinto, 2021 (arXiv 2107.09645)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import (
-    DeterministicConfig,
-    ShiftedEncoderConfig,
-    critic_metrics,
-    minimize,
-    transition_of,
-)
+from drqv2.agents import presets
+from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.losses import copied, critic_metrics, fit, move_targets, transition_of
+from drqv2.agents.settings import AugmentedConfig, DeterministicConfig
+from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
+from drqv2.config import task_tables
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import shift_transition
-from drqv2.nn.distributions import noisy_action
-from drqv2.nn.encoder import Features, check_image_sizes, encode
+from drqv2.nn.distributions import Noisy, noisy_action
+from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, trunk, twin_q
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class DrQV2Config(ShiftedEncoderConfig, DeterministicConfig):
+class DrQV2Config(AugmentedConfig, DeterministicConfig):
+    """The settings of DrQ-v2. Each is a flag: --agent.NAME."""
+
     n_step: int = 3
     target_rate: float = 0.01
     noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)
@@ -46,20 +43,25 @@ class State(NamedTuple):
     actor_optimizer: optax.OptState
 
 
-class DrQV2:
-    config_class: ClassVar[type[AgentConfig]] = DrQV2Config
-    observes: ClassVar[tuple[str, ...]] = ("pixels", "state")
-    preset = staticmethod(presets.drqv2)
+class DrQV2(Algorithm):
+    """DDPG from pixels, with random shifts, n-step returns and a schedule of exploration noise.
+
+    Made from a config and a `Spec`. To change a loss, extend it and override `update_critic` or
+    `update_actor`. Each metric that they return is logged.
+    """
+
+    config_class, observes = DrQV2Config, ("pixels", "state")
+    config: DrQV2Config
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            noise = {"agent.noise_start": 0.8, "agent.noise_end": 0.15, "agent.noise_steps": 5000}
+            return presets.QUICK_PIXELS | presets.QUICK_DETERMINISTIC | noise | {"agent.shift": 1}
+        return {"env.action_repeat": 2} | task_tables.drqv2_on(task)
 
     def __init__(self, config: DrQV2Config, spec: Spec) -> None:
-        check_image_sizes(spec, config.shift)
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
-
-        def encoder(observation: Observations) -> Features:
-            return encode(
-                observation, config.channels, spec.frame_stack, config.motion_gain, config.precision
-            )
+        super().__init__(config, spec)
 
         def actor(features: Features) -> jax.Array:  # The mean action before its tanh: [B, A].
             x = trunk(features, config.trunk_size)
@@ -69,46 +71,26 @@ class DrQV2:
             x = trunk(features, config.trunk_size)
             return twin_q(x, action, config.hidden_size, config.head_layer_norm)
 
-        self.encoder, self.actor, self.critic = network(encoder), network(actor), network(critic)
+        self.encoder = make_encoder(config, spec)
+        self.actor, self.critic = network(actor), network(critic)
         self.optimizer = optax.adam(config.learning_rate)
         self.noise_scale = optax.linear_schedule(
             config.noise_start, config.noise_end, config.noise_steps
         )
 
     def init(self, key: jax.Array) -> State:
-        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
-        observation = self.spec.blank_observations(1)
-        encoder = self.encoder.init(encoder_key, observation)
-        features = self.encoder.apply(encoder, observation)
-        actor = self.actor.init(actor_key, features)
-        critic = self.critic.init(critic_key, features, self.actor.apply(actor, features))
+        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
         return State(
             encoder=encoder,
             actor=actor,
             critic=critic,
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_critic=copied(critic),
             critic_optimizer=self.optimizer.init((encoder, critic)),
             actor_optimizer=self.optimizer.init(actor),
         )
 
-    def policy_params(self, state: State) -> Params:
-        return {"encoder": state.encoder, "actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        features = self.encoder.apply(params["encoder"], observations)
-        mean = jnp.tanh(self.actor.apply(params["actor"], features))
-        return noisy_action(key, mean, self.noise_scale(step)) if explore else mean, carry
+    def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
+        return Noisy(jnp.tanh(output), self.noise_scale(step))
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -116,7 +98,7 @@ class DrQV2:
         augment_key, critic_key, actor_key = jax.random.split(key, 3)
         noise = self.noise_scale(step)
         transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(augment_key, transition, self.config.shift)
+        transition = augmented(augment_key, transition, self.config, self.spec)
         state, features, metrics = self.update_critic(state, transition, critic_key, noise)
         state, actor_metrics = self.update_actor(state, features, actor_key, noise)
         state = self.update_target(state)
@@ -132,22 +114,20 @@ class DrQV2:
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
 
-        def loss(params: tuple[Params, Params]) -> tuple[jax.Array, tuple[Features, Metrics]]:
-            encoder, critic = params
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
             features = self.encoder.apply(encoder, transition.observation)
             q = self.critic.apply(critic, features, transition.action)
             error = jnp.square(q - target).mean(axis=1).sum()
             return error, (features, critic_metrics(error, q, target, transition.reward))
 
-        (encoder, critic), optimizer, (features, metrics) = minimize(
-            loss, (state.encoder, state.critic), self.optimizer, state.critic_optimizer
-        )
-        state = state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer)
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics
 
     def update_actor(
         self, state: State, features: Features, key: jax.Array, noise: jax.Array
     ) -> tuple[State, Metrics]:
+        """Trains the actor to raise Q. `noise` is the scale of the noise on its actions."""
+
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
             pre_tanh = self.actor.apply(actor, features)
             action = noisy_action(key, jnp.tanh(pre_tanh), noise, self.config.noise_clip)
@@ -155,11 +135,8 @@ class DrQV2:
             value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
             return value, {"actor_loss": value}
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.optimizer)
 
     def update_target(self, state: State) -> State:
-        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
-        return state._replace(target_critic=moved)
+        """Moves the target critic a little toward the critic."""
+        return move_targets(state, ["critic"], self.config.target_rate)

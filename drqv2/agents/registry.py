@@ -1,42 +1,24 @@
-"""The agents by name."""
+"""The agents by name: those that `drqv2.agents` exports, and users'."""
 
-from drqv2.agents.base import Agent, Algorithm
+from typing import Any
+
+from drqv2 import agents
+from drqv2.agents.base import Agent
 from drqv2.agents.custom import find_custom_agent
-from drqv2.agents.ddpg import DDPG
-from drqv2.agents.drq import DrQ
-from drqv2.agents.drqv2 import DrQV2
-from drqv2.agents.normalized import Normalized
-from drqv2.agents.offline.awac import AWAC
-from drqv2.agents.offline.bc import BC
-from drqv2.agents.offline.cql import CQL
-from drqv2.agents.offline.crr import CRR
-from drqv2.agents.offline.iql import IQL
-from drqv2.agents.offline.td3_bc import TD3BC
-from drqv2.agents.re3 import RE3
-from drqv2.agents.sac import SAC
-from drqv2.agents.sac_ae import SACAE
-from drqv2.agents.td3 import TD3
+from drqv2.agents.wrappers.normalized import Normalized
+from drqv2.agents.wrappers.re3 import RE3
 from drqv2.config.schema import Config
 from drqv2.errors import unknown_name
 from drqv2.specs import Spec
 
-AGENTS: dict[str, type[Algorithm]] = {
-    "drqv2": DrQV2,
-    "drq": DrQ,
-    "sac_ae": SACAE,
-    "sac": SAC,
-    "td3": TD3,
-    "ddpg": DDPG,
-    "bc": BC,
-    "td3_bc": TD3BC,
-    "cql": CQL,
-    "iql": IQL,
-    "awac": AWAC,
-    "crr": CRR,
+_EXPORTED = [kind for kind in vars(agents).values() if hasattr(kind, "config_class")]
+AGENTS: dict[str, Any] = {
+    kind.__module__.rpartition(".")[2]: kind
+    for kind in sorted(_EXPORTED, key=lambda kind: (kind.offline, kind.observes[0]))
 }
 
 
-def find_agent(name: str) -> type[Algorithm]:
+def find_agent(name: str) -> Any:
     if ":" in name:
         return find_custom_agent(name)
     if name not in AGENTS:

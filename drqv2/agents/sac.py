@@ -1,33 +1,51 @@
 """SAC: Haarnoja et al., 2018 (arXiv 1812.05905), as Yarats and Kostrikov run it on dm_control."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import ActorCriticConfig, critic_metrics, every, minimize, transition_of
+from drqv2.agents import presets
+from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.losses import (
+    copied,
+    critic_metrics,
+    every,
+    fit,
+    move_targets,
+    transition_of,
+)
+from drqv2.agents.settings import (
+    ActorCriticConfig,
+)
 from drqv2.batch import Batch, Transition
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
+from drqv2.nn.distributions import (
+    SquashedGaussian,
+    squashed_gaussian,
+)
 from drqv2.nn.encoder import Features, encode_states
-from drqv2.nn.heads import mlp, trunk, twin_q
-from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.nn.heads import (
+    mlp,
+    trunk,
+    twin_q,
+)
+from drqv2.nn.transform import Network, network
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
+    """The settings of SAC. Each is a flag: --agent.NAME."""
+
     batch_size: int = 1024
     temperature: float = setting(0.1, "The entropy's weight, alpha, at first.", above=0)
     temperature_learning_rate: float = setting(
-        1e-4, "Adam's, for the temperature. 0 fixes it.", minimum=0, maximum=1
+        1e-4, "Adam's learning rate for the temperature. 0 fixes it.", minimum=0, maximum=1
     )
     temperature_momentum: float = setting(
         0.9, "Adam's b1, for the temperature.", minimum=0, maximum=0.999
@@ -50,22 +68,26 @@ class State(NamedTuple):
     updates: jax.Array
 
 
-class SAC:
-    """DrQ and SAC-AE each hold one, give it an encoder, and call its steps."""
+class SAC(Algorithm):
+    """Soft actor-critic from states, with a learned temperature.
 
-    config_class: ClassVar[type[AgentConfig]] = SACConfig
-    observes: ClassVar[tuple[str, ...]] = ("state",)
-    preset = staticmethod(presets.sac)
+    Made from a config and a `Spec`. `--agent=sac` trains it.
+    """
+
+    config_class, observes = SACConfig, ("state",)
+    config: SACConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return presets.QUICK_STATES | presets.QUICK_SAC
+        return presets.PAPER_STATES | {"seed_frames": 5000}
 
     def __init__(
-        self,
-        config: SACConfig,
-        spec: Spec,
-        encoder: Callable[[Observations, str], Features] = encode_states,
-        trunk_size: int = 0,
+        self, config: SACConfig, spec: Spec, encoder: Network | None = None, trunk_size: int = 0
     ) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        """DrQ and SAC-AE give it an encoder."""
+        super().__init__(config, spec)
 
         def actor(features: Features) -> SquashedGaussian:
             x = trunk(features, trunk_size)
@@ -76,7 +98,7 @@ class SAC:
             x = trunk(features, trunk_size)
             return twin_q(x, action, config.hidden_size, config.head_layer_norm)
 
-        self.encoder = network(lambda observations: encoder(observations, config.precision))
+        self.encoder = encoder or network(lambda seen: encode_states(seen, config.precision))
         self.actor, self.critic = network(actor), network(critic)
         self.optimizer = optax.adam(config.learning_rate)
         self.temperature_optimizer = optax.adam(
@@ -84,44 +106,20 @@ class SAC:
         )
 
     def init(self, key: jax.Array) -> State:
-        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
-        observation = self.spec.blank_observations(1)
-        encoder = self.encoder.init(encoder_key, observation)
-        features = self.encoder.apply(encoder, observation)
-        actor = self.actor.init(actor_key, features)
-        critic = self.critic.init(critic_key, features, jnp.zeros((1, self.spec.action_size)))
+        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
         log_temperature = jnp.array(math.log(self.config.temperature), jnp.float32)
         return State(
             encoder=encoder,
             actor=actor,
             critic=critic,
-            target_encoder=jax.tree.map(jnp.copy, encoder),
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_encoder=copied(encoder),
+            target_critic=copied(critic),
             log_temperature=log_temperature,
             critic_optimizer=self.optimizer.init((encoder, critic)),
             actor_optimizer=self.optimizer.init(actor),
             temperature_optimizer=self.temperature_optimizer.init(log_temperature),
             updates=jnp.zeros((), jnp.int32),
         )
-
-    def policy_params(self, state: State) -> Params:
-        return {"encoder": state.encoder, "actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        features = self.encoder.apply(params["encoder"], observations)
-        policy = self.actor.apply(params["actor"], features)
-        return policy.sample(key)[0] if explore else jnp.tanh(policy.mean), carry
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -148,17 +146,13 @@ class SAC:
     ) -> tuple[State, Metrics]:
         """Trains the encoder and the critic, on a loss that is summed over the views."""
 
-        def loss(params: tuple[Params, Params]) -> tuple[jax.Array, Metrics]:
-            encoder, critic = params
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, Metrics]:
             features = [self.encoder.apply(encoder, view.observation) for view in views]
             q = jnp.stack([self.critic.apply(critic, each, views[0].action) for each in features])
             error = jnp.square(q - target).mean(axis=-1).sum()
             return error, critic_metrics(error, q[0], target, views[0].reward)
 
-        (encoder, critic), optimizer, metrics = minimize(
-            loss, (state.encoder, state.critic), self.optimizer, state.critic_optimizer
-        )
-        return state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer), metrics
+        return fit(state, ["encoder", "critic"], loss, self.optimizer)
 
     def update_policy(
         self, state: State, observation: Observations, key: jax.Array
@@ -183,10 +177,7 @@ class SAC:
             value = (jnp.exp(state.log_temperature) * log_prob - q).mean()
             return value, {"actor_loss": value, "entropy": -log_prob.mean()}
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.optimizer)
 
     def update_temperature(self, state: State, entropy: jax.Array) -> tuple[State, Metrics]:
         target_entropy = -self.spec.action_size
@@ -196,13 +187,8 @@ class SAC:
             value = temperature * (entropy - target_entropy)
             return value, {"temperature_loss": value, "temperature": temperature}
 
-        moved, optimizer, metrics = minimize(
-            loss, state.log_temperature, self.temperature_optimizer, state.temperature_optimizer
-        )
-        return state._replace(log_temperature=moved, temperature_optimizer=optimizer), metrics
+        return fit(state, ["log_temperature"], loss, self.temperature_optimizer)
 
     def update_target(self, state: State) -> State:
-        online, target = (state.encoder, state.critic), (state.target_encoder, state.target_critic)
         rate = self.config.target_rate * (state.updates % self.config.target_every == 0)
-        encoder, critic = optax.incremental_update(online, target, rate)
-        return state._replace(target_encoder=encoder, target_critic=critic)
+        return move_targets(state, ["encoder", "critic"], rate)

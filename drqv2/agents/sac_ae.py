@@ -1,23 +1,24 @@
 """SAC-AE: Yarats et al., 2019 (arXiv 1910.01741). SAC, whose encoder is an autoencoder's too."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import EncoderConfig, minimize, transition_of
-from drqv2.agents.sac import SAC, SACConfig
-from drqv2.agents.sac import State as SACState
-from drqv2.agents.wrapper import Wrapper
+from drqv2.agents import presets
+from drqv2.agents.base import Metrics, Observations, Params, Preset
+from drqv2.agents.losses import minimize, transition_of
+from drqv2.agents.sac import SAC, SACConfig, State as SACState
+from drqv2.agents.settings import EncoderConfig
+from drqv2.agents.vision import make_encoder
+from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
+from drqv2.config import task_tables
 from drqv2.config.settings import setting
 from drqv2.nn.decoder import decode
-from drqv2.nn.encoder import Features, check_image_sizes, delta_orthogonal, encode
+from drqv2.nn.encoder import delta_orthogonal
 from drqv2.nn.heads import trunk, trunk_params
 from drqv2.nn.transform import network
 from drqv2.specs import Spec
@@ -25,6 +26,8 @@ from drqv2.specs import Spec
 
 @dataclass(frozen=True)
 class SACAEConfig(EncoderConfig, SACConfig):
+    """The settings of SAC-AE. Each is a flag: --agent.NAME."""
+
     batch_size: int = 128
     learning_rate: float = 1e-3
     temperature_momentum: float = 0.5
@@ -50,18 +53,25 @@ def dequantized(key: jax.Array, images: jax.Array) -> jax.Array:
 
 
 class SACAE(Wrapper):
-    config_class: ClassVar[type[AgentConfig]] = SACAEConfig
-    observes: ClassVar[tuple[str, ...]] = ("pixels",)
-    preset = staticmethod(presets.sac_ae)
+    """SAC from pixels, whose encoder also learns to reconstruct the images.
+
+    Made from a config and a `Spec`. `--agent=sac_ae` trains it.
+    """
+
+    config_class, observes = SACAEConfig, ("pixels",)
+    inner_field = "sac"
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = {"frames": 180_000, "agent.motion_gain": 15.0, "agent.actor_every": 1}
+            return presets.QUICK_SOFT_PIXELS | own
+        own = {"frames": 1_000_000, "first_updates": task_tables.RANDOM_STEPS}
+        return task_tables.drq_on(task) | own | {"updates_per_step": 1.0}
 
     def __init__(self, config: SACAEConfig, spec: Spec) -> None:
-        check_image_sizes(spec, shift=0)
         self.config, self.spec = config, spec
-
-        def encoder(observations: Observations, precision: str) -> Features:
-            sizes = config.channels, spec.frame_stack, config.motion_gain
-            return encode(observations, *sizes, precision, black=0.0, init=delta_orthogonal)
-
+        encoder = make_encoder(config, spec, black=0.0, init=delta_orthogonal)
         self.sac = SAC(config, spec, encoder, config.trunk_size)
         super().__init__(self.sac)
         self.trunk = network(lambda features: trunk(features, config.trunk_size))
@@ -77,9 +87,6 @@ class SACAE(Wrapper):
         decoder = self.decoder.init(decoder_key, latent)
         params = (sac.encoder, trunk_params(sac.critic), decoder)
         return State(sac, decoder, self.optimizer.init(params))
-
-    def policy_params(self, state: State) -> Params:
-        return self.sac.policy_params(state.sac)
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array

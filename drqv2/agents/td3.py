@@ -1,27 +1,29 @@
 """TD3: Fujimoto, van Hoof and Meger, 2018 (arXiv 1802.09477)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import DeterministicConfig, critic_metrics, every, minimize, transition_of
+from drqv2.agents import presets
+from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.losses import copied, critic_metrics, every, fit, move_targets, transition_of
+from drqv2.agents.settings import DeterministicConfig
 from drqv2.batch import Batch, Transition
-from drqv2.config import presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.distributions import noisy_action
+from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import encode_states
 from drqv2.nn.heads import mlp, twin_q, uniform_linear
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
 class TD3Config(DeterministicConfig):
+    """The settings of TD3. Each is a flag: --agent.NAME."""
+
     learning_rate: float = 3e-4
     hidden_size: int = 256
     noise_scale: float = setting(0.1, "The scale of the noise that explores.", minimum=0)
@@ -40,14 +42,23 @@ class State(NamedTuple):
     updates: jax.Array
 
 
-class TD3:
-    config_class: ClassVar[type[AgentConfig]] = TD3Config
-    observes: ClassVar[tuple[str, ...]] = ("state",)
-    preset = staticmethod(presets.td3)
+class TD3(Algorithm):
+    """DDPG from states, with two critics, noise on the target's action and a delayed actor.
+
+    Made from a config and a `Spec`. `--agent=td3` trains it.
+    """
+
+    config_class, observes = TD3Config, ("state",)
+    config: TD3Config
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return presets.QUICK_STATES | presets.QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
+        return presets.PAPER_STATES | {"seed_frames": 25_000}
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         size, norm = config.hidden_size, config.head_layer_norm
 
         def actor(observations: Observations) -> jax.Array:  # The action before its tanh: [B, A].
@@ -62,31 +73,13 @@ class TD3:
         self.optimizer = optax.adam(config.learning_rate)
 
     def init(self, key: jax.Array) -> State:
-        actor_key, critic_key = jax.random.split(key)
-        observation = self.spec.blank_observations(1)
-        actor = self.actor.init(actor_key, observation)
-        critic = self.critic.init(critic_key, observation, jnp.zeros((1, self.spec.action_size)))
-        targets = jax.tree.map(jnp.copy, (actor, critic))
+        actor, critic = self._initial_weights(key, "actor", "critic")
         optimizers = self.optimizer.init(actor), self.optimizer.init(critic)
-        return State(actor, critic, targets[0], targets[1], *optimizers, jnp.zeros((), jnp.int32))
+        updates = jnp.zeros((), jnp.int32)
+        return State(actor, critic, copied(actor), copied(critic), *optimizers, updates)
 
-    def policy_params(self, state: State) -> Params:
-        return {"actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        action = jnp.tanh(self.actor.apply(params["actor"], observations))
-        return noisy_action(key, action, self.config.noise_scale) if explore else action, carry
+    def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
+        return Noisy(jnp.tanh(output), self.config.noise_scale)
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -116,10 +109,7 @@ class TD3:
             error = jnp.square(q - target).mean(axis=1).sum()
             return error, critic_metrics(error, q, target, transition.reward)
 
-        critic, optimizer, metrics = minimize(
-            loss, state.critic, self.optimizer, state.critic_optimizer
-        )
-        return state._replace(critic=critic, critic_optimizer=optimizer), metrics
+        return fit(state, ["critic"], loss, self.optimizer)
 
     def update_actor(self, state: State, observation: Observations) -> tuple[State, Metrics]:
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
@@ -128,12 +118,7 @@ class TD3:
             value = -first_q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
             return value, {"actor_loss": value}
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.optimizer)
 
     def update_target(self, state: State) -> State:
-        online, target = (state.actor, state.critic), (state.target_actor, state.target_critic)
-        actor, critic = optax.incremental_update(online, target, self.config.target_rate)
-        return state._replace(target_actor=actor, target_critic=critic)
+        return move_targets(state, ["actor", "critic"], self.config.target_rate)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any, NamedTuple, TypeVar
 
 from drqv2.analysis.runs import DATA, Run
-from drqv2.config import presets
+from drqv2.config.task_tables import BY_AGENT
 from drqv2.errors import unknown_name
 
 T = TypeVar("T")
@@ -176,12 +176,10 @@ def _from_presets(name: str, runs: Sequence[Run]) -> bool:
     """Whether the runs have their presets' values, or one same value where those set none."""
     if all(name in run.usual for run in runs):
         return True
-    unset = set()  # An older run did not record that, so look in the presets that need no JAX.
+    unset = set()  # An older run did not record that. It is the papers' tables that vary by task.
     for run in runs:
-        preset = getattr(presets, run.settings.get("agent.name", ""), None)
-        values = preset(run.settings.get("preset"), run.task) if callable(preset) else {}
-        if run.settings.get("preset") == "fast":
-            values = values | presets.FAST | presets.FAST_PIXELS
+        table = BY_AGENT.get(run.settings.get("agent.name", ""))
+        values = table(run.task) if table and run.settings.get("preset") != "quick" else {}
         if name not in values:
             unset.add(run.settings.get(name))
         elif values[name] != run.settings.get(name):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drqv2.config.files import ConfigFile, read_config
-from drqv2.config.presets import DRQV2_TASKS
 from drqv2.config.schema import Config
+from drqv2.config.task_tables import DRQV2_TASKS
 from drqv2.errors import UserError
+from drqv2.experiment.clock import clock_of
 
 _log = logging.getLogger(__name__)
 LOGS = ("eval", "train", "metrics")
@@ -158,7 +159,8 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     versions, changed = config.provenance.get("versions"), config.provenance.get("changed")
     mujoco = str(versions.get("mujoco", "")) if isinstance(versions, dict) else ""
     usual = values.keys() - {*map(str, changed), *_CHOOSING} if isinstance(changed, list) else ()
-    facts = run.length, run.tick, driver, run.unit, mujoco, frozenset(usual)
+    clock = clock_of(run)
+    facts = clock.length, clock.tick, driver, clock.unit, mujoco, frozenset(usual)
     return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts)
 
 

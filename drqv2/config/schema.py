@@ -281,7 +281,7 @@ class Config(Settings):
     )
     video_every: int = setting(
         0,
-        "Film one evaluation every so many frames, and the last. 0 for every evaluation.",
+        "Frames between videos. The last evaluation always has one. 0 for every evaluation.",
         minimum=0,
         defines_run=False,
     )
@@ -304,24 +304,6 @@ class Config(Settings):
     distributed: DistributedConfig = field(default_factory=DistributedConfig)
 
     @property
-    def unit(self) -> str:
-        """What the run's length, intervals, logs and checkpoints count."""
-        return "update" if self.dataset else "frame"
-
-    @property
-    def length(self) -> int:
-        return self.updates if self.dataset else self.frames
-
-    @property
-    def tick(self) -> int:
-        """How far a run can pass a point before it notices."""
-        return 1 if self.dataset else self.num_envs * self.env.action_repeat
-
-    @property
-    def total_envs(self) -> int:
-        return self.num_envs * max(self.distributed.actors, 1)
-
-    @property
     def seed_steps(self) -> int:
         return math.ceil(self.seed_frames / self.env.action_repeat)
 
@@ -334,5 +316,8 @@ class Config(Settings):
         """The tuned kernels compute in float32 alone."""
         return self.kernels == "xla" or self.agent.precision != "float32"
 
-    def at(self, count: int) -> str:
-        return f"{self.unit} {count}"
+
+def code_of(agent: AgentConfig) -> list[str]:
+    """The names in an agent's settings that may be a user's module:name."""
+    values = (str(getattr(agent, name, "")) for name in ("name", "encoder", "augment"))
+    return [name for value in values for name in value.split("+")]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 G = TypeVar("G", bound="Settings")
 
 _LARGEST_INTEGER = 2**31 - 1  # Counters are int32 on the device.
-IMAGES = ("observation", "pixels")  # For `Rule.needs`.
+IMAGES, STATES = ("observation", "pixels"), ("observation", "state")  # For `Rule.needs`.
 ARGUMENTS = "env.arguments"  # The one setting that is a dict. Its keys are set one by one.
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),

@@ -141,11 +141,6 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     return source
 
 
-def datasets_of(config: Config) -> dict[str, Dataset]:
-    paths = {"dataset": config.dataset, "demos": config.demos}
-    return {flag: Dataset(flag, path) for flag, path in paths.items() if path}
-
-
 def absolute(path: str) -> str:
     """So that the run can be continued from another working folder."""
     return path and str(Path(path).expanduser().absolute())

@@ -1,40 +1,180 @@
-"""Chooses a run's loop and its evaluator."""
+"""Reads the flags that choose a kind of run, and makes its source, replays and evaluator."""
 
 import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
 
+import jax
+
+from drqv2.agents.base import standardized
+from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
-from drqv2.runs.checkpoints import Checkpoints
+from drqv2.data.datasets import Dataset, source_of
+from drqv2.envs.batch_pool import make_pool
+from drqv2.envs.factory import environment_of
+from drqv2.envs.pool import EnvironmentPool
+from drqv2.envs.tasks import is_custom_task
+from drqv2.experiment import placement, rules
+from drqv2.experiment.clock import clock_of
+from drqv2.kernels.library import xla_only
+from drqv2.replay.base import Replay
+from drqv2.replay.fixed import FixedReplay
+from drqv2.replay.online import empty_position
+from drqv2.reporting.timer import StageTimer
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.provenance import NO_RENDERER
+from drqv2.specs import Spec
+from drqv2.system.device import start_jax, takes_several_processes
 from drqv2.system.preemption import StopRequest
 from drqv2.training.background_evaluator import BackgroundEvaluator
-from drqv2.training.base_loop import BaseLoop
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluator, InlineEvaluator
+from drqv2.training.learner import Learner
 from drqv2.training.loop import Loop
-from drqv2.training.sources.offline import OfflineLoop
-from drqv2.training.sources.ray.source import DistributedLoop
+from drqv2.training.policy import Policy
+from drqv2.training.sources.base import Source
+from drqv2.training.sources.host import HostEnvs
+from drqv2.training.sources.offline import Offline
+from drqv2.training.sources.ray.cluster import Cluster
+from drqv2.training.sources.ray.fleet import Fleet
+from drqv2.training.sources.ray.source import STAGES, Actors
+
+OUT_OF_MEMORY = (
+    "Use --replay.location=disk, a lower --updates_per_dispatch or --replay.prefetch_depth, or in "
+    "a new run a lower --agent.batch_size or --env.image_size."
+)
+_UPDATES_PER_GPU_DISPATCH = 8
 
 
-def make_loop(config: Config) -> BaseLoop:
-    if config.dataset:
-        return OfflineLoop(config)
-    return DistributedLoop(config) if config.distributed.actors else Loop(config)
+def evaluates_in_background(config: Config) -> bool:
+    """Call it once JAX has started."""
+    if config.eval_mode == "inline" or not config.eval_episodes:
+        return False
+    on_gpu = jax.default_backend() != "cpu"
+    has_room = not on_gpu or takes_several_processes()
+    if config.eval_mode == "auto":
+        # A CPU has no idle cores. A user's two environments may not be safe to move at once.
+        hindered = is_custom_task(config.task) or rules.obstacle_to_background(config)
+        return on_gpu and has_room and not hindered
+    if not has_room:
+        raise rules.no_background("the GPU is set to serve one process alone")
+    return True
 
 
-def make_evaluator(
-    loop: BaseLoop, checkpoints: Checkpoints, stop: StopRequest, stack: contextlib.ExitStack
-) -> Evaluator | None:
-    """For a loop that has compiled. `stack` closes what this opens."""
-    config = loop.config
-    if not config.eval_episodes:
-        return None
-    evaluator: Evaluator
-    if loop.evaluates_in_background:
-        evaluator = BackgroundEvaluator(config, loop.spec, checkpoints, stop)
-    else:
-        policy, envs = loop.make_policy(explore=False), loop.evaluation_envs
-        if envs is None:
-            envs = open_evaluation_envs(config, beside_training=True)
-            stack.callback(envs.close)
-        evaluator = InlineEvaluator(config, policy, envs, stop)
-    stack.callback(evaluator.close)
-    return evaluator
+class Experiment:
+    """Making one is quick, and finds the settings' last mistakes. Its methods do the long work.
+
+    `stack` closes all that it opens.
+    """
+
+    def __init__(self, config: Config, stack: contextlib.ExitStack) -> None:
+        self.config, self.clock, self._stack = config, clock_of(config), stack
+        paths = {"dataset": config.dataset, "demos": config.demos}
+        self.datasets = {flag: Dataset(flag, path) for flag, path in paths.items() if path}
+        start_jax(config.device)
+        self.in_background = evaluates_in_background(config)
+        self.renderer_description = NO_RENDERER
+        self.envs: EnvironmentPool | None = None  # Training's, or else evaluation's.
+        actors = config.distributed.actors
+        self._on_host = not (config.dataset or actors)
+        # With a dataset, the evaluation's environment may be the one robot.
+        self._may_reset = is_custom_task(config.task) and not config.dataset
+        timer = StageTimer(self._on_host and config.num_envs > 1, STAGES if actors else ())
+        self.spec = self._meet_task(timer)
+        self.agent = make_agent(config, self.spec)
+        for dataset in self.datasets.values():
+            dataset.check_fits(self.spec, config)
+        rules.check_batches(config, self.agent.batch_spec)
+        placement.check_backend(config, self.spec)
+        self.source = self._make_source(timer)
+
+    def make_learner(self) -> Learner:
+        config, on_cpu = self.config, jax.default_backend() == "cpu"
+        most = config.updates_per_dispatch or (1 if on_cpu else _UPDATES_PER_GPU_DISPATCH)
+        due = most if config.dataset else math.floor(config.num_envs * config.updates_per_step)
+        with xla_only(config.xla_only):
+            group = max(1, min(most, due))
+            return Learner(self.agent, self.spec, config.seed, config.deterministic, group)
+
+    def make_evaluator(
+        self, learner: Learner, checkpoints: Checkpoints, stop: StopRequest
+    ) -> Evaluator | None:
+        config, envs = self.config, self.envs
+        if not config.eval_episodes:
+            return None
+        evaluator: Evaluator
+        if self.in_background:
+            evaluator = BackgroundEvaluator(config, self.spec, checkpoints, stop, self._may_reset)
+        else:
+            policy = Policy(self.agent, self.spec, learner.policy_params, config, explore=False)
+            if envs is None or (self._on_host and not config.eval_in_training_env):
+                envs = open_evaluation_envs(config, self._may_reset, beside_training=True)
+                self._stack.callback(envs.close)
+            evaluator = InlineEvaluator(config, policy, envs, stop)
+        self._stack.callback(evaluator.close)
+        return evaluator
+
+    def make_loop(self, learner: Learner, directory: Path, saved: Saved | None = None) -> Loop:
+        """A replay that grows is kept in `directory`. Each is named as checkpoints name it."""
+        config, whole = self.config, self.agent.batch_spec
+        demos = rules.demos_per_batch(config, whole)
+        sizes = {"dataset" if config.dataset else "replay": whole.size - demos}
+        sizes |= {"demos": demos} if demos else {}
+        if saved:
+            learner.restore(saved)
+        replays: dict[str, Replay] = {}
+        for name, size in sizes.items():
+            how = self.spec, whole._replace(size=size), config, learner.group
+            if name in self.datasets:
+                replays[name] = placement.open_dataset(self.datasets[name], *how, learner.updates)
+            else:
+                source = source_of(config, self.spec)
+                position = saved.header[name] if saved else empty_position(self.spec, source)
+                replays[name] = placement.open_replay(directory, position, *how)
+            self._stack.callback(replays[name].close)
+        # Weights from another run come with the scale of the inputs that they learned on.
+        data = replays.get("dataset")
+        if isinstance(data, FixedReplay) and not (saved or config.inherits_policy):
+            learner.state = standardized(self.agent, learner.state, data.moments())
+        return Loop(self.source, replays, learner)
+
+    def _meet_task(self, timer: StageTimer) -> Spec:
+        """Opens the environments that this process will use. If there are none, it tries one."""
+        config = self.config
+        if not config.task:
+            return self.datasets["dataset"].spec(config)
+        with contextlib.ExitStack() as passing:
+            if config.dataset and not config.eval_episodes:  # It still needs the actions' range.
+                spec: Spec = passing.enter_context(contextlib.closing(environment_of(config))).spec
+                return spec
+            if self._on_host:
+                self.envs = make_pool(config, config.num_envs, lambda: timer.stage("rendering"))
+            elif config.eval_episodes and not self.in_background:
+                self.envs = open_evaluation_envs(config, self._may_reset)
+            envs = self.envs or make_pool(config, 1)
+            (self._stack if self.envs else passing).callback(envs.close)
+            self.renderer_description = envs.renderer_description
+            if config.eval_episodes and config.video_size and not envs.spec.images:
+                envs.render(config.video_size)  # Only the videos will need the renderer.
+            return envs.spec
+
+    def _make_source(self, timer: StageTimer) -> Source:
+        config = self.config
+        if config.dataset:
+            return Offline(config, self.clock, timer)
+        if self._on_host and self.envs:
+            return HostEnvs(config, self.clock, timer, self.envs)
+        cluster = self._stack.enter_context(contextlib.closing(Cluster(config)))
+        fleet = Fleet(cluster, config, self.spec, self.renderer_description)
+        return Actors(config, self.clock, timer, fleet)
+
+
+@contextlib.contextmanager
+def bare_loop(config: Config, directory: Path) -> Iterator[Loop]:
+    """Started, with no logs, evaluations or checkpoints around it. For measurements."""
+    with contextlib.ExitStack() as stack:
+        experiment = Experiment(config, stack)
+        loop = experiment.make_loop(experiment.make_learner(), directory)
+        loop.start()
+        yield loop

@@ -15,10 +15,11 @@ import jax
 from drqv2.config.schema import Config, ReplayConfig
 from drqv2.data.datasets import Dataset
 from drqv2.errors import DeviceMemoryError
+from drqv2.experiment.rules import total_envs
+from drqv2.replay.base import Position, Replay
 from drqv2.replay.device import device_bytes
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.local import LocalReplay
-from drqv2.replay.online import Position, Replay
 from drqv2.replay.reverb import memory, support
 from drqv2.specs import BatchSpec, Spec
 from drqv2.system import device
@@ -63,9 +64,9 @@ def open_replay(
     if config.replay.backend == "reverb":
         from drqv2.replay.reverb.online import ReverbReplay
 
-        return ReverbReplay(directory, position, spec, batch_spec, settings, config.total_envs)
+        return ReverbReplay(directory, position, spec, batch_spec, settings, total_envs(config))
     seed = derive_seed(config.seed, Purpose.BATCHES)
-    arguments = (directory, position, spec, batch_spec, settings, seed, config.total_envs)
+    arguments = (directory, position, spec, batch_spec, settings, seed, total_envs(config))
     make = functools.partial(LocalReplay, *arguments)
     return _place(make, _steps_in_reach(config), spec, config, "Replay", ", and saved on disk")
 
@@ -85,7 +86,9 @@ def open_dataset(
     arguments = (dataset.directory, manifest, spec, batch_spec, settings, seed, first_batch)
     rows = sum(chunk.rows for chunk in manifest.chunks)
     title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
-    return _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+    replay = _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+    dataset.warn_of_raw_actions(spec, *replay.action_range())
+    return replay
 
 
 def _with_threads(config: Config, batches_per_take: int) -> ReplayConfig:
@@ -143,6 +146,6 @@ def decoding_threads(config: Config) -> int:
 def _steps_in_reach(config: Config) -> int:
     """From the oldest that a scheduled batch may touch to the newest."""
     lag = math.ceil((config.replay.lag + 1) / config.updates_per_step)
-    margin = (config.env.frame_stack + 2) * config.total_envs
+    margin = (config.env.frame_stack + 2) * total_envs(config)
     whole_run = config.frames // config.env.action_repeat
     return min(config.replay.capacity + lag, whole_run) + margin

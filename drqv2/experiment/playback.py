@@ -5,13 +5,15 @@ from typing import Any
 
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError
-from drqv2.experiment.resolve import checked, recorded_config
+from drqv2.experiment.clock import clock_of
+from drqv2.experiment.resolve import recorded_config
+from drqv2.experiment.rules import checked
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
 from drqv2.system.device import blame_memory, start_jax
 from drqv2.training.evaluation import Keep, Outcome, Watch, play_episodes
-from drqv2.training.saved_policy import restore_policy
+from drqv2.training.policy import restore_policy
 
 _OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
 
@@ -27,18 +29,20 @@ class Playback:
         explore: bool = False,
     ) -> None:
         """`changes` are dotted settings, such as another task, camera or seed."""
-        config, folder = checked(recorded_config(run_dir).updated(changes)), RunFolder(run_dir)
+        trained, folder = recorded_config(run_dir), RunFolder(run_dir)
+        config = checked(trained.updated(changes))
         recorded = folder.recorded_provenance()
         config = self.config = provenance.as_trained(config, recorded)
         saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
-        self.frame = saved.frame
+        self.frame, self.when = saved.frame, clock_of(config).at(saved.frame)
+        step = saved.frame // clock_of(trained).per_step if explore else None
         start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
         count = min(config.num_envs, most_envs)
         self.envs = envs = make_pool(config, count)
         try:
             _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
             provenance.report_changes(recorded, envs.renderer_description, config)
-            self._policy, self._params = restore_policy(config, envs.spec, saved, explore)
+            self._policy, self._params = restore_policy(config, envs.spec, saved, step)
         except BaseException:
             self.close()
             raise

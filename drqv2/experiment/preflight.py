@@ -8,25 +8,24 @@ from typing import Any
 
 import jax
 
+from drqv2.agents.vision import shifts
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.envs.rendering.gl import IN_SOFTWARE, NVIDIA_HINT
 from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.errors import UserError
-from drqv2.experiment.resolve import (
-    changed_settings,
-    differences_from_paper,
-    idle_settings,
-    recorded_config,
-    refuse_changes,
-)
+from drqv2.experiment.build import Experiment
+from drqv2.experiment.clock import clock_of
+from drqv2.experiment.presets import changed_settings, differences_from_paper, idle_settings
+from drqv2.experiment.resolve import recorded_config
+from drqv2.experiment.rules import refuse_changes
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Schedule
 from drqv2.specs import Spec
 from drqv2.system import device
-from drqv2.training.base_loop import BaseLoop
+from drqv2.training.learner import Learner
 
 _log = logging.getLogger(__name__)
 _COMPRESSED_SHARE = 0.35  # Of an image's bytes, on the suite's busier scenes.
@@ -54,8 +53,9 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 
 def is_finished(state: Mapping[str, Any], config: Config) -> bool:
     """By the header of its newest state."""
-    spare = 0 if state["finished"] else config.tick
-    return state["frame"] - spare >= config.length and not Schedule.of(state).pending
+    clock = clock_of(config)
+    spare = 0 if state["finished"] else clock.tick
+    return state["frame"] - spare >= clock.length and not Schedule.of(state).pending
 
 
 def has_finished(config: Config) -> bool:
@@ -71,32 +71,34 @@ def relabel(config: Config) -> None:
         write_config(folder.config, relabelled, folder.recorded_provenance())
 
 
-def record_and_announce(folder: RunFolder, loop: BaseLoop, saved: Saved | None) -> None:
-    config, renderer = loop.config, loop.renderer_description
+def record_and_announce(folder: RunFolder, experiment: Experiment, saved: Saved | None) -> None:
+    config, renderer = experiment.config, experiment.renderer_description
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        names = {flag: dataset.name for flag, dataset in loop.datasets.items()}
+        names = {flag: dataset.name for flag, dataset in experiment.datasets.items()}
         changed = {"changed": [name for name in changed_settings(config) if name != "run_dir"]}
         write_config(folder.config, config, provenance.gather(renderer, config) | names | changed)
-    verb = f"Continuing from {config.at(saved.frame)}" if saved else "Training"
+    verb = f"Continuing from {experiment.clock.at(saved.frame)}" if saved else "Training"
     subject = f"{config.dataset} for {config.task or 'no task'}" if config.dataset else config.task
     _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
     announce_machine(config, renderer)
-    if loop.evaluates_in_background:
+    if experiment.in_background:
         _log.info("Evaluations run in the background.")
-    for dataset in loop.datasets.values():
-        dataset.warn_of_differences(loop.spec, config)
+    for dataset in experiment.datasets.values():
+        dataset.warn_of_differences(experiment.spec, config)
     if not config.task:
         _log.info("With no --task to play, the run makes no evaluations.")
-    if getattr(loop.agent, "offline", False) and not (loop.datasets or config.init_from):
+    if getattr(experiment.agent, "offline", False) and not (
+        experiment.datasets or config.init_from
+    ):
         _log.warning(
             f"{config.agent.name} is made to learn from data, and has only its own steps. "
             "Give it --dataset, --demos or --init_from."
         )
     if is_custom_task(config.task):
-        _log.info(f"The agent sees {describe_inputs(loop.spec)}, and nothing else.")
-    for name, why in _idle_on_this_task(config, loop.spec).items():
+        _log.info(f"The agent sees {describe_inputs(experiment.spec)}, and nothing else.")
+    for name, why in _idle_on_this_task(config, experiment.spec).items():
         _log.warning(f"{name} has no effect on training, since {why}.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
@@ -112,6 +114,8 @@ def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:
             reasons["env.image_size"] = "the environment's images keep their own size"
     elif not is_dm_control(config.task):
         reasons["env.camera"] = reasons["env.shadow_size"] = "there is no scene to draw"
+    if not shifts(config.agent):
+        reasons["agent.shift"] = "agent.augment has no shift"
     served = config.env.python or config.replay.backend != "local" or config.distributed.actors
     if config.num_envs == 1 and not (served or config.eval_mode == "background"):
         reasons["env.timeout"] = (
@@ -164,18 +168,18 @@ def announce_machine(config: Config, renderer: str) -> None:
         _log.warning("GL renders in software, which is slow. `drqv2 doctor` says more.")
 
 
-def warn_of_small_disk(folder: RunFolder, loop: BaseLoop) -> None:
-    config, repeat = loop.config, loop.config.env.action_repeat
+def warn_of_small_disk(folder: RunFolder, config: Config, learner: Learner) -> None:
+    repeat = config.env.action_repeat
     # Evicted steps stay until neither of the two checkpoints needs them.
     steps = min(
         config.frames / repeat, config.replay.capacity + 2 * config.checkpoint_every / repeat
     )
     if config.dataset:
         steps = 0
-    step_bytes = 50 + 4 * loop.spec.action_size
-    for array in loop.spec.observation.values():
+    step_bytes = 50 + 4 * learner.spec.action_size
+    for array in learner.spec.observation.values():
         step_bytes += int(math.prod(array.shape) * (_COMPRESSED_SHARE if array.is_image else 4))
-    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(loop.learner.state))
+    state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(learner.state))
     used = sum(path.stat().st_size for path in folder.path.glob("*/*.npz"))
     needed = steps * step_bytes + 4 * state_bytes - used
     free = shutil.disk_usage(folder.path).free

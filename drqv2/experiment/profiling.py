@@ -18,14 +18,13 @@ import jax
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.experiment import preflight
-from drqv2.experiment.build import make_loop
+from drqv2.experiment.build import OUT_OF_MEMORY, Experiment, evaluates_in_background
 from drqv2.experiment.placement import decoding_threads
 from drqv2.runs import provenance
 from drqv2.system.device import blame_memory, start_jax
-from drqv2.training.base_loop import OUT_OF_MEMORY, BaseLoop
 from drqv2.training.evaluation import play_episodes
-from drqv2.training.evaluation_mode import in_background
 from drqv2.training.loop import Loop
+from drqv2.training.policy import Policy
 
 _WARM_UP_DISPATCHES = 2  # The first calls allocate memory, and fill the prefetcher.
 _UPDATES_ALONE = 3
@@ -34,33 +33,38 @@ _UPDATES_ALONE = 3
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
     """Trains for `seconds` after seeding, or to the run's end if that comes first."""
     start_jax(config.device)
-    background = in_background(config)
+    background = evaluates_in_background(config)
     # The first updates come once, and would not be timed. An evaluation is timed here, alone.
     config = config.updated({"first_updates": 1, "eval_mode": "inline"})
     with (
         tempfile.TemporaryDirectory(prefix="drqv2-profile-") as scratch,
-        contextlib.closing(make_loop(config)) as loop,
+        contextlib.ExitStack() as stack,
         blame_memory(OUT_OF_MEMORY),
     ):
+        experiment = Experiment(config, stack)
+        source = experiment.source
         if trace:
             _check_writable(trace)
-        preflight.announce_machine(config, loop.renderer_description)
-        loop.timer.lap()
-        loop.compile()
-        loop.start(Path(scratch, "replay"))  # Warp compiles at its first frame.
+        preflight.announce_machine(config, experiment.renderer_description)
+        source.timer.lap()
+        loop = experiment.make_loop(experiment.make_learner(), Path(scratch, "replay"))
+        loop.start()  # Warp compiles at its first frame.
         compilation, _ = loop.timer.lap()
-        while loop.learner.updates < _WARM_UP_DISPATCHES * loop.group or not loop.has_started:
+        while (
+            loop.learner.updates < _WARM_UP_DISPATCHES * loop.learner.group
+            or not source.has_started
+        ):
             loop.tick()
         seeding, _ = loop.timer.lap()
 
         frame, updates = loop.frame, loop.learner.updates
         with _tracing(trace, Path(scratch)):
-            loop.actors_lap(*loop.timer.lap())
+            source.lap(*loop.timer.lap())
             deadline = time.monotonic() + seconds
             done = False
             while not done:  # Ends just before an update, so that it covers whole cycles.
                 loop.tick()
-                late = time.monotonic() > deadline or loop.frame >= config.length
+                late = time.monotonic() > deadline or loop.frame >= source.clock.length
                 done = late and loop.learner.updates > updates and loop.updates_pending > 0
             with loop.timer.stage("updating"):
                 loop.learner.wait()
@@ -68,9 +72,9 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         updates = loop.learner.updates - updates
         frames = 0 if config.dataset else loop.frame - frame
 
-        actors = loop.actors_lap(wall, stages)
+        actors = source.lap(wall, stages)
         stages = {name: spent for name, spent in stages.items() if spent}
-        evaluation = _seconds_per_evaluation(loop)
+        evaluation = _seconds_per_evaluation(experiment, loop.learner.policy_params)
         evaluating = evaluation * frames / config.eval_every
         together = max(wall, evaluating) if background else wall + evaluating
         return {
@@ -89,7 +93,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "device": provenance.describe_device(),
             "kernels": provenance.describe_kernels(config),
             "renderer": config.renderer,
-            "renderer_description": loop.renderer_description,
+            "renderer_description": experiment.renderer_description,
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
             "prefetch_threads": decoding_threads(config),
@@ -103,27 +107,25 @@ def peak_rss_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _seconds_per_update(loop: BaseLoop) -> float:
+def _seconds_per_update(loop: Loop) -> float:
     """With nothing beside it. In the loop, the environment's step hides part of this."""
-    batches, times = jax.block_until_ready(loop.take(loop.group)), []
+    batches, times = jax.block_until_ready(loop.take(loop.learner.group)), []
     for _ in range(_UPDATES_ALONE):
         start = time.perf_counter()
-        loop.learner.update(batches, loop.step)
+        loop.learner.update(batches, loop.source.step)
         loop.learner.wait()
         times.append(time.perf_counter() - start)
-    return statistics.median(times) / loop.group
+    return statistics.median(times) / loop.learner.group
 
 
-def _seconds_per_evaluation(loop: BaseLoop) -> float:
+def _seconds_per_evaluation(experiment: Experiment, params: Any) -> float:
     """Scaled up from one round of episodes, with no video."""
-    config = loop.config
-    if not config.eval_episodes:
+    config, envs = experiment.config, experiment.envs
+    if not (config.eval_episodes and envs):
         return 0.0
-    policy, numbers = loop.make_policy(explore=False), range(config.eval_episodes)
-    start, params = time.perf_counter(), loop.learner.policy_params
-    envs = loop.envs if isinstance(loop, Loop) else loop.evaluation_envs
-    assert envs is not None
-    play_episodes(envs, policy, params, config, numbers[: config.num_envs])
+    policy = Policy(experiment.agent, experiment.spec, params, config, explore=False)
+    start = time.perf_counter()
+    play_episodes(envs, policy, params, config, range(min(config.eval_episodes, config.num_envs)))
     return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)
 
 

@@ -1,7 +1,7 @@
 """Distributions of actions."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,27 @@ def noisy_action(
 ) -> jax.Array:
     """Adds Gaussian noise, clipped after scaling, and clamps the sum inside (-1, 1).
 
-    The gradient passes through the clamp, so an action at a bound can still be pulled back.
+    `mean` is a batch of actions, `scale` the noise's standard deviation, and `clip` its largest
+    size. The gradient passes through the clamp, so an action at a bound can be pulled back.
     """
     action = mean + jnp.clip(scale * jax.random.normal(key, mean.shape), -clip, clip)
     clamped = jnp.clip(action, -_LARGEST_ACTION, _LARGEST_ACTION)
     return jax.lax.stop_gradient(clamped) + (action - jax.lax.stop_gradient(action))
+
+
+class Actions(Protocol):
+    def choose(self, key: jax.Array, explore: bool) -> jax.Array:
+        """A random action for each observation, or without `explore` the central one."""
+
+
+class Noisy(NamedTuple):
+    """A deterministic policy's actions, and the noise that it explores with."""
+
+    mean: jax.Array  # [B, A]
+    scale: jax.Array | float
+
+    def choose(self, key: jax.Array, explore: bool) -> jax.Array:
+        return noisy_action(key, self.mean, self.scale) if explore else self.mean
 
 
 class Gaussian(NamedTuple):
@@ -33,6 +49,9 @@ class Gaussian(NamedTuple):
     def sample(self, key: jax.Array) -> jax.Array:
         """Clamped to the range of actions."""
         return noisy_action(key, self.mean, jnp.exp(self.log_std))
+
+    def choose(self, key: jax.Array, explore: bool) -> jax.Array:
+        return self.sample(key) if explore else self.mean
 
     def log_prob(self, action: jax.Array) -> jax.Array:
         return _log_density(action, self.mean, self.log_std).sum(axis=-1)
@@ -55,6 +74,9 @@ class SquashedGaussian(NamedTuple):
         gaussian = -0.5 * jnp.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
         log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # 1 - tanh^2 would round to 0.
         return jnp.tanh(x), (gaussian - log_slope).sum(axis=-1)
+
+    def choose(self, key: jax.Array, explore: bool) -> jax.Array:
+        return self.sample(key)[0] if explore else jnp.tanh(self.mean)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
         """Of stored actions, which are often exactly -1 or 1, where arctanh is infinite.

@@ -1,7 +1,7 @@
 """From an observation to features: the convolutions, which actor and critic share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.errors import UserError
-from drqv2.kernels.convolutions import Recipe
+from drqv2.kernels.convolutions import Recipe, scaled, stored_relu
 from drqv2.kernels.encoder import convolve
 from drqv2.specs import Spec
 
@@ -18,14 +18,16 @@ _SMALLEST_IMAGE = 15  # The four unpadded convolutions leave one pixel of this.
 
 
 class Features(NamedTuple):
+    """What an encoder gives: flat `images` [B, N], and `vectors` [B, M]. N or M may be 0."""
+
     images: jax.Array  # [B, N]: every image's flattened convolutions. N is 0 with no images.
     vectors: jax.Array  # [B, M]: the rest of the observation, as it came.
 
 
-def check_image_sizes(spec: Spec, shift: int) -> None:
+def check_image_sizes(spec: Spec, shift: int, unpadded: bool) -> None:
     for name in spec.images:
         height, width, _ = spec.observation[name].shape
-        if min(height, width) < _SMALLEST_IMAGE:
+        if unpadded and min(height, width) < _SMALLEST_IMAGE:
             raise UserError(
                 f"Images of {height}x{width} are too small for the encoder. "
                 f"Set env.image_size, or your own images' sides, to {_SMALLEST_IMAGE} or more."
@@ -63,20 +65,32 @@ def encode(
     black: float = -0.5,
     init: hk.initializers.Initializer = orthogonal,
 ) -> Features:
-    """Gives each image its own convolutions, which see values from `black` to `black` + 1.
+    """DrQ's four convolutions, with weights of their own for each image. Call it in a `network`.
 
-    The features are of the type `precision`.
+    `observation` maps names to uint8 images [B, H, W, frame_stack * C] or to vectors [B, N]. The
+    convolutions have `channels` each, and see values from `black` to `black` + 1. A `motion_gain`
+    replaces the older frames by the changes between frames, times that gain. The features are of
+    the type `precision`.
     """
+
+    def convolutions(name: str, images: jax.Array) -> jax.Array:
+        params, inputs = [], images.shape[-1]
+        for layer in range(len(_STRIDES)):
+            params += _Layer(f"{name}_conv{layer}")(inputs, channels, precision, init)
+            inputs = channels
+        return convolve(images, params, Recipe(_STRIDES, black, frame_stack, motion_gain))
+
+    return _features(convolutions, observation, precision)
+
+
+def _features(
+    of_images: Callable[[str, jax.Array], jax.Array], observation: Mapping[str, Any], precision: str
+) -> Features:
     nothing = jnp.zeros((next(iter(observation.values())).shape[0], 0), precision)
     images, vectors = [nothing], [nothing]
     for name, value in sorted(observation.items()):
         if value.dtype == jnp.uint8:
-            params, inputs = [], value.shape[-1]
-            for layer in range(len(_STRIDES)):
-                params += _Layer(f"{name}_conv{layer}")(inputs, channels, precision, init)
-                inputs = channels
-            x = convolve(value, params, Recipe(_STRIDES, black, frame_stack, motion_gain))
-            images.append(x.reshape(x.shape[0], -1))
+            images.append(of_images(name, value).reshape(value.shape[0], -1).astype(precision))
         else:
             vectors.append(value.astype(precision))
     return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))
@@ -85,3 +99,45 @@ def encode(
 def encode_states(observation: Mapping[str, jax.Array], precision: str) -> Features:
     """For an observation with no image. It has no weights."""
     return encode(observation, channels=0, frame_stack=1, motion_gain=0, precision=precision)
+
+
+def encode_with(
+    layers: Callable[[jax.Array], jax.Array],
+    observation: Mapping[str, Any],
+    frame_stack: int,
+    motion_gain: float,
+    precision: str,
+) -> Features:
+    """As `encode`, with another Haiku function. It sees values from -0.5 to 0.5."""
+
+    def of_images(name: str, images: jax.Array) -> jax.Array:
+        x = scaled(images, Recipe((), -0.5, frame_stack, motion_gain)).astype(precision)
+        features: jax.Array = hk.to_module(layers)(name=f"{name}_layers")(x)
+        if getattr(features, "shape", ())[:1] != (len(x),) or not features.size:
+            raise UserError(
+                f"agent.encoder gives {getattr(features, 'shape', type(features).__name__)} for "
+                f"images of {x.shape}. It should return one array, with a row for each image."
+            )
+        return features
+
+    return _features(of_images, observation, precision)
+
+
+def impala(x: jax.Array, config: Any) -> jax.Array:
+    """The residual network of Espeholt et al., 2018 (arXiv 1802.01561), up to its dense layer."""
+    for stage, channels in enumerate((math.ceil(config.channels / 2), *[config.channels] * 2)):
+        x = hk.max_pool(
+            hk.Conv2D(channels, 3, name=f"stage{stage}")(x), (1, 3, 3, 1), (1, 2, 2, 1), "SAME"
+        )
+        for block in range(2):
+            y = x
+            for layer in range(2):
+                y = hk.Conv2D(channels, 3, name=f"stage{stage}_block{block}_{layer}")(
+                    stored_relu(y)
+                )
+            x = x + y
+    return stored_relu(x)
+
+
+# `encode` takes the whole observation, for the tuned kernels. The others are for `encode_with`.
+ENCODERS: dict[str, Callable[..., Any]] = {"drq": encode, "impala": impala}

@@ -27,7 +27,7 @@ from drqv2.system.device import blame_memory, start_jax
 from drqv2.system.preemption import Interruptible
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluation, InlineEvaluator
-from drqv2.training.saved_policy import restore_policy
+from drqv2.training.policy import restore_policy
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
 _GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
@@ -38,7 +38,12 @@ class BackgroundEvaluator:
     """A policy reaches the process as a checkpoint, so it outlasts a kill of either side."""
 
     def __init__(
-        self, config: Config, spec: Spec, checkpoints: Checkpoints, stop: Interruptible
+        self,
+        config: Config,
+        spec: Spec,
+        checkpoints: Checkpoints,
+        stop: Interruptible,
+        may_reset: bool,
     ) -> None:
         self._spec, self._checkpoints, self._stop = spec, checkpoints, stop
         self._timeout = config.env.timeout + _GRACE_SECONDS
@@ -61,7 +66,7 @@ class BackgroundEvaluator:
         # The same device and arithmetic as here, or the scores would differ.
         device = "cpu" if jax.default_backend() == "cpu" else "gpu"
         options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
-        self._send((config, device, options, checkpoints))
+        self._send((config, device, options, checkpoints, may_reset))
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         if frame not in self._checkpoints.frames("policy"):
@@ -163,14 +168,14 @@ class _Link:
 
 
 def _serve(link: _Link) -> None:
-    config, device, options, checkpoints = link.next_request()
+    config, device, options, checkpoints, may_reset = link.next_request()
     for name, value in options.items():
         if jax.config.values.get(name, value) != value:
             jax.config.update(name, value)
     show_messages()
     start_jax(device)
     with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config)))
+        envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config, may_reset)))
         evaluator = None
         while True:
             frame, video = link.next_request()

@@ -1,4 +1,4 @@
-"""Plays a policy, to score it or to film it."""
+"""Plays a policy, to score it or to record it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import PhysicsError
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
@@ -86,11 +85,14 @@ def _play_together(
                 outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 
 
-def open_evaluation_envs(config: Config, beside_training: bool = False) -> EnvironmentPool:
+def open_evaluation_envs(
+    config: Config, may_reset: bool, beside_training: bool = False
+) -> EnvironmentPool:
+    """With `may_reset`, it spends a few resets on checking that the task follows its seed."""
     count = min(config.num_envs, config.eval_episodes)
     envs = make_pool(config, count, beside_training=beside_training)
     try:
-        if is_custom_task(config.task) and not config.dataset:  # There it may be the one robot.
+        if may_reset:
             envs.check_seeding(derive_seed(config.seed, Purpose.EVALUATION_EPISODES, 0))
     except BaseException:
         envs.close()

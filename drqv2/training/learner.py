@@ -1,5 +1,6 @@
 """Holds an agent's state on the device, and dispatches its updates."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from drqv2.agents.base import Agent, Metrics, Occasional, Params
 from drqv2.agents.custom import checked_metrics
 from drqv2.batch import Batch, abstract_batch
+from drqv2.errors import DivergedError
+from drqv2.runs.checkpoints import Saved
 from drqv2.specs import Spec
 from drqv2.system.compilation import compile_ahead
 from drqv2.training.seeds import Purpose, derive_seed
@@ -26,7 +29,7 @@ class Learner:
         self, agent: Agent, spec: Spec, seed: int, deterministic: bool = False, group: int = 1
     ) -> None:
         """`update` will take one batch, or `group` of them."""
-        self._agent = agent
+        self.agent, self.spec, self.group = agent, spec, group
         self._key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.UPDATES)))
         weights_key = jax.random.PRNGKey(np.uint32(derive_seed(seed, Purpose.WEIGHTS)))
         self.state = _initial_state(agent, weights_key)
@@ -68,7 +71,7 @@ class Learner:
 
     @property
     def policy_params(self) -> Params:
-        return self._agent.policy_params(self.state)
+        return self.agent.policy_params(self.state)
 
     def update(self, batches: Batch, step: int | None) -> None:
         """Learns from each batch along the first axis. Returns at once, while the device works.
@@ -94,6 +97,22 @@ class Learner:
         sums, count = self.metric_sums()
         counts = {name: sums.get(f"{name}/count", count) for name in self.metric_names}
         return {name: sums[name] / count for name, count in counts.items() if count}
+
+    def check_metrics(self, when: str) -> None:
+        if failed := [name for name, x in self.metric_means().items() if not math.isfinite(x)]:
+            losses = " and ".join(name for name in failed if "loss" in name)
+            raise DivergedError(losses or failed[0], when)
+
+    def snapshot(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the state."""
+        sums, count = self.metric_sums()
+        return {"updates": self.updates, "metrics": {"sums": sums, "count": count}}
+
+    def restore(self, saved: Saved) -> None:
+        self.updates = saved.header["updates"]
+        # Copied, since the update overwrites its state in place.
+        self.state = jax.tree.map(jnp.array, saved.tree("agent", self.state))
+        self.reset_metrics(**saved.header["metrics"])
 
     def reset_metrics(self, sums: Mapping[str, float] | None = None, count: int = 0) -> None:
         if sums is None or not sums.keys() >= set(self._sum_names):  # The agent has a new one.

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.agents.base import Agent, Params
+from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.errors import DivergedError
 from drqv2.kernels.library import xla_only
+from drqv2.runs.checkpoints import Saved
 from drqv2.specs import Observation, Spec
 from drqv2.system.compilation import compile_ahead
 from drqv2.system.packing import pack, unpack
@@ -81,6 +83,18 @@ class Exploring(Policy):
         return super().act(params, next(self._steps))
 
 
+def restore_policy(
+    config: Config, spec: Spec, saved: Saved, exploring_from: int | None = None
+) -> tuple[Policy, Params]:
+    """With its parameters on the device."""
+    agent = make_agent(config, spec)
+    like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
+    params = jax.device_put(saved.tree("policy", like))
+    if exploring_from is None:
+        return Policy(agent, spec, params, config, explore=False), params
+    return Exploring(agent, spec, params, config, exploring_from), params
+
+
 def training_actions(
     policy: Policy, params: Params, step: int, config: Config, spec: Spec
 ) -> NDArray[np.float32]:
@@ -90,7 +104,7 @@ def training_actions(
         return random.uniform(-1, 1, (config.num_envs, spec.action_size)).astype(np.float32)
     actions = policy.act(params, step)
     if not np.isfinite(actions).all():
-        raise DivergedError("the action", config.at(step * config.env.action_repeat))
+        raise DivergedError("the action", f"frame {step * config.env.action_repeat}")
     return actions
 
 

@@ -12,9 +12,9 @@ from drqv2.reporting.logs import Logs
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Pending, Schedule
-from drqv2.training.base_loop import BaseLoop
 from drqv2.training.evaluation import mean_values
 from drqv2.training.evaluators import Evaluation, Evaluator
+from drqv2.training.loop import Loop
 from drqv2.training.pictures import compile_pictures
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Scorekeeper:
     def __init__(
         self,
         evaluator: Evaluator,
-        loop: BaseLoop,
+        loop: Loop,
         folder: RunFolder,
         checkpoints: Checkpoints,
         logs: Logs,
@@ -36,11 +36,11 @@ class Scorekeeper:
     ) -> None:
         self._evaluator, self._loop, self._logs, self._last = evaluator, loop, logs, last
         self._folder, self._checkpoints = folder, checkpoints
-        self._seconds = seconds
+        self._config, self._seconds = loop.source.config, seconds
         self._inherited = list(last.pending)  # From before a resume.
         self._is_best = False
-        with xla_only(loop.config.xla_only):
-            self._draw = compile_pictures(loop.agent, loop.spec, loop.learner.state)
+        with xla_only(self._config.xla_only):
+            self._draw = compile_pictures(loop.learner.agent, loop.learner.spec, loop.learner.state)
 
     def attend(self, due: bool, final: bool) -> bool:
         """Returns whether the present weights have just scored the best so far."""
@@ -62,14 +62,14 @@ class Scorekeeper:
             self._logs.note_video(frame, path)
 
     def _submit(self, final: bool) -> None:
-        loop, last, every = self._loop, self._last, self._loop.config.video_every
+        loop, last, every = self._loop, self._last, self._config.video_every
         filmed = final or not every or loop.frame // every > last.evaluated // every
         video = self._video(loop.frame, filmed)
         self._evaluator.submit(loop.frame, loop.learner.policy_params, video)
-        loop.after_evaluation()
+        loop.source.after_evaluation()
         last.evaluated = loop.frame
-        pending = Pending(loop.frame, loop.step, loop.episodes_ended, self._seconds(), filmed)
-        last.pending.append(pending)
+        counts = loop.frame, loop.source.step, loop.source.episodes_ended
+        last.pending.append(Pending(*counts, self._seconds(), filmed))
 
     def _submit_again(self, pending: Pending) -> None:
         loop, params = self._loop, self._loop.learner.policy_params
@@ -80,11 +80,11 @@ class Scorekeeper:
                 _log.warning(f"{error} Its evaluation is left out.")
                 self._last.pending.remove(pending)
                 return
-            self._checkpoints.save_policy(loop.frame, params, loop.spec)
+            self._checkpoints.save_policy(loop.frame, params, loop.learner.spec)
         self._evaluator.submit(pending.frame, params, self._video(pending.frame, pending.filmed))
 
     def _video(self, frame: int, filmed: bool) -> Path | None:
-        wanted = filmed and self._loop.config.video_size
+        wanted = filmed and self._config.video_size
         return self._folder.videos / f"{frame:010d}.mp4" if wanted else None
 
     def _collect(self, wait: bool) -> None:
@@ -108,8 +108,7 @@ class Scorekeeper:
             "total_time": pending.total_time,
             "episode_reward_std": statistics.pstdev(rewards),
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
-            **({"updates": pending.frame} if loop.config.dataset else {}),
-        }
+        } | dict.fromkeys(loop.source.clock.columns, pending.frame)
         self._logs.write("eval", row, mean_values(outcomes))
         last.pending.remove(pending)
         last.score = score

@@ -16,7 +16,8 @@ from tensorflow.python.eager.cancellation import CancellationManager
 from drqv2.batch import Batch, join_batches
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import UserError
-from drqv2.replay.online import Position, Replay
+from drqv2.replay.base import Position
+from drqv2.replay.online import OnlineReplay
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.reverb import items
 from drqv2.replay.reverb.server import Server
@@ -28,7 +29,7 @@ _log = logging.getLogger(__name__)
 _ROWS_PER_READ, _READS_PER_REPORT = 256, 400
 
 
-class ReverbReplay(Replay):
+class ReverbReplay(OnlineReplay):
     """The store is the table's checkpoint: a resumed run fills the table from it again.
 
     Reverb's own would write the whole table each time, and delete the one before too early.

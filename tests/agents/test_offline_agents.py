@@ -12,7 +12,6 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from drqv2 import make_config
-from drqv2.agents.base import Standardizer
 from drqv2.agents.registry import make_agent
 from drqv2.nn.distributions import SquashedGaussian
 from drqv2.runs.checkpoints import named_leaves
@@ -409,7 +408,7 @@ def test_it_acts_on_its_mean_and_explores_within_the_bounds(name):
     agent, states = small_agent(name), np.random.default_rng(0).normal(0, 3, (200, 5))
     state = drawn_state(agent)
     inputs, layers = states, {"cql": 3, "awac": 4}.get(name, 2)
-    if isinstance(agent, Standardizer):
+    if hasattr(agent, "standardized"):
         state = agent.standardized(state, MOMENTS)
         inputs = (states - MOMENTS["state"][0]) / (MOMENTS["state"][1] + 1e-3)
 

@@ -54,7 +54,7 @@ def test_drq_shifts_each_view_and_draws_each_next_action_apart(monkeypatch):
         seen.extend([view.observation["pixels"], view.next_observation["pixels"], key])
         return view.reward
 
-    monkeypatch.setattr(agent.sac, "soft_target", record)
+    monkeypatch.setattr(agent, "soft_target", record)
     batch = random_batch(agent)
     still = batch._replace(frames={"pixels": np.repeat(batch.frames["pixels"][:, :1], 4, axis=1)})
     seen = jax.jit(lambda: (agent.update(state, still, KEY, 0), seen)[1])()

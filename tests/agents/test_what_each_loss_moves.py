@@ -35,7 +35,7 @@ def offline_steps(name, agent, transition):
         return {"encoder|actor": lambda s: agent.update_actor(s, observation, action, KEY, 0.1)[0]}
     own = getattr(agent, "inner", agent)
     if name == "td3_bc" and not agent.spec.images:  # Its other steps are TD3's or DrQ-v2's.
-        return {"actor": lambda s: own.update_actor(s, transition)[0]}
+        return {"actor": lambda s: own.update_cloning_actor(s, transition)[0]}
     if name == "cql" and not agent.spec.images:
         return {
             "critic": lambda s: own.update_critic(s, transition, KEY)[0],
@@ -47,10 +47,10 @@ def offline_steps(name, agent, transition):
         return {"encoder|critic": lambda s: own.update_critic(s, transition, KEY, 0.1)[0]}
 
     def features(state):
-        return getattr(own, "drqv2", own).encoder.apply(state.encoder, observation)
+        return own.encoder.apply(state.encoder, observation)
 
     if name == "td3_bc":
-        return {"actor": lambda s: own.update_actor(s, features(s), action, KEY, 0.1)[0]}
+        return {"actor": lambda s: own.update_cloning_actor(s, features(s), action, KEY, 0.1)[0]}
     key = [] if name == "iql" else [KEY]
     value = {"value": lambda s: own.update_value(s, features(s), numbers)[0]}
     return (value if name == "iql" else {}) | {
@@ -66,7 +66,7 @@ def steps_of(name, agent, transition):
     if name in OFFLINE:
         return offline_steps(name, agent, transition)
     if name in ("sac", "drq"):
-        return soft_steps(getattr(agent, "sac", agent), transition)
+        return soft_steps(agent, transition)
     if name == "sac_ae":
         inner = soft_steps(agent.sac, transition) | {"target_": agent.update_target}
         steps = {k: lambda s, f=f: s._replace(sac=f(s.sac)) for k, f in inner.items()}

@@ -14,8 +14,9 @@ from drqv2.analysis.curves import group_curve, published_curves
 from drqv2.analysis.groups import differences_between_tasks, group_runs
 from drqv2.analysis.metric import read_metric
 from drqv2.analysis.runs import find_runs
-from drqv2.config.presets import DRQV2_TASKS
 from drqv2.config.settings import nest
+from drqv2.config.task_tables import DRQV2_TASKS
+from tests.support.paths import DATA
 
 RUN_V1 = DATA / "run_v1"
 HEADER = "episode,episode_length,episode_reward,frame,step,total_time\n"
@@ -105,7 +106,6 @@ def test_a_real_run_is_read_without_jax_mujoco_or_a_users_code(run):
     program = f"""
 import sys
 from drqv2.scripts import cli
-from tests.support.paths import DATA
 assert cli.main(["plot", {str(RUN_V1)!r}, {str(own)!r}]) == 0
 assert not {{"jax", "mujoco", "matplotlib", "my_env", "my_agent"}} & set(sys.modules)
 """

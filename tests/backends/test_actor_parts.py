@@ -14,7 +14,7 @@ from drqv2.errors import TaskError
 from drqv2.scripts.profile_fps import describe_actors
 from drqv2.training.sources.ray import shipping
 from drqv2.training.sources.ray.actor import Actor
-from drqv2.training.sources.ray.messages import Order, Parcel, Recipe, decode
+from drqv2.training.sources.ray.messages import Order, Recipe, Rollout, decode
 from drqv2.training.sources.ray.traffic import Traffic
 from tests.support.processes import free_port
 from tests.support.runs import TINY, flags
@@ -55,7 +55,7 @@ def test_a_closed_port_a_long_folder_and_a_missing_extra_are_named(refused, monk
 
 
 def collected(changes, number=0, step=0, first_episode=0):
-    """An actor's first parcel."""
+    """An actor's first rollout."""
     config = drqv2.make_config(ACTORS | changes)
     recipe = Recipe(number, {s.name: s.value for s in config.walk()}, [first_episode])
     with contextlib.closing(Actor()) as actor:
@@ -86,7 +86,7 @@ def test_what_would_stop_a_local_run_is_fatal_and_a_users_exception_is_not():
 
 def test_the_figures_of_a_lap_as_worked_out_by_hand():
     traffic = Traffic(frames_per_round=6)
-    traffic.note_parcel(Parcel([None] * 5, 0, 4.0, {"physics": 1.0, "waiting_for_learner": 3.0}))
+    traffic.note_rollout(Rollout([None] * 5, 0, 4.0, {"physics": 1.0, "waiting_for_learner": 3.0}))
     for lag in (10, 20):
         traffic.note_lag(lag)
     lap = traffic.lap(2.5, {"waiting_for_actors": 0.625, "evaluating": 0.375}, actors=2)

@@ -46,7 +46,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.agents) - known.keys():
         parser.error(f"there is no agent {min(unknown)!r}. Choose from {', '.join(known)}.")
-    cases = [c for c in short_runs.CASES if short_runs.settings_of(c)["agent"] in options.agents]
+    cases = short_runs.CASES + short_runs.FEEDS
+    cases = [c for c in cases if short_runs.settings_of(c)["agent"] in options.agents]
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
         for version, folder in ((options.commit, old), (ROOT, new)):
             print(f"Training under {version}:", flush=True)

@@ -25,6 +25,14 @@ CASES = [
     for observation, preset in ((observations[0], "paper"), (observations[-1], "quick"))
 ]
 CASES += ["agent=drqv2 observation=pixels preset=quick exploration=re3"]
+# Each way to feed the updates that repeats by its seed, which actors and Reverb do not.
+FEEDS = [
+    "agent=drqv2 observation=pixels preset=quick replay.location=disk num_envs=2",
+    "agent=sac observation=state preset=quick updates_per_step=2 updates_per_dispatch=2",
+    "agent=drqv2 observation=pixels preset=quick demos=data",
+    "agent=td3_bc observation=state preset=quick demos=data updates_per_dispatch=5",
+    "agent=bc observation=pixels preset=quick replay.location=disk",
+]
 _SHORT = {"task": "counting", "eval_episodes": 0, "env.action_repeat": 1}
 _ONLINE = {"frames": 60, "seed_frames": 40, "first_updates": 2}
 # No two widths are equal, so that a shape shows which one it has.
@@ -40,7 +48,8 @@ _FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5}
 
 
 def settings_of(case):
-    return dict(word.split("=") for word in case.split())
+    pairs = (word.split("=") for word in case.split())
+    return {name: int(value) if value.isdigit() else value for name, value in pairs}
 
 
 def values_of(config):
@@ -50,7 +59,7 @@ def values_of(config):
 def tiny_settings(case, side=16):
     settings = settings_of(case) | _SHORT
     known = values_of(drqv2.make_config(settings))
-    settings |= {name: value for name, value in _WHERE_KNOWN.items() if name in known}
+    settings = {name: value for name, value in _WHERE_KNOWN.items() if name in known} | settings
     if settings["observation"] == "pixels":
         settings |= _FOR_PIXELS | {"env.image_size": side}
     return settings
@@ -78,14 +87,10 @@ def train(folder, cases, side=16):
     for case in cases:
         print(case, flush=True)
         settings = tiny_settings(case, side) | {"run_dir": Path(folder, case)}
-        if settings["agent"] in OFFLINE:
-            data = Path(folder, f"{case} data")
-            write_random_dataset(
-                data, settings["observation"], side, task="counting", action_repeat=1
-            )
-            settings |= {"dataset": data, "updates": 12}
-        else:
-            settings |= _ONLINE
+        data = Path(folder, f"{case} data")
+        write_random_dataset(data, settings["observation"], side, task="counting", action_repeat=1)
+        settings |= {"dataset": data, "updates": 12} if settings["agent"] in OFFLINE else _ONLINE
+        settings |= {"demos": data} if "demos" in settings else {}
         drqv2.train(drqv2.make_config(settings))
 
 

@@ -15,12 +15,14 @@ import pytest
 
 import drqv2
 from drqv2 import agents, nn
+from drqv2.agents.registry import AGENTS as REGISTRY
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.experiment.playback import Playback
 from drqv2.observations import convert
 from drqv2.training.seeds import Purpose, derive_seed
 from tests.envs.test_custom_environments import ROBOT
 from tests.support.custom_tasks import Robot
+from tests.support.paths import ROOT
 from tests.support.runs import TINY, contents, train
 
 SIGNATURES = """
@@ -64,6 +66,8 @@ agents.DrQV2.update_target(self, state)
 agents.Wrapper(inner)
 agents.transition_of(batch, config, spec)
 agents.minimize(loss, params, optimizer, optimizer_state)
+agents.fit(state, networks, loss, optimizer)
+agents.augmented(key, seen, config, spec)
 agents.every(period, count, step, state)
 nn.network(forward)
 nn.encode(observation, channels, frame_stack, motion_gain=0.0, precision='float32')
@@ -77,6 +81,7 @@ nn.xla_only(active=True)
 nn.noisy_action(key, mean, scale, clip=inf)
 """.strip().splitlines()
 AGENTS = ("DrQV2", "DrQ", "SACAE", "SAC", "TD3", "DDPG")
+AGENTS += ("BC", "TD3BC", "CQL", "IQL", "AWAC", "CRR")
 SIGNATURES += [f"agents.{name}(config, spec)" for name in AGENTS]
 OTHERS = {"Config", "AgentConfig", "ActorCriticConfig", "UserError", "Preempted"}
 SPEC = drqv2.Spec({"pixels": drqv2.ArraySpec((4, 4, 1), "uint8")}, action_size=1, frame_stack=2)
@@ -93,10 +98,19 @@ def test_each_call_keeps_its_arguments(line):
 def test_the_exported_names_are_the_pinned_and_documented_ones():
     exported = {name: getattr(m, name) for m in (drqv2, agents, nn) for name in m.__all__}
     pinned = {re.split(r"[.(]", line)[1] for line in SIGNATURES}
-    assert exported.keys() == pinned | OTHERS | {f"{name}Config" for name in AGENTS}
-    assert exported.keys() <= set(
-        re.findall(r"`(\w+)", (ROOT / "docs/reference/api.md").read_text())
-    )
+    with_configs = {kind.__name__ for kind in REGISTRY.values()} | set(AGENTS)
+    with_configs |= {f"{name}Config" for name in with_configs}
+    assert exported.keys() == pinned | OTHERS | with_configs
+    pages = [ROOT / "docs/reference/api.md", *ROOT.glob("docs/agents/*.md")]
+    assert exported.keys() <= set(re.findall(r"`(\w+)", "".join(p.read_text() for p in pages)))
+
+
+def test_help_says_something_of_each_exported_name_and_pinned_method():
+    members = {name: getattr(m, name) for m in (drqv2, agents, nn) for name in m.__all__}
+    names = [line.partition("(")[0] for line in SIGNATURES]
+    for name, member in (members | {name: eval(name) for name in names}).items():
+        text = member.__doc__ or ""  # A dataclass or a NamedTuple with none gets its signature.
+        assert len(text) > 20 and not text.startswith(f"{member.__name__}("), name
 
 
 def evaluated(folder, monkeypatch):
@@ -123,7 +137,6 @@ def test_a_policy_alone_and_without_mujoco_takes_evaluates_actions(tmp_path, mon
     np.save(tmp_path / "frames.npy", frames)
     program = """
 import sys
-from tests.support.paths import ROOT
 sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "mujoco_warp", "OpenGL", *sys.argv[1:]]))
 import drqv2, numpy
 policy = drqv2.load_policy("given")

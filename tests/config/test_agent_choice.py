@@ -15,7 +15,7 @@ from drqv2.config.files import write_config
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import control, tasks
 from drqv2.envs.factory import make_environment
-from drqv2.experiment.resolve import idle_settings
+from drqv2.experiment.presets import idle_settings
 from drqv2.training.pictures import Glimpses
 from tests.support.agents import own
 from tests.support.paths import DATA
@@ -81,8 +81,8 @@ def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
     ("arguments", "said"),
     [
         ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg, bc, "),
-        ("--agent=td3 --observation=pixels", "td3 cannot .*: drqv2, drq, sac_ae, bc, "),
-        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drqv2, drq, bc, .*not of td3"),
+        ("--agent=td3 --observation=pixels", "td3 cannot .*: drq, drqv2, .*sac_ae, .*bc, "),
+        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drq, drqv2, .*bc, .*not of td3"),
         ("--agent.noise=ou", r"of ddpg, and not of drqv2.*\ndrqv2 has: .*noise_clip"),
         ("--agent=ddpg --agent.noise=pink", "agent.noise must be one of ou, gaussian"),
         ("--agent=sac --agent.batch_size=0", "agent.batch_size must be at least 1"),
@@ -133,7 +133,7 @@ def test_changed_settings_that_the_run_ignores_are_named():
 
 def test_help_names_the_agents_and_what_the_chosen_one_can_see(drqv2):
     text = " ".join(drqv2("train", "--agent=ddpg", "--help")[1].split())
-    assert "One of drqv2, drq, sac_ae, sac, td3, ddpg, bc, td3_bc, cql, iql, awac, crr." in text
+    assert f"One of {', '.join(AGENTS)}." in text and {"drqv2", "td3_bc"} <= AGENTS.keys()
     assert "pixels, state" not in text
 
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import drqv2 as package
-from drqv2.config.presets import DRQV2_TASKS
+from drqv2.config.task_tables import DRQV2_TASKS
 from tests.support.runs import TINY, contents, flags
 
 

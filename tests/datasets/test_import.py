@@ -20,6 +20,7 @@ from drqv2.replay.datasets import hdf5
 from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.store.manifest import Manifest
 from tests.support.episodes import assert_holds, episodes, official, stored
+from tests.support.paths import DATA
 from tests.support.runs import contents
 
 EPISODES = episodes([5, 1, 2, 7])  # Unequal, and some shorter than the n-step.
@@ -298,7 +299,6 @@ def test_a_killed_import_leaves_no_store_and_can_be_run_again(refused, drqv2, tm
 import os, signal, sys
 from drqv2.replay.datasets import files
 from drqv2.scripts import cli
-from tests.support.paths import DATA
 read = files.read_npz
 def read_or_stop(path, how):
     assert "jax" not in sys.modules

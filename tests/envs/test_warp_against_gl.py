@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from drqv2.config.presets import DRQV2_TASKS
+from drqv2.config.task_tables import DRQV2_TASKS
 from drqv2.envs.control import DmControl
 from drqv2.envs.rendering.gl import GLRenderer
 from drqv2.envs.tasks import WARP_TASKS

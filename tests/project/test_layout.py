@@ -1,39 +1,36 @@
 import ast
+import collections
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-SHARED = {
-    "archive",
-    "atomic",
-    "batch",
-    "children",
-    "config",
-    "csv_text",
-    "errors",
-    "kernels",
-    "observations",
-    "user_code",
-    "packing",
-    "specs",
-    "streams",
-    "warp_runtime",
-}
+from tests.support.paths import ROOT
+
+SHARED = {"batch", "config", "errors", "kernels", "observations", "specs", "system"}
+BELOW_TRAINING = {"agents", "envs", "replay", "reporting", "runs"}
 MAY_IMPORT = {
-    "drqv2/analysis": set(),
+    "drqv2/analysis": {"experiment"},  # Its clock alone: a test of `plot` shows that JAX stays out.
     "drqv2/config": set(),
     "drqv2/kernels": set(),
     "drqv2/nn": set(),
     "drqv2/reporting": set(),
+    "drqv2/system": set(),
     "envs": set(),
     "replay": set(),
     "drqv2/agents": {"nn"},
-    "drqv2/training": {"agents", "envs", "replay", "reporting"},
-    "scripts": {"analysis", "training", "envs", "replay", "reporting"},
+    "drqv2/data": {"envs", "replay"},
+    "drqv2/runs": {"agents", "envs"},
+    "drqv2/training": BELOW_TRAINING,
+    "drqv2/experiment": BELOW_TRAINING | {"data", "training"},
+    "scripts": BELOW_TRAINING - {"agents"} | {"analysis", "data", "experiment", "training"},
 }
+SOURCES = [
+    path for top in ("drqv2", "envs", "replay", "scripts") for path in (ROOT / top).rglob("*.py")
+]
 
 
 def imported_parts(paths):
@@ -55,14 +52,32 @@ def test_shared_modules_import_only_each_other():
     assert set(imported_parts(ROOT.glob("drqv2/[a-z]*.py"))) <= SHARED
 
 
+def test_no_folder_is_a_drawer():
+    counts = collections.Counter(path.parent for path in SOURCES if path.stem != "__init__")
+    assert max(counts.values()) <= 15, counts.most_common(1)
+
+
+def test_only_the_experiment_asks_for_the_kind_of_run():
+    """Ray's source reads the number of its actors, and `plot` what a stored run was."""
+    asking = {p for p in SOURCES if re.search(r"\.(dataset|distributed\.actors)\b", code_of(p))}
+    assert {path.parent.name for path in asking} == {"experiment", "ray"}
+    assert not [path for path in SOURCES if re.search(r"class \w+\(.*\bLoop\b", code_of(path))]
+
+
+def code_of(path):
+    tree = ast.parse(path.read_text())
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute | ast.ClassDef))
+    return "\n".join(ast.unparse(node).splitlines()[0] for node in nodes)
+
+
 def test_importing_opens_no_device_sets_no_variable_and_loads_no_renderer():
     program = """
 import importlib, os, pkgutil, sys
 import jax  # It sets variables of its own.
 before = dict(os.environ)
 import drqv2
-from tests.support.paths import ROOT
-need_more = {"drqv2.envs.rendering.stage", "drqv2.envs.rendering.warp_renderer", "drqv2.kernels.warp_build"}
+need_more = {f"drqv2.envs.rendering.{name}" for name in ("stage", "warp_renderer")}
+need_more |= {"drqv2.kernels.warp_build"}
 need_more |= {f"drqv2.replay.reverb.{name}" for name in ("items", "online", "table")}
 for module in pkgutil.walk_packages(drqv2.__path__, "drqv2."):
     if module.name not in need_more:

@@ -40,8 +40,8 @@ def train(folder, changes=None):
     return drqv2.train(drqv2.make_config(TINY | {"run_dir": folder} | (changes or {})))
 
 
-def signal_at(monkeypatch, frame, number=signal.SIGTERM, loop=Loop):
-    tick = loop.tick
+def signal_at(monkeypatch, frame, number=signal.SIGTERM):
+    tick = Loop.tick
 
     def signalling(self):
         ended = tick(self)
@@ -49,7 +49,7 @@ def signal_at(monkeypatch, frame, number=signal.SIGTERM, loop=Loop):
             signal.raise_signal(number)
         return ended
 
-    monkeypatch.setattr(loop, "tick", signalling)
+    monkeypatch.setattr(Loop, "tick", signalling)
 
 
 def table(folder, name):

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.experiment import build
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
-from drqv2.training import background_evaluator, evaluation_mode
+from drqv2.training import background_evaluator
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import MOST_PENDING
 from tests.support import runs
@@ -164,12 +165,12 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
     changes, backend, shared, expected, monkeypatch
 ):
     config = package.make_config(TINY | changes)
-    monkeypatch.setattr(evaluation_mode.jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(evaluation_mode, "takes_several_processes", lambda: shared)
-    assert evaluation_mode.in_background(config) == expected
+    monkeypatch.setattr(build.jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(build, "takes_several_processes", lambda: shared)
+    assert build.evaluates_in_background(config) == expected
     if not shared:
         with pytest.raises(package.UserError, match=r"one process alone\. Use --eval_mode=inline"):
-            evaluation_mode.in_background(config.updated({"eval_mode": "background"}))
+            build.evaluates_in_background(config.updated({"eval_mode": "background"}))
 
 
 def test_a_signal_to_the_whole_job_spares_an_evaluator_that_is_starting(tmp_path, monkeypatch):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.experiment.build import bare_loop
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import ArraySpec
-from drqv2.training.loop import Loop
 from tests.support import runs
 from tests.support.runs import TINY, contents, flags, signal_at
 
@@ -31,9 +31,7 @@ def demos(tmp_path_factory):
 @pytest.mark.parametrize(("share", "count"), [(0.25, 2), (0.5, 4), (0.9, 7)])
 def test_they_fill_their_share_of_every_batch(share, count, demos, tmp_path):
     config = package.make_config(TINY | {"demos": demos, "demo_share": share})
-    with contextlib.closing(Loop(config)) as loop:
-        loop.compile()
-        loop.start(tmp_path)
+    with bare_loop(config, tmp_path) as loop:
         while loop.learner.updates < 2:
             loop.tick()
         batches = loop.take(3)

@@ -13,7 +13,6 @@ from drqv2.config.schema import ReplayConfig
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.store.manifest import Manifest
 from drqv2.specs import BatchSpec, Spec
-from drqv2.training.sources.offline import OfflineLoop
 from tests.support import runs, stores
 from tests.support.runs import DRQV2, TINY, contents, flags, frames_of, signal_at, table
 
@@ -101,7 +100,7 @@ def test_a_stopped_run_continues_exactly_on_data_that_has_moved_and_grown(
 ):
     data, folder = shutil.copytree(tiny_run, tmp_path / "data"), tmp_path / "run"
     with monkeypatch.context() as patch:
-        signal_at(patch, 13, loop=OfflineLoop)
+        signal_at(patch, 13)
         status, _, err = drqv2(*command(data, folder))
     assert status == 75 and "stopped the run at update 13" in err
     data = data.rename(tmp_path / "moved")
@@ -257,7 +256,7 @@ def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
     first, second = data("first", [1, 5, 1, 5]), data("second", [0, 9, 0, 9])
     mixed = [f"--dataset={first}", f"--demos={second}", "--updates=9"]
     with monkeypatch.context() as patch:
-        signal_at(patch, 4, loop=OfflineLoop)
+        signal_at(patch, 4)
         assert train("cut", *mixed)[0] == 75
     assert train("cut")[0] == train("whole", *mixed)[0] == 0
     runs.assert_same_run(tmp_path / "cut", tmp_path / "whole")

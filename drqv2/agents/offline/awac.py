@@ -4,38 +4,31 @@ Images go through DrQ-v2's encoder.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.offline.parts import (
-    drqv2_encoder,
-    fit_actor,
-    fit_critic,
-    q_of_each,
-)
-from drqv2.agents.parts import (
-    ActorCriticConfig,
-    ShiftedEncoderConfig,
-    transition_of,
-)
+from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.losses import copied, move_targets, transition_of
+from drqv2.agents.offline import parts
+from drqv2.agents.offline.parts import fit_actor, fit_critic, q_of_each
+from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig
+from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config import offline_presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, shared_log_std, trunk, twin_q
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class AWACConfig(ShiftedEncoderConfig, ActorCriticConfig):
+class AWACConfig(AugmentedConfig, ActorCriticConfig):
+    """The settings of AWAC. Each is a flag: --agent.NAME."""
+
     batch_size: int = 1024
     learning_rate: float = 3e-4
     hidden_size: int = 256
@@ -53,16 +46,35 @@ class State(NamedTuple):
     actor_optimizer: optax.OptState
 
 
-class AWAC:
-    config_class: ClassVar[type[AgentConfig]] = AWACConfig
-    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
-    offline = True
-    preset = staticmethod(offline_presets.awac)
-    pixel_preset = staticmethod(offline_presets.awac_from_pixels)
+class AWAC(Algorithm):
+    """An actor-critic whose actor clones the stored actions, weighted by their advantage.
+
+    Made from a config and a `Spec`. `--agent=awac` trains it.
+    """
+
+    config_class, observes, offline = AWACConfig, ("state", "pixels"), True
+    config: AWACConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return parts.QUICK | {
+                "agent.advantage_temperature": 0.1,
+                "agent.actor_layers": 2,
+                "agent.batch_size": 256,
+                "agent.n_step": 1,
+                "agent.learning_rate": 5e-4,
+            }
+        return parts.PAPER | {"updates": 50_000}
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return dict(parts.QUICK_PIXELS)
+        return parts.PAPER_PIXELS | {"agent.batch_size": 256}
 
     def __init__(self, config: AWACConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         size, norm = config.hidden_size, config.head_layer_norm
 
         def actor(features: Features) -> Gaussian:
@@ -73,53 +85,29 @@ class AWAC:
         def critic(features: Features, action: jax.Array) -> jax.Array:  # [2, B]
             return twin_q(trunk(features, config.trunk_size), action, size, norm)
 
-        self.encoder = drqv2_encoder(config, spec, config.precision)
+        self.encoder = make_encoder(config, spec)
         self.actor, self.critic = network(actor), network(critic)
         self.optimizer = optax.adam(config.learning_rate)
         decay = optax.add_decayed_weights(config.actor_weight_decay)  # Before Adam, as in PyTorch.
         self.actor_optimizer = optax.chain(decay, self.optimizer)
 
     def init(self, key: jax.Array) -> State:
-        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
-        observation = self.spec.blank_observations(1)
-        encoder = self.encoder.init(encoder_key, observation)
-        features = self.encoder.apply(encoder, observation)
-        actor = self.actor.init(actor_key, features)
-        critic = self.critic.init(critic_key, features, jnp.zeros((1, self.spec.action_size)))
+        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
         return State(
             encoder=encoder,
             actor=actor,
             critic=critic,
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_critic=copied(critic),
             critic_optimizer=self.optimizer.init((encoder, critic)),
             actor_optimizer=self.actor_optimizer.init(actor),
         )
-
-    def policy_params(self, state: State) -> Params:
-        return {"encoder": state.encoder, "actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        features = self.encoder.apply(params["encoder"], observations)
-        policy = self.actor.apply(params["actor"], features)
-        return policy.sample(key) if explore else policy.mean, carry
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics]:
         augment_key, critic_key, advantage_key = jax.random.split(key, 3)
         transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(augment_key, transition, self.config.shift)
+        transition = augmented(augment_key, transition, self.config, self.spec)
         old = state  # Both losses are taken before either step.
         state, features, metrics = self.update_critic(state, transition, critic_key)
         advantage = self.advantage(old, features, transition.action, advantage_key)
@@ -133,7 +121,7 @@ class AWAC:
         next_action = self.actor.apply(state.actor, next_features).sample(key)
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
-        return fit_critic(self.encoder, self.critic, self.optimizer, state, transition, target)
+        return fit_critic(self, state, transition, target)
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -146,11 +134,8 @@ class AWAC:
         self, state: State, features: Features, stored: jax.Array, advantage: jax.Array
     ) -> tuple[State, Metrics]:
         weight = len(advantage) * jax.nn.softmax(advantage / self.config.advantage_temperature)
-        state, metrics = fit_actor(
-            self.actor, self.actor_optimizer, state, features, stored, weight
-        )
+        state, metrics = fit_actor(self, state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:
-        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
-        return state._replace(target_critic=moved)
+        return move_targets(state, ["critic"], self.config.target_rate)

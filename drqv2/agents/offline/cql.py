@@ -5,60 +5,71 @@ From pixels, as in V-D4RL: Lu et al., 2022 (arXiv 2206.04779).
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config
-from drqv2.agents.drqv2 import State as PixelState
-from drqv2.agents.offline.parts import (
-    STATES,
-    borrowed,
-    q_of_each,
-)
-from drqv2.agents.parts import (
+from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.drqv2 import DrQV2, DrQV2Config, State as PixelState
+from drqv2.agents.losses import (
+    copied,
     critic_metrics,
-    minimize,
+    fit,
+    move_targets,
     transition_of,
 )
+from drqv2.agents.offline import parts
+from drqv2.agents.offline.parts import q_of_each
 from drqv2.agents.sac import SACConfig
-from drqv2.agents.wrapper import Delegate, Wrapper
+from drqv2.agents.settings import (
+    same_as,
+)
+from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch, Transition
-from drqv2.config import offline_presets
-from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import IMAGES, setting
-from drqv2.nn.augmentations import shift_transition
-from drqv2.nn.distributions import SquashedGaussian, noisy_action, squashed_gaussian
+from drqv2.config.settings import IMAGES, STATES, setting
+from drqv2.nn.distributions import (
+    SquashedGaussian,
+    noisy_action,
+    squashed_gaussian,
+)
 from drqv2.nn.encoder import Features, encode_states
-from drqv2.nn.heads import mlp, twin_q
+from drqv2.nn.heads import (
+    mlp,
+    twin_q,
+)
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
 class CQLConfig(DrQV2Config):
+    """The settings of CQL. Each is a flag: --agent.NAME."""
+
     n_step: int = 1
     learning_rate: float = 3e-4
     target_rate: float = 0.005
     hidden_size: int = 256
-    saturation_penalty: float = borrowed(DrQV2Config, "saturation_penalty", IMAGES)
-    noise_start: float = borrowed(DrQV2Config, "noise_start", IMAGES)
-    noise_end: float = borrowed(DrQV2Config, "noise_end", IMAGES)
-    noise_steps: int = borrowed(DrQV2Config, "noise_steps", IMAGES)
-    noise_clip: float = borrowed(DrQV2Config, "noise_clip", IMAGES)
+    saturation_penalty: float = same_as(DrQV2Config, "saturation_penalty", IMAGES)
+    noise_start: float = same_as(DrQV2Config, "noise_start", IMAGES)
+    noise_end: float = same_as(DrQV2Config, "noise_end", IMAGES)
+    noise_steps: int = same_as(DrQV2Config, "noise_steps", IMAGES)
+    noise_clip: float = same_as(DrQV2Config, "noise_clip", IMAGES)
     penalty_weight: float = setting(5.0, "The weight of the conservative penalty.", minimum=0)
     sampled_actions: int = setting(
         10, "Actions in the penalty from each of its three sources.", minimum=1, maximum=1000
     )
     hidden_layers: int = setting(3, "Hidden layers in a head.", minimum=1, maximum=16, needs=STATES)
     actor_learning_rate: float = setting(
-        1e-4, "Adam's, for the actor and the temperature.", above=0, maximum=1, needs=STATES
+        1e-4,
+        "Adam's learning rate for the actor and the temperature.",
+        above=0,
+        maximum=1,
+        needs=STATES,
     )
     temperature: float = setting(1.0, "The entropy's weight at first.", above=0, needs=STATES)
-    min_log_std: float = borrowed(SACConfig, "min_log_std", STATES)
+    min_log_std: float = same_as(SACConfig, "min_log_std", STATES)
     cloning_updates: int = setting(
         40_000, "The first updates, in which the actor clones the data.", minimum=0, needs=STATES
     )
@@ -85,12 +96,11 @@ class State(NamedTuple):
     age: jax.Array  # In updates. --init_from keeps floats, so fine-tuning does not clone again.
 
 
-class FromStates:
+class FromStates(Algorithm):
     """SAC, with the penalty and with no entropy in the target."""
 
     def __init__(self, config: CQLConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         size, norm, layers = config.hidden_size, config.head_layer_norm, config.hidden_layers
 
         def actor(observations: Observations) -> SquashedGaussian:
@@ -107,39 +117,18 @@ class FromStates:
         self.actor_optimizer = optax.adam(config.actor_learning_rate)
 
     def init(self, key: jax.Array) -> State:
-        actor_key, critic_key = jax.random.split(key)
-        observation = self.spec.blank_observations(1)
-        actor = self.actor.init(actor_key, observation)
-        critic = self.critic.init(critic_key, observation, jnp.zeros((1, self.spec.action_size)))
+        actor, critic = self._initial_weights(key, "actor", "critic")
         log_temperature = jnp.array(math.log(self.config.temperature), jnp.float32)
         return State(
             actor=actor,
             critic=critic,
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_critic=copied(critic),
             log_temperature=log_temperature,
             critic_optimizer=self.optimizer.init(critic),
             actor_optimizer=self.actor_optimizer.init(actor),
             temperature_optimizer=self.actor_optimizer.init(log_temperature),
             age=jnp.zeros((), jnp.float32),
         )
-
-    def policy_params(self, state: State) -> Params:
-        return {"actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        policy = self.actor.apply(params["actor"], observations)
-        return policy.sample(key)[0] if explore else jnp.tanh(policy.mean), carry
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -162,10 +151,7 @@ class FromStates:
             value = log_temperature * (entropy - target_entropy)
             return value, {"temperature": jnp.exp(log_temperature), "entropy": entropy}
 
-        moved, optimizer, metrics = minimize(
-            loss, state.log_temperature, self.actor_optimizer, state.temperature_optimizer
-        )
-        return state._replace(log_temperature=moved, temperature_optimizer=optimizer), metrics
+        return fit(state, ["log_temperature"], loss, self.actor_optimizer)
 
     def update_critic(
         self, state: State, transition: Transition, key: jax.Array
@@ -193,10 +179,7 @@ class FromStates:
             scores = q_of_each(self.critic, critic, observation, actions) - log_density[:, None]
             return critic_loss(q, scores, target, reward, self.config.penalty_weight)
 
-        critic, optimizer, metrics = minimize(
-            loss, state.critic, self.optimizer, state.critic_optimizer
-        )
-        return state._replace(critic=critic, critic_optimizer=optimizer), metrics
+        return fit(state, ["critic"], loss, self.optimizer)
 
     def update_actor(
         self, state: State, critic: Params, transition: Transition, key: jax.Array
@@ -211,39 +194,16 @@ class FromStates:
             value = (jnp.exp(state.log_temperature) * log_prob - gain).mean()
             return value, {"actor_loss": value}
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.actor_optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.actor_optimizer)
 
     def update_target(self, state: State) -> State:
-        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
-        return state._replace(target_critic=moved)
+        return move_targets(state, ["critic"], self.config.target_rate)
 
 
-class FromPixels(Wrapper):
+class FromPixels(DrQV2):
     """DrQ-v2, with the penalty."""
 
-    def __init__(self, config: CQLConfig, spec: Spec) -> None:
-        self.config, self.spec, self.drqv2 = config, spec, DrQV2(config, spec)
-        super().__init__(self.drqv2)
-
-    def init(self, key: jax.Array) -> PixelState:
-        return self.drqv2.init(key)
-
-    def policy_params(self, state: PixelState) -> Params:
-        return self.drqv2.policy_params(state)
-
-    def update(
-        self, state: PixelState, batch: Batch, key: jax.Array, step: jax.Array
-    ) -> tuple[PixelState, Metrics]:
-        augment_key, critic_key, actor_key = jax.random.split(key, 3)
-        noise = self.drqv2.noise_scale(step)
-        transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(augment_key, transition, self.config.shift)
-        state, features, metrics = self.update_critic(state, transition, critic_key, noise)
-        state, actor_metrics = self.drqv2.update_actor(state, features, actor_key, noise)
-        return self.drqv2.update_target(state), metrics | actor_metrics | {"noise_scale": noise}
+    config: CQLConfig
 
     def update_critic(
         self, state: PixelState, transition: Transition, key: jax.Array, noise: jax.Array
@@ -251,41 +211,57 @@ class FromPixels(Wrapper):
         """Trains the encoder and the critic. Also returns the features from before this step."""
         target_key, uniform_key, here_key, next_key = jax.random.split(key, 4)
         observation, stored, reward, discount, next_observation = transition
-        drqv2, config = self.drqv2, self.config
+        config = self.config
 
         def sample(key: jax.Array, features: Features, count: int) -> jax.Array:  # [count, B, A]
-            mean = jax.lax.stop_gradient(jnp.tanh(drqv2.actor.apply(state.actor, features)))
+            mean = jax.lax.stop_gradient(jnp.tanh(self.actor.apply(state.actor, features)))
             return noisy_action(key, jnp.tile(mean, (count, 1, 1)), noise, config.noise_clip)
 
-        next_features = drqv2.encoder.apply(state.encoder, next_observation)
+        next_features = self.encoder.apply(state.encoder, next_observation)
         next_action = sample(target_key, next_features, 1)[0]
-        next_q = drqv2.critic.apply(state.target_critic, next_features, next_action)
+        next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = reward + discount * next_q.min(axis=0)
         count = config.sampled_actions
         uniform = jax.random.uniform(uniform_key, (count, *stored.shape), minval=-1, maxval=1)
 
-        def loss(params: tuple[Params, Params]) -> tuple[jax.Array, tuple[Features, Metrics]]:
-            encoder, critic = params
-            features = drqv2.encoder.apply(encoder, observation)
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, observation)
             drawn = sample(here_key, features, count), sample(next_key, next_features, count)
             actions = jnp.concatenate([stored[None], uniform, *drawn])
-            q = q_of_each(drqv2.critic, critic, features, actions)
+            q = q_of_each(self.critic, critic, features, actions)
             value, metrics = critic_loss(q[0], q, target, reward, config.penalty_weight)
             return value, (features, metrics)
 
-        (encoder, critic), optimizer, (features, metrics) = minimize(
-            loss, (state.encoder, state.critic), drqv2.optimizer, state.critic_optimizer
-        )
-        state = state._replace(encoder=encoder, critic=critic, critic_optimizer=optimizer)
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics
 
 
-class CQL(Delegate):
-    config_class: ClassVar[type[AgentConfig]] = CQLConfig
-    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
-    offline = True
-    preset = staticmethod(offline_presets.cql)
-    pixel_preset = staticmethod(offline_presets.cql_from_pixels)
+class CQL(Wrapper):
+    """Conservative Q-learning, whose critic is pushed down on actions outside the data.
+
+    Made from a config and a `Spec`. `--agent=cql` trains it.
+    """
+
+    config_class, observes, offline = CQLConfig, ("state", "pixels"), True
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return parts.QUICK | {
+                "agent.penalty_weight": 0.5,
+                "agent.sampled_actions": 2,
+                "agent.hidden_layers": 2,
+                "agent.actor_learning_rate": 1e-3,
+                "agent.temperature": 0.1,
+                "agent.cloning_updates": 500,
+            }
+        return dict(parts.PAPER)
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return dict(parts.QUICK_DRQV2)
+        return parts.VD4RL | {"agent.target_rate": 0.01, "agent.penalty_weight": 10.0}
 
     def __init__(self, config: CQLConfig, spec: Spec) -> None:
         self.config, self.spec = config, spec

@@ -1,47 +1,39 @@
 """CRR: Wang et al., 2020 (arXiv 2006.15134), as in Acme. Images go through DrQ-v2's encoder."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.offline.parts import (
-    borrowed,
-    drqv2_encoder,
-    fit_actor,
-    fit_critic,
-    q_of_each,
-)
-from drqv2.agents.parts import (
-    ActorCriticConfig,
-    ShiftedEncoderConfig,
-    transition_of,
-)
+from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.losses import copied, move_targets, transition_of
+from drqv2.agents.offline import parts
+from drqv2.agents.offline.parts import fit_actor, fit_critic, q_of_each
 from drqv2.agents.sac import SACConfig
+from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig, same_as
+from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config import offline_presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, trunk
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 _EXPONENTIAL = ("agent.weighting", "exponential")
 
 
 @dataclass(frozen=True)
-class CRRConfig(ShiftedEncoderConfig, ActorCriticConfig):
+class CRRConfig(AugmentedConfig, ActorCriticConfig):
+    """The settings of CRR. Each is a flag: --agent.NAME."""
+
     learning_rate: float = 3e-4
     target_rate: float = 1.0
     hidden_size: int = 256
     target_every: int = setting(100, "Updates for each move of the targets.", minimum=1)
-    min_log_std: float = borrowed(SACConfig, "min_log_std")
+    min_log_std: float = same_as(SACConfig, "min_log_std")
     sampled_actions: int = setting(
         4, "The policy's actions that a stored one is compared with.", minimum=1, maximum=1000
     )
@@ -69,16 +61,27 @@ class State(NamedTuple):
     updates: jax.Array
 
 
-class CRR:
-    config_class: ClassVar[type[AgentConfig]] = CRRConfig
-    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
-    offline = True
-    preset = staticmethod(offline_presets.crr)
-    pixel_preset = staticmethod(offline_presets.crr_from_pixels)
+class CRR(Algorithm):
+    """Critic regularized regression: cloning of the actions that the critic prefers.
+
+    Made from a config and a `Spec`. `--agent=crr` trains it.
+    """
+
+    config_class, observes, offline = CRRConfig, ("state", "pixels"), True
+    config: CRRConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return parts.QUICK | {"agent.advantage_temperature": 0.1, "agent.target_every": 1}
+        return dict(parts.PAPER)
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        return dict(parts.QUICK_PIXELS) if preset == "quick" else dict(parts.PAPER_PIXELS)
 
     def __init__(self, config: CRRConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         size, norm = config.hidden_size, config.head_layer_norm
 
         def actor(features: Features) -> SquashedGaussian:
@@ -89,53 +92,29 @@ class CRR:
             x = trunk(features, config.trunk_size)
             return mlp(jnp.concatenate([x, action.astype(x.dtype)], -1), size, 1, norm, "q1_mlp").T
 
-        self.encoder = drqv2_encoder(config, spec, config.precision)
+        self.encoder = make_encoder(config, spec)
         self.actor, self.critic = network(actor), network(critic)
-        self.optimizer = optax.adam(config.learning_rate)
+        self.optimizer = self.actor_optimizer = optax.adam(config.learning_rate)
 
     def init(self, key: jax.Array) -> State:
-        encoder_key, actor_key, critic_key = jax.random.split(key, 3)
-        observation = self.spec.blank_observations(1)
-        encoder = self.encoder.init(encoder_key, observation)
-        features = self.encoder.apply(encoder, observation)
-        actor = self.actor.init(actor_key, features)
-        critic = self.critic.init(critic_key, features, jnp.zeros((1, self.spec.action_size)))
+        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
         return State(
             encoder=encoder,
             actor=actor,
             critic=critic,
-            target_actor=jax.tree.map(jnp.copy, actor),
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_actor=copied(actor),
+            target_critic=copied(critic),
             critic_optimizer=self.optimizer.init((encoder, critic)),
             actor_optimizer=self.optimizer.init(actor),
             updates=jnp.zeros((), jnp.int32),
         )
-
-    def policy_params(self, state: State) -> Params:
-        return {"encoder": state.encoder, "actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        features = self.encoder.apply(params["encoder"], observations)
-        policy = self.actor.apply(params["actor"], features)
-        return policy.sample(key)[0] if explore else jnp.tanh(policy.mean), carry
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics]:
         augment_key, critic_key, advantage_key = jax.random.split(key, 3)
         transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(augment_key, transition, self.config.shift)
+        transition = augmented(augment_key, transition, self.config, self.spec)
         old = state  # Both losses are taken before either step.
         state, features, metrics = self.update_critic(state, transition, critic_key)
         advantage = self.advantage(old, features, transition.action, advantage_key)
@@ -150,7 +129,7 @@ class CRR:
         next_action = self.actor.apply(state.target_actor, next_features).sample(key)[0]
         next_q = self.critic.apply(state.target_critic, next_features, next_action)[0]
         target = transition.reward + transition.discount * next_q
-        return fit_critic(self.encoder, self.critic, self.optimizer, state, transition, target)
+        return fit_critic(self, state, transition, target)
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -169,11 +148,9 @@ class CRR:
             weight = jnp.where(advantage > 0, 1.0, 0.0)
         else:
             weight = jnp.exp(advantage / config.advantage_temperature).clip(max=config.max_weight)
-        state, metrics = fit_actor(self.actor, self.optimizer, state, features, stored, weight)
+        state, metrics = fit_actor(self, state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:
-        online, target = (state.actor, state.critic), (state.target_actor, state.target_critic)
         rate = self.config.target_rate * (state.updates % self.config.target_every == 0)
-        actor, critic = optax.incremental_update(online, target, rate)
-        return state._replace(target_actor=actor, target_critic=critic)
+        return move_targets(state, ["actor", "critic"], rate)

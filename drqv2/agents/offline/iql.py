@@ -1,38 +1,31 @@
 """IQL: Kostrikov, Nair and Levine, 2021 (arXiv 2110.06169). Images go through DrQ-v2's encoder."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.offline.parts import (
-    drqv2_encoder,
-    fit_actor,
-    fit_critic,
-)
-from drqv2.agents.parts import (
-    ActorCriticConfig,
-    ShiftedEncoderConfig,
-    minimize,
-    transition_of,
-)
+from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.losses import copied, fit, move_targets, transition_of
+from drqv2.agents.offline import parts
+from drqv2.agents.offline.parts import fit_actor, fit_critic
+from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig
+from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config import offline_presets
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
-from drqv2.nn.augmentations import shift_transition
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, shared_log_std, trunk, twin_q
 from drqv2.nn.transform import network
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class IQLConfig(ShiftedEncoderConfig, ActorCriticConfig):
+class IQLConfig(AugmentedConfig, ActorCriticConfig):
+    """The settings of IQL. Each is a flag: --agent.NAME."""
+
     learning_rate: float = 3e-4
     hidden_size: int = 256
     expectile: float = setting(0.7, "The expectile of Q that V learns: tau.", above=0, maximum=1)
@@ -57,16 +50,30 @@ class State(NamedTuple):
     value_optimizer: optax.OptState
 
 
-class IQL:
-    config_class: ClassVar[type[AgentConfig]] = IQLConfig
-    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
-    offline = True
-    preset = staticmethod(offline_presets.iql)
-    pixel_preset = staticmethod(offline_presets.iql_from_pixels)
+class IQL(Algorithm):
+    """Implicit Q-learning, which never asks the critic about an action outside the data.
+
+    Made from a config and a `Spec`. `--agent=iql` trains it.
+    """
+
+    config_class, observes, offline = IQLConfig, ("state", "pixels"), True
+    config: IQLConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = {"agent.inverse_temperature": 10.0, "agent.expectile": 0.9}
+            return parts.QUICK | own | {"agent.decay_updates": parts.QUICK["updates"]}
+        return dict(parts.PAPER)
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return dict(parts.QUICK_PIXELS)
+        return parts.PAPER_PIXELS | {"agent.decay_updates": 550_000}
 
     def __init__(self, config: IQLConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.batch_spec = BatchSpec(config.batch_size, config.n_step)
+        super().__init__(config, spec)
         size, norm = config.hidden_size, config.head_layer_norm
 
         def actor(features: Features) -> Gaussian:
@@ -79,7 +86,7 @@ class IQL:
         def value(features: Features) -> jax.Array:  # [B]
             return mlp(trunk(features, config.trunk_size), size, 1, norm)[:, 0]
 
-        self.encoder = drqv2_encoder(config, spec, config.precision)
+        self.encoder = make_encoder(config, spec)
         self.actor, self.critic, self.value = network(actor), network(critic), network(value)
         rate, updates = config.learning_rate, config.decay_updates
         self.optimizer = optax.adam(rate)
@@ -88,48 +95,24 @@ class IQL:
         )
 
     def init(self, key: jax.Array) -> State:
-        encoder_key, actor_key, critic_key, value_key = jax.random.split(key, 4)
-        observation = self.spec.blank_observations(1)
-        encoder = self.encoder.init(encoder_key, observation)
-        features = self.encoder.apply(encoder, observation)
-        actor = self.actor.init(actor_key, features)
-        critic = self.critic.init(critic_key, features, jnp.zeros((1, self.spec.action_size)))
-        value = self.value.init(value_key, features)
+        networks = "encoder", "actor", "critic", "value"
+        encoder, actor, critic, value = self._initial_weights(key, *networks)
         return State(
             encoder=encoder,
             actor=actor,
             critic=critic,
             value=value,
-            target_critic=jax.tree.map(jnp.copy, critic),
+            target_critic=copied(critic),
             critic_optimizer=self.optimizer.init((encoder, critic)),
             actor_optimizer=self.actor_optimizer.init(actor),
             value_optimizer=self.optimizer.init(value),
         )
 
-    def policy_params(self, state: State) -> Params:
-        return {"encoder": state.encoder, "actor": state.actor}
-
-    def initial_carry(self, count: int) -> tuple[()]:
-        return ()
-
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        features = self.encoder.apply(params["encoder"], observations)
-        policy = self.actor.apply(params["actor"], features)
-        return policy.sample(key) if explore else policy.mean, carry
-
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics]:
         transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(key, transition, self.config.shift)
+        transition = augmented(key, transition, self.config, self.spec)
         features = self.encoder.apply(state.encoder, transition.observation)
         q = self.critic.apply(state.target_critic, features, transition.action).min(axis=0)
         state, value_metrics = self.update_value(state, features, q)
@@ -145,19 +128,14 @@ class IQL:
             error = (jnp.where(q > v, expectile, 1 - expectile) * jnp.square(q - v)).mean()
             return error, {"value_loss": error, "value": v.mean()}
 
-        value, optimizer, metrics = minimize(
-            loss, state.value, self.optimizer, state.value_optimizer
-        )
-        return state._replace(value=value, value_optimizer=optimizer), metrics
+        return fit(state, ["value"], loss, self.optimizer)
 
     def update_actor(
         self, state: State, features: Features, stored: jax.Array, q: jax.Array
     ) -> tuple[State, Metrics]:
         config, advantage = self.config, q - self.value.apply(state.value, features)
         weight = jnp.minimum(jnp.exp(config.inverse_temperature * advantage), config.max_weight)
-        state, metrics = fit_actor(
-            self.actor, self.actor_optimizer, state, features, stored, weight
-        )
+        state, metrics = fit_actor(self, state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_critic(
@@ -166,8 +144,7 @@ class IQL:
         next_features = self.encoder.apply(state.encoder, transition.next_observation)
         next_value = self.value.apply(state.value, next_features)
         target = transition.reward + transition.discount * next_value
-        return fit_critic(self.encoder, self.critic, self.optimizer, state, transition, target)
+        return fit_critic(self, state, transition, target)
 
     def update_target(self, state: State) -> State:
-        moved = optax.incremental_update(state.critic, state.target_critic, self.config.target_rate)
-        return state._replace(target_critic=moved)
+        return move_targets(state, ["critic"], self.config.target_rate)

@@ -1,81 +1,61 @@
-"""The settings and the small steps that the offline agents have in common."""
+"""The presets and the small steps that the offline agents have in common."""
 
-from dataclasses import field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from drqv2.agents.base import Metrics, Observations, Params
-from drqv2.agents.parts import ShiftedEncoderConfig, critic_metrics, minimize
+from drqv2.agents import presets
+from drqv2.agents.base import Metrics, Params, Preset
+from drqv2.agents.losses import critic_metrics, fit
 from drqv2.batch import Transition
-from drqv2.nn.encoder import Features, check_image_sizes, encode
-from drqv2.nn.transform import Network, network
-from drqv2.specs import Spec
+from drqv2.nn.encoder import Features
+from drqv2.nn.transform import Network
 
-STATES = ("observation", "state")  # For `Rule.needs`.
-
-
-def borrowed(config: Any, name: str, needs: tuple[str, str] | None = None) -> Any:
-    """A setting as the class `config` declares it, but ignored without `needs`."""
-    found = next(setting for setting in config().walk() if setting.name == name)
-    return field(default=found.value, metadata={"rule": found.rule._replace(needs=needs)})
-
-
-def drqv2_encoder(config: ShiftedEncoderConfig, spec: Spec, precision: str) -> Network:
-    """Vectors pass through it, so from states it has no weights."""
-    check_image_sizes(spec, config.shift)
-
-    def encoder(observation: Observations) -> Features:
-        return encode(observation, config.channels, spec.frame_stack, config.motion_gain, precision)
-
-    return network(encoder)
+# Frames and action repeats are for fine-tuning online: a dataset brings its own repeat.
+PAPER: Preset = presets.PAPER_STATES | {"updates": 1_000_000}
+PAPER_PIXELS: Preset = {"updates": 550_000, "updates_per_step": 0.5, "env.action_repeat": 2}
+VD4RL = PAPER_PIXELS | {
+    "agent.learning_rate": 3e-4,
+    "agent.hidden_size": 1024,
+    "agent.noise_steps": 125_000,  # Its 250,000 iterations, of which every second is an update.
+    "agent.noise_clip": 0.3,
+}
+QUICK: Preset = presets.QUICK_STATES | {"updates": 10_000}
+QUICK_PIXELS: Preset = presets.QUICK_PIXELS | {"updates": 6000, "agent.shift": 1}
+QUICK_NOISE = {"agent.noise_start": 0.3, "agent.noise_end": 0.1, "agent.noise_steps": 5000}
+QUICK_DRQV2 = QUICK_PIXELS | QUICK_NOISE | presets.QUICK_DETERMINISTIC | {"agent.noise_clip": 0.3}
 
 
 def fit_critic(
-    encoder: Network,
-    critic: Network,
-    optimizer: optax.GradientTransformation,
-    state: Any,
-    transition: Transition,
-    target: jax.Array,
+    agent: Any, state: Any, transition: Transition, target: jax.Array
 ) -> tuple[Any, Features, Metrics]:
-    """Trains the encoder and every Q head on the squared error to `target`.
+    """Trains the agent's encoder and every Q head on the squared error to `target`.
 
     Also returns the features from before this step.
     """
 
-    def loss(params: tuple[Params, Params]) -> tuple[jax.Array, tuple[Features, Metrics]]:
-        features = encoder.apply(params[0], transition.observation)
-        q = critic.apply(params[1], features, transition.action)
+    def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+        features = agent.encoder.apply(encoder, transition.observation)
+        q = agent.critic.apply(critic, features, transition.action)
         error = jnp.square(q - target).mean(axis=1).sum()
         return error, (features, critic_metrics(error, q, target, transition.reward))
 
-    params, moments, (features, metrics) = minimize(
-        loss, (state.encoder, state.critic), optimizer, state.critic_optimizer
-    )
-    state = state._replace(encoder=params[0], critic=params[1], critic_optimizer=moments)
+    state, (features, metrics) = fit(state, ["encoder", "critic"], loss, agent.optimizer)
     return state, features, metrics
 
 
 def fit_actor(
-    actor: Network,
-    optimizer: optax.GradientTransformation,
-    state: Any,
-    features: Features,
-    action: jax.Array,
-    weight: jax.Array,
+    agent: Any, state: Any, features: Features, action: jax.Array, weight: jax.Array
 ) -> tuple[Any, Metrics]:
     """Raises the log-likelihood of each stored action, in proportion to its `weight`."""
 
-    def loss(params: Params) -> tuple[jax.Array, Metrics]:
-        log_prob = actor.apply(params, features).log_prob(action)
+    def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+        log_prob = agent.actor.apply(actor, features).log_prob(action)
         value = -(weight * log_prob).mean()
         return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
 
-    params, moments, metrics = minimize(loss, state.actor, optimizer, state.actor_optimizer)
-    return state._replace(actor=params, actor_optimizer=moments), metrics
+    return fit(state, ["actor"], loss, agent.actor_optimizer)
 
 
 def q_of_each(critic: Network, params: Params, seen: Any, actions: jax.Array) -> jax.Array:

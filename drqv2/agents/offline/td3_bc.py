@@ -4,31 +4,23 @@ From pixels, DrQ+BC: Lu et al., 2022 (arXiv 2206.04779).
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Moments, Observations, Params
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config
-from drqv2.agents.drqv2 import State as PixelState
-from drqv2.agents.offline.parts import (
-    STATES,
-    borrowed,
-)
-from drqv2.agents.parts import (
-    every,
-    minimize,
-    transition_of,
-)
+from drqv2.agents import presets
+from drqv2.agents.base import Metrics, Moments, Observations, Params, Preset
+from drqv2.agents.drqv2 import DrQV2, DrQV2Config, State as PixelState
+from drqv2.agents.losses import every, fit, transition_of
+from drqv2.agents.offline import parts
+from drqv2.agents.settings import same_as
 from drqv2.agents.td3 import TD3, TD3Config
-from drqv2.agents.wrapper import Delegate, Wrapper
+from drqv2.agents.vision import augmented
+from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch, Transition
-from drqv2.config import offline_presets
-from drqv2.config.schema import AgentConfig
-from drqv2.config.settings import IMAGES, setting
-from drqv2.nn.augmentations import shift_transition
+from drqv2.config.settings import IMAGES, STATES, setting
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features
 from drqv2.specs import Spec
@@ -36,14 +28,16 @@ from drqv2.specs import Spec
 
 @dataclass(frozen=True)
 class TD3BCConfig(TD3Config, DrQV2Config):
+    """The settings of TD3+BC. Each is a flag: --agent.NAME."""
+
     n_step: int = 1
     target_rate: float = 0.005
-    noise_scale: float = borrowed(TD3Config, "noise_scale", STATES)
-    target_noise: float = borrowed(TD3Config, "target_noise", STATES)
-    actor_every: int = borrowed(TD3Config, "actor_every", STATES)
-    noise_start: float = borrowed(DrQV2Config, "noise_start", IMAGES)
-    noise_end: float = borrowed(DrQV2Config, "noise_end", IMAGES)
-    noise_steps: int = borrowed(DrQV2Config, "noise_steps", IMAGES)
+    noise_scale: float = same_as(TD3Config, "noise_scale", STATES)
+    target_noise: float = same_as(TD3Config, "target_noise", STATES)
+    actor_every: int = same_as(TD3Config, "actor_every", STATES)
+    noise_start: float = same_as(DrQV2Config, "noise_start", IMAGES)
+    noise_end: float = same_as(DrQV2Config, "noise_end", IMAGES)
+    noise_steps: int = same_as(DrQV2Config, "noise_steps", IMAGES)
     q_weight: float = setting(2.5, "The paper's alpha: Q's weight beside cloning.", minimum=0)
     standardize: bool = setting(
         True, "Standardise states by the dataset's mean and deviation.", needs=STATES
@@ -78,20 +72,19 @@ def standard(observation: Observations, mean: Params, scale: Params) -> dict[str
     return {name: (value - mean[name]) / scale[name] for name, value in observation.items()}
 
 
-class FromStates(Wrapper):
+class FromStates(TD3):
     """TD3's critic and targets, on standardised states."""
 
-    def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
-        self.td3: Any = TD3(config, spec)  # Its steps take any state that has its fields.
-        super().__init__(self.td3)
+    config: TD3BCConfig
 
-    def init(self, key: jax.Array) -> State:
+    def init(self, key: jax.Array) -> Any:
         mean = {name: jnp.zeros(array.shape) for name, array in self.spec.observation.items()}
         scale = jax.tree.map(jnp.ones_like, mean)
-        return State(**self.td3.init(key)._asdict(), mean=mean, scale=scale)
+        return State(**super().init(key)._asdict(), mean=mean, scale=scale)
 
     def standardized(self, state: State, moments: Moments) -> State:
+        if not self.config.standardize:
+            return state
         mean = {name: jnp.array(moments[name][0], jnp.float32) for name in state.mean}
         scale = {name: jnp.array(moments[name][1], jnp.float32) + 1e-3 for name in state.mean}
         return state._replace(mean=mean, scale=scale)
@@ -99,73 +92,53 @@ class FromStates(Wrapper):
     def policy_params(self, state: State) -> Params:
         return {"actor": state.actor, "mean": state.mean, "scale": state.scale}
 
-    def act(
-        self,
-        params: Params,
-        carry: tuple[()],
-        key: jax.Array,
-        observations: Observations,
-        step: jax.Array,
-        explore: bool,
-    ) -> tuple[jax.Array, tuple[()]]:
-        observations = standard(observations, params["mean"], params["scale"])
-        return super().act(params, carry, key, observations, step, explore)
+    def _actors_input(self, params: Params, observations: Observations) -> Any:
+        return standard(observations, params["mean"], params["scale"])
 
     def update(
-        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
-    ) -> tuple[State, Metrics]:
+        self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[Any, Metrics]:
         batch = batch._replace(frames=standard(batch.frames, state.mean, state.scale))
         transition = transition_of(batch, self.config, self.spec)
-        state, metrics = self.td3.update_critic(state, transition, key)
+        state, metrics = self.update_critic(state, transition, key)
         state = state._replace(updates=state.updates + 1)
 
-        def delayed(state: State) -> tuple[State, Metrics]:
-            state, actor_metrics = self.update_actor(state, transition)
-            return self.td3.update_target(state), actor_metrics
+        def delayed(state: Any) -> tuple[Any, Metrics]:
+            state, actor_metrics = self.update_cloning_actor(state, transition)
+            return self.update_target(state), actor_metrics
 
         state, actor_metrics = every(self.config.actor_every, state.updates, delayed, state)
         return state, metrics | actor_metrics
 
-    def update_actor(self, state: State, transition: Transition) -> tuple[State, Metrics]:
+    def update_cloning_actor(self, state: State, transition: Transition) -> tuple[State, Metrics]:
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
-            pre_tanh = self.td3.actor.apply(actor, transition.observation)
+            pre_tanh = self.actor.apply(actor, transition.observation)
             action = jnp.tanh(pre_tanh)
-            first_q = self.td3.critic.apply(state.critic, transition.observation, action)[0]
+            first_q = self.critic.apply(state.critic, transition.observation, action)[0]
             return actor_loss(first_q, action, transition.action, pre_tanh, self.config)
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.td3.optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.optimizer)
 
 
-class FromPixels(Wrapper):
+class FromPixels(DrQV2):
     """DrQ-v2's encoder, critic and target."""
 
-    def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
-        self.config, self.spec, self.drqv2 = config, spec, DrQV2(config, spec)
-        super().__init__(self.drqv2)
-
-    def init(self, key: jax.Array) -> PixelState:
-        return self.drqv2.init(key)
-
-    def policy_params(self, state: PixelState) -> Params:
-        return self.drqv2.policy_params(state)
+    config: TD3BCConfig
 
     def update(
         self, state: PixelState, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[PixelState, Metrics]:
         augment_key, critic_key, actor_key = jax.random.split(key, 3)
-        noise = self.drqv2.noise_scale(step)
+        noise = self.noise_scale(step)
         transition = transition_of(batch, self.config, self.spec)
-        transition = shift_transition(augment_key, transition, self.config.shift)
-        state, features, metrics = self.drqv2.update_critic(state, transition, critic_key, noise)
-        state, actor_metrics = self.update_actor(
+        transition = augmented(augment_key, transition, self.config, self.spec)
+        state, features, metrics = self.update_critic(state, transition, critic_key, noise)
+        state, actor_metrics = self.update_cloning_actor(
             state, features, transition.action, actor_key, noise
         )
-        return self.drqv2.update_target(state), metrics | actor_metrics | {"noise_scale": noise}
+        return self.update_target(state), metrics | actor_metrics | {"noise_scale": noise}
 
-    def update_actor(
+    def update_cloning_actor(
         self,
         state: PixelState,
         features: Features,
@@ -174,29 +147,35 @@ class FromPixels(Wrapper):
         noise: jax.Array,
     ) -> tuple[PixelState, Metrics]:
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
-            pre_tanh = self.drqv2.actor.apply(actor, features)
+            pre_tanh = self.actor.apply(actor, features)
             action = noisy_action(key, jnp.tanh(pre_tanh), noise, self.config.noise_clip)
-            q = self.drqv2.critic.apply(state.critic, features, action).min(axis=0)
+            q = self.critic.apply(state.critic, features, action).min(axis=0)
             return actor_loss(q, action, stored, pre_tanh, self.config)
 
-        actor, optimizer, metrics = minimize(
-            loss, state.actor, self.drqv2.optimizer, state.actor_optimizer
-        )
-        return state._replace(actor=actor, actor_optimizer=optimizer), metrics
+        return fit(state, ["actor"], loss, self.optimizer)
 
 
-class TD3BC(Delegate):
-    config_class: ClassVar[type[AgentConfig]] = TD3BCConfig
-    observes: ClassVar[tuple[str, ...]] = ("state", "pixels")
-    offline = True
-    preset = staticmethod(offline_presets.td3_bc)
-    pixel_preset = staticmethod(offline_presets.td3_bc_from_pixels)
+class TD3BC(Wrapper):
+    """TD3 with a cloning term in the actor's loss. From pixels, it is DrQ-v2 with that term.
+
+    Made from a config and a `Spec`. `--agent=td3_bc` trains it.
+    """
+
+    config_class, observes, offline = TD3BCConfig, ("state", "pixels"), True
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = {"agent.q_weight": 20.0, "agent.noise_scale": 0.3}
+            return parts.QUICK | presets.QUICK_DETERMINISTIC | own
+        return dict(parts.PAPER)
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return parts.QUICK_DRQV2 | {"agent.q_weight": 0.25}
+        return parts.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
         self.config, self.spec = config, spec
         super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))
-
-    def standardized(self, state: Any, moments: Moments) -> Any:
-        if isinstance(self.inner, FromStates) and self.config.standardize:
-            return self.inner.standardized(state, moments)
-        return state

@@ -1,6 +1,5 @@
 """Steps the training environments, and hands what comes of it to the replay and the policy."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Iterable, Mapping
@@ -17,20 +16,9 @@ from drqv2.reporting.timer import StageTimer
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
+from drqv2.training.sources.base import Episode
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass
-class Episode:
-    """All that it takes to come back to the same point of an episode."""
-
-    env: int  # Also its stream in the replay.
-    number: int
-    actions: list[NDArray[np.float32]] = dataclasses.field(default_factory=list)
-    reward: float = 0.0
-    steps: int = 0
-    values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
 
 
 class Sink(Protocol):
@@ -49,11 +37,10 @@ class Collector:
         timer: StageTimer,
     ) -> None:
         self._envs, self._replay, self._policy = envs, replay, policy
-        self._seed, self._timer, self._own = config.seed, timer, is_custom_task(config.task)
-        self.replays = config.env.replay_on_resume or not self._own  # It may be a robot.
+        self._seed, self._timer, self._custom = config.seed, timer, is_custom_task(config.task)
+        self.replays = config.env.replay_on_resume or not self._custom  # It may be a robot.
         self._stage = "physics" if len(envs) == 1 else "waiting_for_envs"
         self.episodes = [Episode(env, -1) for env in range(len(envs))]
-        self.physics_errors = 0
         spacing = config.stagger_frames / config.env.action_repeat / len(envs)
         self._first_cuts = [math.ceil(env * spacing) for env in range(len(envs))]  # 0 for none.
         self._warned_of_cuts = False
@@ -82,16 +69,16 @@ class Collector:
         with self._timer.stage(self._stage):
             self._envs.begin_step(dict(enumerate(actions)))
 
-    def end_step(self) -> list[Episode]:
-        """Returns the episodes that ended. New ones have taken their places."""
-        ended, staggered = [], []
+    def end_step(self) -> tuple[list[Episode], int]:
+        """The episodes that ended, and how many did so by a physics error. New ones have begun."""
+        ended, staggered, errors = [], [], 0
         with self._timer.stage(self._stage):
             results = list(self._envs.end_step())
         with self._timer.stage("storing"):  # All together, while the codec is in the cache.
             for env, result in results:
                 episode = self.episodes[env]
                 if isinstance(result, PhysicsError):  # Nothing is stored: the episode is truncated.
-                    self.physics_errors += 1
+                    errors += 1
                     _log.warning(f"A physics error ended episode {episode.number}: {result}")
                 else:
                     self._keep(env, self._actions[env], result)
@@ -109,12 +96,12 @@ class Collector:
                 "An episode ended before --stagger_frames could cut it, so the environments may "
                 "stay in step. If all episodes are that short, set it to their length in a new run."
             )
-        for env in ended if self._own else ():
+        for env in ended if self._custom else ():
             with self._timer.stage(self._stage):
                 self.episodes[env].values = self._envs.episode_values(env)
         if staggered:  # Their returns are of part of an episode, and stay out of the logs.
             self.next_episodes(staggered)
-        return self.next_episodes(ended) if ended else []
+        return self.next_episodes(ended) if ended else [], errors
 
     def restore(self, episodes: list[Episode], observations: Observation) -> list[int]:
         """Plays the episodes' actions again. Returns the environments where they led elsewhere."""

@@ -1,4 +1,4 @@
-"""An actor: the acting half of the local loop, with a parcel in the replay's place."""
+"""An actor: it steps environments as a run does, and sends the steps on in rollout batches."""
 
 import contextlib
 import dataclasses
@@ -20,19 +20,20 @@ from drqv2.reporting.timer import StageTimer
 from drqv2.system.device import start_jax
 from drqv2.training.policy import Policy, training_actions
 from drqv2.training.seeds import Purpose, derive_seed
-from drqv2.training.sources.collector import Collector, Episode
+from drqv2.training.sources.base import Episode
+from drqv2.training.sources.collector import Collector
 from drqv2.training.sources.ray.messages import (
     Failure,
     Greeting,
     Order,
-    Parcel,
     Recipe,
+    Rollout,
     Round,
     Row,
     encode,
 )
 
-_LONGEST_PARCEL_SECONDS = 1.0  # So that a slow simulator's steps neither go stale nor get lost.
+_LONGEST_ROLLOUT_SECONDS = 1.0  # So that a slow simulator's steps neither go stale nor get lost.
 
 
 class Actor:
@@ -86,12 +87,12 @@ class Actor:
                 self._params = jax.tree.unflatten(jax.tree.structure(self._params), leaves)
         # It only grows, so no two of this actor's steps share their noise.
         self._step, self._version = max(self._step, order.step), order.version
-        deadline, rounds = time.monotonic() + _LONGEST_PARCEL_SECONDS, [self._round()]
+        deadline, rounds = time.monotonic() + _LONGEST_ROLLOUT_SECONDS, [self._round()]
         while len(rounds) < self._config.distributed.send_every and time.monotonic() < deadline:
             rounds.append(self._round())
         wall, stages = self._timer.lap()
-        with self._timer.stage("sending"):  # The next parcel reports it.
-            return encode(Parcel(rounds, order.version, between + wall, stages | gap))
+        with self._timer.stage("sending"):  # The next rollout reports it.
+            return encode(Rollout(rounds, order.version, between + wall, stages | gap))
 
     def _round(self) -> Round:
         collector = self._collector
@@ -99,12 +100,12 @@ class Actor:
             actions = training_actions(
                 self._policy, self._params, self._step, self._config, self._spec
             )
-        collector.physics_errors = 0
         collector.begin_step(actions)
-        ended = [dataclasses.replace(e, env=self._first_env + e.env) for e in collector.end_step()]
+        ended, errors = collector.end_step()
+        ended = [dataclasses.replace(e, env=self._first_env + e.env) for e in ended]
         self._step += self._config.num_envs
         rows, self._rows = self._rows, []
-        return Round(rows, ended, collector.physics_errors)
+        return Round(rows, ended, errors)
 
     def _answer(self, work: Callable[[], bytes]) -> bytes:
         try:

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 _RELAY = "drqv2.training.sources.ray.relay"
 _STARTING_SECONDS = 120  # Importing Ray from a network disk is slow.
 _REACHING_SECONDS, _JOINING_SECONDS, _CLOSING_SECONDS = 5, 15, 20
-_OBJECT_STORE_BYTES = 500 * 10**6  # It holds parcels and policies alone, and spills to disk.
+_OBJECT_STORE_BYTES = 500 * 10**6  # It holds rollouts and policies alone, and spills to disk.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # On Linux too, despite its name.
 _RELAYS_VARIABLES = {
     "RAY_COLOR_PREFIX": "0",
@@ -43,7 +43,7 @@ class Cluster:
 
     def __init__(self, config: Config) -> None:
         _check_installed()
-        self._address = config.distributed.address
+        self._address, actors = config.distributed.address, config.distributed.actors
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._connected = False
@@ -60,12 +60,12 @@ class Cluster:
             if self._address:
                 options, variables = _to_join(self._address, config, folder)
             else:
-                options, variables = private_ray(config.total_envs, folder)
+                options, variables = private_ray(actors * config.num_envs, folder)
                 # Ray has a home of its own, and may hide the card that GL should render on.
                 kept = {"HOME", "CUDA_VISIBLE_DEVICES"} & os.environ.keys()
                 self.actors_variables |= {name: os.environ[name] for name in kept}
             self._start_relay(variables, folder, stack)
-            self._connect(options, config.distributed.actors, config.num_envs)
+            self._connect(options, actors, config.num_envs)
             self._closing = stack.pop_all()
 
     def send(self, method: str, *arguments: Any) -> None:

@@ -1,4 +1,4 @@
-"""The learner's view of its actors: it orders parcels from them, and replaces those that fail."""
+"""The learner's view of its actors: it orders rollouts from them, and replaces those that fail."""
 
 import collections
 import dataclasses
@@ -14,7 +14,7 @@ from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import ActorsError, UserError
 from drqv2.specs import Spec
 from drqv2.training.sources.ray.cluster import Cluster
-from drqv2.training.sources.ray.messages import Failure, Greeting, Order, Parcel, Recipe, decode
+from drqv2.training.sources.ray.messages import Failure, Greeting, Order, Recipe, Rollout, decode
 
 _log = logging.getLogger(__name__)
 _ORDERS_AHEAD = 2  # One to work on, and one so that the actor need not wait for the next.
@@ -34,7 +34,7 @@ class _Life:
     heard: float
     placed: bool = False  # Until then it waits for CPUs, which is no fault of its own.
     missed: bool = False
-    parcels: int = 0
+    rollouts: int = 0
     unread: int = 0
 
     @property
@@ -43,22 +43,15 @@ class _Life:
 
 
 class Fleet:
-    """An actor collects only what was ordered, and an order goes out only when a parcel is opened.
+    """An actor collects only what was ordered, and an order goes out only when a rollout is opened.
 
     That bounds every queue, and holds the actors to the learner's pace.
     """
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        config: Config,
-        spec: Spec,
-        renderer: str,
-        episodes_begun: list[int],
-    ) -> None:
-        """The caller keeps `episodes_begun` up to date, for each environment."""
+    def __init__(self, cluster: Cluster, config: Config, spec: Spec, renderer: str) -> None:
         self._cluster, self._config, self._spec = cluster, config, spec
-        self._episodes_begun = episodes_begun
+        # For each environment. The caller keeps it up to date.
+        self.episodes_begun = [0] * config.num_envs * config.distributed.actors
         self._renderers = {renderer}
         self._lives: dict[int, _Life] = {}
         self._unread: collections.deque[tuple[_Life, bytes | str | None]] = collections.deque()
@@ -68,11 +61,11 @@ class Fleet:
 
     @property
     def has_started(self) -> bool:
-        return all(life.parcels or life.missed for life in self._lives.values())
+        return all(life.rollouts or life.missed for life in self._lives.values())
 
     @property
     def working(self) -> int:
-        return sum(life.parcels > 0 for life in self._lives.values())
+        return sum(life.rollouts > 0 for life in self._lives.values())
 
     def start(self) -> None:
         for number in range(self._config.distributed.actors):
@@ -91,8 +84,8 @@ class Fleet:
                 life.unread += 1
                 self._unread.append((life, answer))
 
-    def next_parcel(self, step: int) -> Parcel | None:
-        """Deals with the oldest message, and returns it if it is a parcel. `step` is the run's."""
+    def next_rollout(self, step: int) -> Rollout | None:
+        """Deals with the oldest message, and returns it if it is a rollout. `step` is the run's."""
         self._watch()
         if not self._unread:
             return None
@@ -113,7 +106,7 @@ class Fleet:
             for _ in range(_ORDERS_AHEAD):
                 self._order(life, step)
             return None
-        life.parcels += 1
+        life.rollouts += 1
         self._order(life, step)
         return message
 
@@ -121,7 +114,7 @@ class Fleet:
         """It begins with a reset, which tells the replay that any episode before was truncated."""
         config, now = self._config, self._clock
         self._lives[number] = life = _Life(number, predecessors, failures, began=now, heard=now)
-        episodes = self._episodes_begun[number * config.num_envs :][: config.num_envs]
+        episodes = self.episodes_begun[number * config.num_envs :][: config.num_envs]
         settings = {setting.name: setting.value for setting in config.walk()}
         recipe = pickle.dumps(Recipe(number, settings, episodes))
         self._cluster.send("start", life.name, recipe, self._cluster.actors_variables)
@@ -156,7 +149,7 @@ class Fleet:
                 "Add nodes, or raise --env.timeout to wait longer."
             )
         for life, seconds in quiet:
-            patience = timeout + 1 if life.parcels else starting
+            patience = timeout + 1 if life.rollouts else starting
             if life.placed and not life.unread and seconds > patience:
                 cause = f"It sent nothing in {patience} s. If it is only slow, raise --env.timeout."
                 self._replace(life, Failure(cause))

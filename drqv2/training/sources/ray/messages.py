@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from drqv2.errors import UserError
 from drqv2.specs import Spec
-from drqv2.training.sources.collector import Episode
+from drqv2.training.sources.base import Episode
 
 Row = tuple[int, NDArray[np.float32] | None, Any]  # The arguments of `Replay.add`.
 
@@ -30,7 +30,7 @@ class Greeting(NamedTuple):
 
 
 class Order(NamedTuple):
-    """Asks for one parcel."""
+    """Asks for one rollout."""
 
     step: int  # How far the learner has come, for the agent's schedules.
     version: int  # Of the policy to act with: the number of updates that it has had.
@@ -44,10 +44,10 @@ class Round(NamedTuple):
     physics_errors: int
 
 
-class Parcel(NamedTuple):
+class Rollout(NamedTuple):
     rounds: list[Round]
     version: int
-    seconds: float  # Since the actor's last parcel,
+    seconds: float  # Since the actor's last rollout,
     stages: dict[str, float]  # and where they went.
 
 
@@ -56,11 +56,11 @@ class Failure(NamedTuple):
     fatal: type[UserError] | None = None  # What to raise, if another try would not help.
 
 
-def encode(message: Greeting | Parcel | Failure) -> bytes:
+def encode(message: Greeting | Rollout | Failure) -> bytes:
     """As one stream, so that each image is compressed against those before it."""
     return zstandard.compress(pickle.dumps(message, pickle.HIGHEST_PROTOCOL), 1)
 
 
-def decode(data: bytes) -> Greeting | Parcel | Failure:
-    message: Greeting | Parcel | Failure = pickle.loads(zstandard.decompress(data))
+def decode(data: bytes) -> Greeting | Rollout | Failure:
+    message: Greeting | Rollout | Failure = pickle.loads(zstandard.decompress(data))
     return message

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, code_of
 from drqv2.errors import UserError
 from drqv2.system.user_code import file_of, modules_named
 
@@ -40,7 +40,7 @@ def copy_user_code(config: Config, target: Path) -> bool:
 
 def _sources(config: Config) -> Iterator[tuple[Path, Path]]:
     """A folder on Python's path, and what to take from it."""
-    for module in modules_named([config.task, config.agent.name]):
+    for module in modules_named([config.task, *code_of(config.agent)]):
         if not (file := file_of(module)):
             continue
         path = Path(os.path.abspath(file))

@@ -2,8 +2,8 @@
 
 import collections
 
-from drqv2.training.base_loop import ActorsLap
-from drqv2.training.sources.ray.messages import Parcel
+from drqv2.training.sources.base import Lap
+from drqv2.training.sources.ray.messages import Rollout
 
 
 class Traffic:
@@ -11,17 +11,17 @@ class Traffic:
         self._frames_per_round = frames_per_round
         self._clear()
 
-    def note_parcel(self, parcel: Parcel) -> None:
-        self._frames_received += len(parcel.rounds) * self._frames_per_round
-        self._actors_seconds += parcel.seconds
-        for name, seconds in parcel.stages.items():
+    def note_rollout(self, rollout: Rollout) -> None:
+        self._frames_received += len(rollout.rounds) * self._frames_per_round
+        self._actors_seconds += rollout.seconds
+        for name, seconds in rollout.stages.items():
             self._seconds[name] += seconds
 
     def note_lag(self, updates: int) -> None:
         """For each round that is stored."""
         self._lags.append(updates)
 
-    def lap(self, wall: float, stages: dict[str, float], actors: int) -> ActorsLap:
+    def lap(self, wall: float, stages: dict[str, float], actors: int) -> Lap:
         """Since the last lap, in which the learner took these times."""
         waited = stages["waiting_for_actors"]
         total, held = self._actors_seconds, self._seconds["waiting_for_learner"]
@@ -35,7 +35,7 @@ class Traffic:
         }
         shares = {name: seconds / total for name, seconds in self._seconds.items() if seconds}
         self._clear()
-        return ActorsLap(figures, shares)
+        return Lap(figures, shares)
 
     def _clear(self) -> None:
         self._frames_received, self._actors_seconds = 0, 0.0

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.base import Agent, Metrics, Observations, Params, pictures_of
-from drqv2.agents.wrapper import Wrapper
+from drqv2.agents.base import Agent, Metrics, Observations, Params
+from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch
 from drqv2.config.schema import RE3Config
 from drqv2.errors import UserError
@@ -49,13 +49,15 @@ def neighbour_distances(embeddings: jax.Array, k: int) -> jax.Array:
 class RE3(Wrapper):
     """Adds the bonus to each batch's rewards, and leaves the rest to `agent`."""
 
+    inner_field = "agent"
+
     def __init__(self, agent: Agent, config: RE3Config, spec: Spec) -> None:
         if agent.batch_spec.size <= config.k:
             raise UserError(
                 f"A batch of {agent.batch_spec.size} has fewer than re3.k={config.k} neighbours "
                 "for each sample. Lower --re3.k or raise --agent.batch_size."
             )
-        self.agent, self.config, self.spec = agent, config, spec
+        self.config, self.spec = config, spec
         super().__init__(agent)
 
         def encoder(frames: Observations) -> jax.Array:  # States pass through as they are.
@@ -70,10 +72,7 @@ class RE3(Wrapper):
         }
         # The agent gets the key that it would have had without RE3, and so the same weights.
         encoder = self.encoder.init(jax.random.fold_in(key, 2**31), frames)
-        return State(self.agent.init(key), encoder, Moments(*jnp.zeros(3)))
-
-    def policy_params(self, state: State) -> Params:
-        return self.agent.policy_params(state.agent)
+        return State(self.inner.init(key), encoder, Moments(*jnp.zeros(3)))
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -83,7 +82,7 @@ class RE3(Wrapper):
         weight = self.config.beta * jnp.exp(step * math.log1p(-self.config.decay))
         bonus = weight * distances / jnp.sqrt(jnp.where(moments.variance > 0, moments.variance, 1))
         rewarded = batch._replace(reward=batch.reward + bonus)
-        agent, metrics = self.agent.update(state.agent, rewarded, key, step)
+        agent, metrics = self.inner.update(state.agent, rewarded, key, step)
         metrics |= {
             "re3_bonus": bonus.mean(where=batch.mask),
             "re3_distance": distances.mean(where=batch.mask),
@@ -100,6 +99,3 @@ class RE3(Wrapper):
         }
         embeddings: jax.Array = self.encoder.apply(encoder, frames)
         return embeddings.reshape(size, steps, -1)
-
-    def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
-        return pictures_of(self.agent, state.agent, observations)

@@ -4,11 +4,9 @@ import os
 from typing import Any
 
 import dm_env
-import jax
 from numpy.typing import NDArray
 
-from drqv2.agents.registry import make_agent
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, code_of
 from drqv2.errors import UserError
 from drqv2.experiment.resolve import config_as_recorded
 from drqv2.observations import MisfitError, convert
@@ -18,20 +16,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.specs import Spec
 from drqv2.system.archive import blame
 from drqv2.system.device import start_jax
-from drqv2.training.policy import Exploring, Policy
-
-
-def restore_policy(
-    config: Config, spec: Spec, saved: Saved, explore: bool = False
-) -> tuple[Policy, Any]:
-    """With its parameters on the device."""
-    agent = make_agent(config, spec)
-    like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
-    params = jax.device_put(saved.tree("policy", like))
-    if explore:
-        step = saved.frame // (1 if config.dataset else saved.header["spec"]["action_repeat"])
-        return Exploring(agent, spec, params, config, step), params
-    return Policy(agent, spec, params, config, explore=False), params
+from drqv2.training.policy import restore_policy
 
 
 class SavedPolicy:
@@ -66,7 +51,7 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest
     config, folder = config_as_recorded(os.fspath(run_dir)), RunFolder(os.fspath(run_dir))
     saved = Checkpoints(folder.checkpoints).load_policy(str(checkpoint))
     recorded = folder.recorded_provenance()
-    provenance.report_changed_sources(recorded, [config.agent.name])
+    provenance.report_changed_sources(recorded, code_of(config.agent))
     config = provenance.as_trained(config, recorded)
     start_jax()
     return SavedPolicy(config.updated({"num_envs": 1}), saved)

@@ -12,10 +12,8 @@ from drqv2.agents.base import (
     Moments,
     Observations,
     Params,
-    Standardizer,
-    pictures_of,
 )
-from drqv2.agents.wrapper import Wrapper
+from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch
 from drqv2.errors import UserError
 from drqv2.specs import Spec
@@ -38,10 +36,11 @@ class State(NamedTuple):
 class Normalized(Wrapper):
     """`running` takes the mean and the variance of all batches so far, and `bounds` is fixed."""
 
+    inner_field = "agent"
+
     def __init__(self, agent: Agent, mode: str, spec: Spec) -> None:
         super().__init__(agent)
         self.spec, self.running = spec, mode == "running"
-        self.offline = getattr(agent, "offline", False)
         if len(spec.images) == len(spec.observation):
             raise UserError(
                 "The agent sees only images, which need no env.normalize. Leave it out."
@@ -81,16 +80,16 @@ class Normalized(Wrapper):
         return State(agent, scales, batches), metrics
 
     def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
-        return pictures_of(self.inner, state.agent, self._scaled(state.scales, observations))
+        return super().pictures(state, self._scaled(state.scales, observations))
 
-    def standardized(self, state: State, moments: Moments) -> State:
-        if self.running or not isinstance(self.inner, Standardizer):  # That standardises already.
+    def standardized(self, state: State, moments: Moments) -> Any:
+        if self.running:  # That standardises already.
             return state
         means = self._scaled(state.scales, {name: mean for name, (mean, _) in moments.items()})
         scaled = {
             n: (means[n], moments[n][1] / jnp.sqrt(s.variance)) for n, s in state.scales.items()
         }
-        return state._replace(agent=self.inner.standardized(state.agent, scaled))
+        return super().standardized(state, scaled)
 
     def _scaled(self, scales: Mapping[str, Scale], arrays: Observations) -> dict[str, Any]:
         scaled = dict(arrays)

@@ -1,0 +1,102 @@
+"""The encoder and the augmentation that an agent's settings name."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+
+from drqv2.agents.base import Observations
+from drqv2.agents.settings import AugmentedConfig
+from drqv2.batch import Transition
+from drqv2.config.schema import AgentConfig
+from drqv2.errors import UserError, unknown_name
+from drqv2.nn.augmentations import AUGMENTATIONS, augment_images, augment_transition
+from drqv2.nn.encoder import ENCODERS, Features, check_image_sizes, encode, encode_with
+from drqv2.nn.transform import Network, network
+from drqv2.specs import Spec
+from drqv2.system.user_code import find
+
+Seen = TypeVar("Seen", Transition, Observations)
+_TABLES: dict[str, Mapping[str, Any]] = {"encoder": ENCODERS, "augment": AUGMENTATIONS}
+
+
+def make_encoder(config: Any, spec: Spec, **options: Any) -> Network:
+    """Vectors pass through it, so from states it has no weights. `options` are for `encode`."""
+    (chosen,) = _functions(config, "encoder")
+    tuned: bool = chosen is encode
+    check_image_sizes(spec, getattr(config, "shift", 0) * shifts(config), unpadded=tuned)
+    inputs = spec.frame_stack, config.motion_gain, config.precision
+
+    def encoder(observation: Observations) -> Features:
+        if tuned:
+            return encode(observation, config.channels, *inputs, **options)
+        return encode_with(lambda images: chosen(images, config), observation, *inputs)
+
+    return network(encoder)
+
+
+def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
+    """Applies `--agent.augment` to the images of a batch of observations, or of a `Transition`.
+
+    A transition's two observations are augmented independently. Vectors stay as they are.
+    """
+    functions = _functions(config, "augment")
+
+    def chain(key: jax.Array, images: jax.Array) -> jax.Array:
+        frames = images.reshape(*images.shape[:3], spec.frame_stack, -1)
+        for index, function in enumerate(functions):
+            after = function(jax.random.fold_in(key, index) if index else key, frames, config)
+            if (found := _described(after)) != _described(frames):
+                raise UserError(
+                    f"agent.augment turns {_described(frames)} images into {found}. "
+                    "It should return the same type and shape."
+                )
+            frames = after
+        return frames.reshape(images.shape)
+
+    if isinstance(seen, Transition):
+        return augment_transition(key, seen, chain)
+    return augment_images(key, seen, chain)
+
+
+def check_names(config: AgentConfig) -> None:
+    for setting in _TABLES:
+        _functions(config, setting)
+
+
+def shifts(config: AgentConfig) -> bool:
+    """Whether `agent.shift` is read, as far as can be told."""
+    return any(name == "shift" or ":" in name for name in _names(config, "augment"))
+
+
+def _functions(config: AgentConfig, setting: str) -> list[Any]:
+    functions = []
+    for name in _names(config, setting):
+        if not _is_known(name, setting):
+            known = f"Choose from {', '.join(_TABLES[setting])}, or give module:function."
+            raise unknown_name(f"agent.{setting}", name, _TABLES[setting], known)
+        functions.append(find(name) if ":" in name else _TABLES[setting][name])
+        if not callable(functions[-1]):
+            raise UserError(f"agent.{setting} names {name}, which is not a function. Name one.")
+    return functions
+
+
+def _names(config: AgentConfig, setting: str) -> list[str]:
+    """A user's config may give the setting another default, or use its name for another thing."""
+    ours, field = (kind.__dataclass_fields__.get(setting) for kind in (AugmentedConfig, config))
+    assert ours is not None
+    if field is ours or (
+        field and not field.metadata and _is_known(str(field.default).split("+")[0], setting)
+    ):
+        value = getattr(config, setting)
+    else:
+        value = ours.default
+    return [name.strip() for name in value.split("+")] if setting == "augment" else [value]
+
+
+def _is_known(name: str, setting: str) -> bool:
+    return ":" in name or name in _TABLES[setting]
+
+
+def _described(array: Any) -> str:
+    return f"{array.dtype}{list(array.shape)}" if hasattr(array, "shape") else type(array).__name__

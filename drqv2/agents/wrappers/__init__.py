@@ -1,0 +1,1 @@
+"""Agents that are built around another."""

@@ -1,0 +1,100 @@
+"""For an agent that is built around another."""
+
+from typing import Any, ClassVar
+
+import jax
+
+from drqv2.agents.base import (
+    Agent,
+    Metrics,
+    Moments,
+    Observations,
+    Params,
+    pictures_of,
+    standardized,
+)
+from drqv2.batch import Batch
+from drqv2.errors import UserError
+
+
+class Wrapper(Agent):
+    """Does all that the agent `inner` does. Extend it, and override what should differ.
+
+    A wrapper with weights of its own overrides `init`, to return a dict or a NamedTuple, and sets
+    `inner_field` to the name under which that holds the inner agent's state. Whatever it does not
+    override is then passed on with that part of the state.
+    """
+
+    inner_field: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        """In `class Mine(Wrapper, Mixin)`, the mixin's methods win over passing on."""
+        super().__init_subclass__()
+        mixins = [kind for kind in cls.__mro__ if not issubclass(kind, Agent)]
+        for name in ("init", "policy_params", "update", "pictures", "standardized"):
+            mixin = next((kind for kind in mixins if name in vars(kind)), None)
+            if mixin and getattr(cls, name) is getattr(Wrapper, name):
+                setattr(cls, name, vars(mixin)[name])
+
+    def __init__(self, inner: Any) -> None:
+        self.inner: Agent = inner
+        self.batch_spec = inner.batch_spec
+        self.offline = self.offline or getattr(inner, "offline", False)
+
+    def init(self, key: jax.Array) -> Any:
+        return self.inner.init(key)
+
+    def policy_params(self, state: Any) -> Params:
+        return self.inner.policy_params(self._inner_state(state))
+
+    def initial_carry(self, count: int) -> Any:
+        return self.inner.initial_carry(count)
+
+    def act(
+        self,
+        params: Params,
+        carry: Any,
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, Any]:
+        return self.inner.act(params, carry, key, observations, step, explore)
+
+    def update(
+        self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[Any, Metrics]:
+        inner, metrics = self.inner.update(self._inner_state(state), batch, key, step)
+        return self._with_inner_state(state, inner), metrics
+
+    def pictures(self, state: Any, observations: Observations) -> dict[str, jax.Array]:
+        """The inner agent's images for the logs, if it has any."""
+        if self._hides_inner_state():
+            return {}
+        return pictures_of(self.inner, self._inner_state(state), observations)
+
+    def standardized(self, state: Any, moments: Moments) -> Any:
+        """Hands a dataset's means and standard deviations to the inner agent, if it uses them."""
+        if self._hides_inner_state() and not (self.offline and hasattr(self.inner, "standardized")):
+            return state
+        inner = standardized(self.inner, self._inner_state(state), moments)
+        return self._with_inner_state(state, inner)
+
+    def _hides_inner_state(self) -> bool:
+        return not self.inner_field and type(self).init is not Wrapper.init
+
+    def _inner_state(self, state: Any) -> Any:
+        if self._hides_inner_state():
+            raise UserError(
+                f"{type(self).__name__} has a state of its own. Set its inner_field to the name "
+                "under which that holds the inner agent's."
+            )
+        if not self.inner_field:
+            return state
+        return (state if isinstance(state, dict) else state._asdict())[self.inner_field]
+
+    def _with_inner_state(self, state: Any, inner: Any) -> Any:
+        if not self.inner_field:
+            return inner
+        change = {self.inner_field: inner}
+        return state | change if isinstance(state, dict) else state._replace(**change)

@@ -1,0 +1,114 @@
+"""From a config to a finished run."""
+
+import contextlib
+import logging
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from drqv2.config.files import write_config
+from drqv2.config.schema import Config
+from drqv2.errors import TaskError, UserError, WorkerError
+from drqv2.experiment import preflight
+from drqv2.experiment.build import OUT_OF_MEMORY, Experiment
+from drqv2.experiment.rules import checked
+from drqv2.reporting import wandb_logger
+from drqv2.reporting.progress import show_messages
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.initial_weights import read_initial_weights, with_weights
+from drqv2.runs.provenance import continued
+from drqv2.system.device import blame_memory
+from drqv2.system.preemption import StopRequest
+from drqv2.system.streams import outliving_readers
+from drqv2.training.run import Run
+
+_log = logging.getLogger(__name__)
+
+
+def train(config: Config) -> Path:
+    """Trains, or continues the run in `config.run_dir`, and returns the run's folder.
+
+    Raises UserError for what the user can mend, and Preempted after a signal.
+    """
+    show_messages()
+    config = checked(config)
+    if config.wandb_project:
+        wandb_logger.check_installed()
+    if config.run_dir:
+        preflight.check_folder(RunFolder(config.run_dir), config)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(outliving_readers())
+        stop = stack.enter_context(StopRequest())
+        experiment = Experiment(config, stack)
+        weights, clock = _initial_weights(experiment), experiment.clock
+        name = re.sub(
+            r"[^\w.-]", "-", f"{config.task or 'offline'}_{config.agent.name}_seed{config.seed}"
+        )
+        folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
+        stack.enter_context(folder.locked())
+        preflight.check_folder(folder, config)  # Again, now that no other process can change it.
+        try:
+            saved = preflight.find_checkpoint(folder)
+            if saved:
+                for flag, dataset in experiment.datasets.items():
+                    dataset.return_to(saved.header[flag])
+            if saved and preflight.is_finished(saved.header, config):
+                preflight.relabel(config)
+                _log.info(
+                    f"The run in {folder.path} is finished, at {clock.at(saved.frame)}. "
+                    f"A larger --{clock.unit}s extends it."
+                )
+            else:
+                preflight.record_and_announce(folder, experiment, saved)
+                with blame_memory(OUT_OF_MEMORY):
+                    _run(experiment, folder, saved, weights, stop, stack)
+        except TaskError as error:
+            raise UserError(
+                f"{error} The run was at {clock.at(experiment.source.frame)}, and has not stored "
+                f"that.\nMend the environment, then continue with --run_dir={folder.path}."
+            ) from error
+        except WorkerError as error:
+            raise UserError(
+                f"{error}\nContinue from the last checkpoint with --run_dir={folder.path}."
+            ) from error
+        except OSError as error:
+            raise UserError(
+                f"The run stopped on {error.filename or folder.path}: {error.strerror or error}.\n"
+                f"Free space or mend the disk, then continue it with --run_dir={folder.path}."
+            ) from error
+    return folder.path
+
+
+def _initial_weights(experiment: Experiment) -> dict[str, Any]:
+    """A run that has a checkpoint no longer needs the one that it started from."""
+    config = experiment.config
+    begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
+    return read_initial_weights(config, experiment.agent) if config.init_from and not begun else {}
+
+
+def _run(
+    experiment: Experiment,
+    folder: RunFolder,
+    saved: Saved | None,
+    weights: dict[str, Any],
+    stop: StopRequest,
+    stack: contextlib.ExitStack,
+) -> None:
+    began, checkpoints = time.monotonic(), Checkpoints(folder.checkpoints)
+    learner, config = experiment.make_learner(), experiment.config
+    if weights:
+        learner.state = with_weights(learner.state, weights)
+    preflight.warn_of_small_disk(folder, config, learner)
+    evaluator = experiment.make_evaluator(learner, checkpoints, stop)
+    with contextlib.ExitStack() as resuming:
+        if saved:
+            what = f"the run while it went back to {experiment.clock.at(saved.frame)}"
+            resuming.enter_context(stop.interrupting(what))
+        loop = experiment.make_loop(learner, folder.replay, saved)
+        cut = loop.start(saved)
+    if saved:  # Only now that the checkpoint has proved usable is anything newer given up.
+        checkpoints.discard_after(saved.frame)
+        write_config(folder.config, config, continued(folder.recorded_provenance(), config))
+    Run(loop, evaluator, folder, checkpoints, saved, stop, began, stack).train(cut)

@@ -1,0 +1,93 @@
+"""All that the loop and the run know of where steps come from."""
+
+import abc
+import dataclasses
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.config.schema import Config
+from drqv2.replay.base import Replay
+from drqv2.reporting.timer import StageTimer
+from drqv2.runs.checkpoints import Saved
+from drqv2.training.clock import Clock
+from drqv2.training.learner import Learner
+
+
+@dataclasses.dataclass
+class Episode:
+    """All that it takes to come back to the same point of an episode."""
+
+    env: int  # Also its stream in the replay.
+    number: int
+    actions: list[NDArray[np.float32]] = dataclasses.field(default_factory=list)
+    reward: float = 0.0
+    steps: int = 0
+    values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
+
+
+class Lap(NamedTuple):
+    """What a source has measured of its own processes."""
+
+    figures: dict[str, float | None]  # None where nothing came to measure.
+    stages: dict[str, float]  # As shares of their time.
+
+
+class Source(abc.ABC):
+    def __init__(self, config: Config, clock: Clock, timer: StageTimer) -> None:
+        self.config, self.clock, self.timer = config, clock, timer
+        self.step = self.physics_errors = 0
+        self._updates_per_step = Fraction(str(config.updates_per_step)).as_integer_ratio()
+
+    @property
+    def frame(self) -> int:
+        return self.step * self.clock.per_step
+
+    @property
+    def schedule_step(self) -> int | None:
+        """What the agent's updates are told. With None, each is told its own number."""
+        return self.step
+
+    @property
+    def episodes_ended(self) -> int:
+        return 0
+
+    @property
+    def has_started(self) -> bool:
+        """Whether all of its processes are at work."""
+        return True
+
+    def start(self, learner: Learner, replay: Replay, saved: Saved | None) -> list[Episode]:
+        """Returns the episodes of `saved` that could not be continued."""
+        self._learner, self._replay = learner, replay
+        if saved:
+            self.step = saved.frame // self.clock.per_step
+            self.physics_errors = saved.header.get("physics_errors", 0)
+        return []
+
+    def begin(self) -> bool:
+        """Starts a step. Returns False if there is none to be had just now."""
+        return True
+
+    def updates_due(self, done: int) -> int:
+        """The first come with the first step after seeding."""
+        steps, (updates, per_steps) = self.step - self.config.seed_steps, self._updates_per_step
+        return steps * updates // per_steps + self.config.first_updates - done if steps >= 0 else 0
+
+    @abc.abstractmethod
+    def finish(self) -> list[Episode]:
+        """Stores and counts the step. Returns the episodes that ended."""
+
+    def after_evaluation(self) -> None:
+        """Takes back the environments that evaluation borrowed."""
+        return
+
+    def lap(self, wall: float, stages: dict[str, float]) -> Lap:
+        """Call it with each of the timer's laps."""
+        return Lap({}, {})
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The JSON and the arrays that `start` needs to go on from here."""
+        return {"step": self.step, "physics_errors": self.physics_errors}, {}
