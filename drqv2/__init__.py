@@ -1,4 +1,24 @@
-"""Continuous control from pixels, in JAX. docs/reference/api.md describes each name."""
+"""Reinforcement learning for continuous control from pixels, in JAX.
+
+Start with three functions. `make_config` chooses the settings, `train` trains an agent with them,
+and `load_policy` loads the result:
+
+    import drqv2
+
+    config = drqv2.make_config({"task": "cartpole_swingup", "preset": "quick"})
+    run_dir = drqv2.train(config)
+    policy = drqv2.load_policy(run_dir)
+
+Call `help` on any of these names to learn more, as in `help(drqv2.make_config)`:
+
+    Training:           make_config, Config, train, UserError, Preempted
+    Acting:             load_policy, environment_of
+    Stored experience:  StoreReader, ReplayBuffer, Prefetcher, as_tf_dataset, write_dataset
+    Shapes and batches: Spec, ArraySpec, BatchSpec, Batch, Transition
+    Custom agents:      AgentConfig, setting, and the modules drqv2.agents and drqv2.nn
+
+The manual is in the repository's docs/ folder. Begin with docs/tutorial.md.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

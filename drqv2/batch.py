@@ -12,7 +12,18 @@ Array = Any  # NumPy on the host, JAX on the device.
 
 
 class Transition(NamedTuple):
-    """The target for Q(observation, action) is `reward + discount * V(next_observation)`."""
+    """B transitions, each from an observation to a later one. Get it from a `Batch`.
+
+    The target for Q(observation, action) is `reward + discount * V(next_observation)`.
+
+    Attributes:
+        observation: Arrays by name. Images are uint8 [B, H, W, frame_stack * C], with the oldest
+            frame first, and vectors are float32 [B, N].
+        action: [B, A], the action that was taken at `observation`.
+        reward: [B], the discounted sum of the rewards between the two observations.
+        discount: [B], the weight of the next observation's value. It is 0 after a termination.
+        next_observation: The later observation, in the same form as `observation`.
+    """
 
     observation: dict[str, jax.Array]  # Images are uint8 [B, H, W, stack * C].
     action: jax.Array  # [B, A]
@@ -22,7 +33,19 @@ class Transition(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """B windows of T steps. A window stops at its episode's end, and `mask` is false after it."""
+    """A sample from a replay buffer: B windows, each of T consecutive steps of one episode.
+
+    Most agents need only `batch.n_step_transition(discount)`. The methods work inside `jax.jit`.
+
+    Attributes:
+        frames: Unstacked observations by name: the frames of the first observation, and then one
+            for each step. `observation_after` stacks them.
+        action: [B, T, A], the actions.
+        reward: [B, T], the reward that followed each action.
+        discount: [B, T], the environment's own discount, which is 0 at a termination.
+        mask: [B, T], true for real steps. A window stops at the end of its episode, and `mask` is
+            false after that.
+    """
 
     frames: dict[str, Array]  # [B, stack + T, ...]: the first stack, then each step's result.
     action: Array  # [B, T, A]
@@ -31,13 +54,21 @@ class Batch(NamedTuple):
     mask: Array  # [B, T]
 
     def observation_after(self, steps: int | jax.Array) -> dict[str, jax.Array]:
-        """The stacked observation after 0 to T steps: one number, or one for each window."""
+        """Returns what the agent saw after `steps` steps of each window.
+
+        `steps` is from 0 to T, and is one number or an array with one for each window. The result
+        has arrays by name. Images are uint8 [B, H, W, frame_stack * C], with the oldest frame
+        first, and vectors are [B, N].
+        """
         size, window = self.mask.shape
         starts = jnp.broadcast_to(steps, (size,))
         return {name: stack(x, starts, x.shape[1] - window) for name, x in self.frames.items()}
 
     def shortened(self, steps: int) -> "Batch":
-        """The same windows, cut after their first `steps` steps."""
+        """Returns the same windows, cut after their first `steps` steps.
+
+        Raises ValueError unless `steps` is from 1 to T.
+        """
         cut = self.mask.shape[1] - steps
         if steps < 1 or cut < 0:
             raise ValueError(f"Windows of {self.mask.shape[1]} steps cannot be cut to {steps}.")
@@ -45,7 +76,12 @@ class Batch(NamedTuple):
         return shorter
 
     def n_step_transition(self, discount: float) -> Transition:
-        """Collapses each window: r1 + g d1 r2 + ..., bootstrapped by g^n d1 ... dn."""
+        """Returns a `Transition` from the start of each window to its end.
+
+        `discount` is the discount factor g for one step. With the environment's own discounts d,
+        the transition's reward is r1 + g d1 r2 + ..., and its discount is g^n d1 ... dn, where n is
+        the number of real steps in the window.
+        """
         weights = jnp.cumprod(jnp.where(self.mask, discount * self.discount, 1.0), axis=1)
         rewards = jnp.where(self.mask, self.reward, 0.0)
         return Transition(

@@ -8,7 +8,11 @@ PREEMPTED = 75  # The exit status after a signal. EX_TEMPFAIL: try again later.
 
 
 class UserError(Exception):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """A problem that you can fix, such as a wrong setting or a missing file.
+
+    The message names the cause and the remedy. The `drqv2` command prints it without a traceback,
+    and exits with status 1. A custom agent may raise it too.
+    """
 
 
 class DamagedFileError(UserError):
@@ -55,7 +59,10 @@ class DivergedError(UserError):
 
 
 class Preempted(Exception):
-    """A signal stopped the run at a checkpoint, from which it can continue."""
+    """A signal, such as Ctrl-C or SIGTERM, stopped `train` before the run was finished.
+
+    The run has a checkpoint to continue from: call `train` again with `run_dir` set to its folder.
+    """
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> UserError:

@@ -12,6 +12,12 @@ Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
 
 
 class ArraySpec(NamedTuple):
+    """The shape and type of one array in an observation, before frames are stacked.
+
+    An image is `ArraySpec((height, width, channels), "uint8")`, and a vector is
+    `ArraySpec((size,), "float32")`.
+    """
+
     shape: tuple[int, ...]
     dtype: str
 
@@ -23,7 +29,23 @@ class ArraySpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Spec:
-    """What an agent sees and does. Actions are float32 in [-1, 1]."""
+    """The shapes of what an agent sees and does. An agent's actions are float32 in [-1, 1].
+
+    Environments, policies and readers each have one as `spec`. Make your own for a `ReplayBuffer`:
+
+        spec = Spec({"pixels": ArraySpec((84, 84, 3), "uint8")}, action_size=6, frame_stack=3)
+
+    Attributes:
+        observation: An `ArraySpec` for each name in the observation, before stacking.
+        action_size: How many numbers an action has.
+        frame_stack: How many of the latest images the agent sees. Vectors are not stacked.
+        action_repeat: For how many frames of the simulator each action is held.
+
+    drqv2 fills in the other fields when it makes an environment.
+
+    Raises:
+        ValueError: An array is neither a uint8 image [H, W, C] nor a float32 vector.
+    """
 
     observation: Mapping[str, ArraySpec]  # Before stacking.
     action_size: int
@@ -64,14 +86,18 @@ class Spec:
         )
 
     def scale_action(self, action: ArrayLike) -> NDArray[Any]:
-        """From [-1, 1] to what the environment takes."""
+        """Converts one action from an agent's [-1, 1] to what the environment takes.
+
+        The result has the environment's range, shape and type. Use the spec of an environment or of
+        a policy, since only those know the range.
+        """
         low, high = np.transpose(self.action_bounds)
         scaled = low + (high - low) / 2 * (np.asarray(action, np.float64) + 1)
         shape, dtype = self.action_layout or (low.shape, "float64")
         return np.asarray(np.clip(scaled, low, high), dtype).reshape(shape)
 
     def unscale_action(self, action: ArrayLike) -> NDArray[np.float32]:
-        """From what the environment takes to [-1, 1]."""
+        """Converts one action from the environment's range to a float32 vector in [-1, 1]."""
         low, high = np.transpose(self.action_bounds)
         width = np.where(high > low, high - low, 1)
         return np.asarray(2 * (np.ravel(action) - low) / width - 1, np.float32)
@@ -84,6 +110,7 @@ class Spec:
 
     @property
     def images(self) -> tuple[str, ...]:
+        """The names of the observation's images."""
         return tuple(name for name, array in self.observation.items() if array.is_image)
 
     def depth(self, name: str) -> int:
@@ -91,7 +118,10 @@ class Spec:
         return self.frame_stack if self.observation[name].is_image else 1
 
     def blank_observations(self, count: int) -> Observation:
-        """A batch of stacked observations, for initialising and compiling."""
+        """Returns a batch of `count` stacked observations, all zeros, as arrays by name.
+
+        Use it as the example input when you initialize a network.
+        """
         return {
             name: np.zeros((count, *shape[:-1], shape[-1] * self.depth(name)), dtype)
             for name, (shape, dtype) in self.observation.items()
@@ -99,7 +129,10 @@ class Spec:
 
 
 class BatchSpec(NamedTuple):
-    """What an agent wants in a batch: `size` windows of `steps` consecutive steps."""
+    """The batches that an agent asks for: `size` windows of `steps` consecutive steps each.
+
+    An agent that learns from 256 three-step returns sets `batch_spec = BatchSpec(256, 3)`.
+    """
 
     size: int
     steps: int

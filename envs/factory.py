@@ -38,7 +38,28 @@ def make_environment(
 
 
 def environment_of(config: Config) -> Task:
-    """That of a run with `config`. It takes actions in its own range, as a saved policy gives."""
+    """Makes the environment that a run with `config` would step. Close it when you are done.
+
+        env = drqv2.environment_of(drqv2.make_config({"run_dir": "runs/mine"}))
+        policy = drqv2.load_policy("runs/mine")
+        timestep = env.reset_with_seed(0)
+        while not timestep.last():
+            timestep = env.step(policy(timestep.observation))
+        env.close()
+
+    It repeats each action itself, and gives a dict of unstacked observations. It takes actions in
+    the task's own range, as a loaded policy gives them. For an agent's action, which is in [-1, 1],
+    call `env.spec.scale_action(action)` first.
+
+    Args:
+        config: The settings, from `make_config`.
+
+    Returns:
+        A `dm_env.Environment` that also has a `spec` and `reset_with_seed(seed)`.
+
+    Raises:
+        UserError: The config names no task, or its task cannot be made.
+    """
     return _with_its_own_actions(
         config.task, config.env, config.renderer, config.observation, nullcontext
     )

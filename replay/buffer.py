@@ -34,9 +34,28 @@ _AHEAD = 8  # Batches. It is fixed, so that the number of threads does not chang
 
 
 class ReplayBuffer:
-    """Keeps steps compressed in `directory`, and goes on from what was saved there.
+    """A replay buffer for your own training loop, which keeps its steps compressed on disk.
 
-    Threads decode the next batches, and put them on the device, while the caller works.
+    Threads decode the next batches, and put them on the device, while your program works.
+
+        with drqv2.ReplayBuffer("replay", spec) as buffer:
+            buffer.add_reset(observation)
+            buffer.add_step(action, reward, next_observation)
+            transition = buffer.sample().n_step_transition(discount=0.99)
+
+    Args:
+        directory: Its folder. If a buffer was saved there, this one continues from it.
+        spec: The `Spec` of the observations and actions.
+        batch_size: The windows in a batch, up to 65,536.
+        n_step: The steps in a window, up to 100.
+        capacity: How many of the newest steps are sampled.
+        streams: How many environments add steps. Each uses its own `stream`, counted from 0.
+        threads: How many threads decode, up to 8. Their number does not change the batches.
+        seed: The seed for sampling.
+
+    Raises:
+        UserError: A number is out of range, another buffer has the folder open, or the folder holds
+            anything but a buffer with these shapes.
     """
 
     def __init__(
@@ -74,7 +93,11 @@ class ReplayBuffer:
         self._has_clipped = False
 
     def add_reset(self, observation: Any, stream: int = 0) -> None:
-        """Starts an episode. If the stream's last one did not end, it counts as truncated."""
+        """Starts an episode in `stream`, with its first observation, unstacked.
+
+        If the stream's last episode did not end, it counts as truncated. Raises UserError if the
+        observation does not fit the spec, or if there is no such stream.
+        """
         stream = check_number("stream", stream, 0, self._streams - 1)
         self._replay.add(stream, None, dm_env.restart(self._converted(observation)))
         self._under_way.add(stream)
@@ -88,7 +111,22 @@ class ReplayBuffer:
         truncated: bool = False,
         stream: int = 0,
     ) -> None:
-        """Adds an action and what came of it."""
+        """Adds an action, with the reward and the observation that followed it.
+
+        Args:
+            action: The agent's action, in [-1, 1]. Convert one that is in the environment's range
+                with `spec.unscale_action`.
+            reward: The reward for this step.
+            observation: The observation after the action, unstacked.
+            terminated: Whether the task is over, so that no more reward can follow.
+            truncated: Whether the episode was only cut short, as by a time limit.
+            stream: Which environment took the step.
+
+        Raises:
+            UserError: The stream has no episode under way, a number is not finite, or a shape does
+                not fit the spec. If the spec is an environment's, an action outside [-1, 1] is
+                refused too, or clipped with a warning if that is also the environment's range.
+        """
         if stream not in self._under_way:
             raise UserError(f"Stream {stream} has no episode under way. Call add_reset first.")
         vector = np.asarray(action, np.float32).ravel()
@@ -111,7 +149,11 @@ class ReplayBuffer:
             self._under_way.remove(stream)
 
     def sample(self) -> Batch:
-        """The next batch, on the device."""
+        """Returns the next random `Batch`, on the device.
+
+        Batches are prepared ahead, so it comes from the steps that the buffer held 8 calls ago.
+        Raises UserError if the buffer holds no complete window yet.
+        """
         try:
             batch: Batch = _only_one(self._replay.take(1))
         except EmptyReplayError:
@@ -119,12 +161,15 @@ class ReplayBuffer:
         return batch
 
     def save(self) -> None:
-        """Commits every step so far, and frees the disk of those that have been evicted."""
+        """Commits every step so far to disk, and frees the space of those past `capacity`.
+
+        Call it now and then, because a crash loses the steps that were added since.
+        """
         self._replay.commit()
         self._replay.retain([])
 
     def close(self) -> None:
-        """Saves, and ends the threads."""
+        """Saves, ends the threads and releases the folder. A `with` block does this for you."""
         self._closing.close()
 
     def __enter__(self) -> Self:

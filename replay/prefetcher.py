@@ -11,7 +11,22 @@ T = TypeVar("T")
 
 
 class Prefetcher(Generic[T]):
-    """Results come in the order of their requests, whichever thread finishes first."""
+    """Builds batches in threads and puts them on the device, so that training need not wait.
+
+    Results come in the order of their requests, whichever thread finishes first.
+
+        prefetcher = drqv2.Prefetcher(reader.sample, threads=2, depth=4)
+        for index in range(10):
+            prefetcher.request(index)
+        for _ in range(10):
+            batch = prefetcher.take()
+        prefetcher.close()
+
+    Args:
+        build: A function that returns arrays, such as `StoreReader.sample`. Threads call it.
+        threads: How many threads to use.
+        depth: The most results that are being built or are ready at once.
+    """
 
     def __init__(self, build: Callable[..., T], threads: int, depth: int) -> None:
         self._build, self._depth = build, depth
@@ -20,14 +35,15 @@ class Prefetcher(Generic[T]):
         self._started: collections.deque[Future[T]] = collections.deque()
 
     def request(self, *arguments: Any) -> None:
-        """Queues `build(*arguments)`. At most `depth` results are under way or ready."""
+        """Queues a call of `build(*arguments)`, and returns at once. `take` gives its result."""
         self._waiting.append(arguments)
         self._start_more()
 
     def take(self, timeout: float | None = None) -> T:
-        """The oldest request's result, on the device. Raises what building it raised.
+        """Waits for the oldest request's result, and returns it on the device.
 
-        After a TimeoutError, it is still the next to be taken.
+        Raises whatever `build` raised, or IndexError if no request is left. If `timeout` seconds
+        pass first, it raises TimeoutError, and that result is still the next to be taken.
         """
         self._started[0].exception(timeout)
         result = self._started.popleft().result()
@@ -35,7 +51,7 @@ class Prefetcher(Generic[T]):
         return result
 
     def close(self) -> None:
-        """Returns once every thread has ended."""
+        """Drops the results that were not taken, and returns once every thread has ended."""
         self._pool.shutdown(cancel_futures=True)
         self._started.clear()
 

@@ -13,7 +13,28 @@ from drqv2.specs import BatchSpec, Spec
 
 
 class StoreReader:
-    """A store, or a run's, as of its last commit. Batches are on the host. Threads may share it."""
+    """Reads batches from a dataset or from a run's replay buffer, and never writes.
+
+    It sees the steps that had been committed to disk when it was opened. Its batches hold NumPy
+    arrays, and several threads may sample at once.
+
+        reader = drqv2.StoreReader("runs/mine", batch_size=64, n_step=3)
+        transition = reader.sample(0).n_step_transition(discount=0.99)
+
+    Args:
+        directory: The folder of a dataset, a run or a `ReplayBuffer`.
+        batch_size: The windows in a batch, up to 65,536.
+        n_step: The steps in a window, up to 100.
+        frame_stack: The images in an observation, up to 32. It is not taken from the run.
+        seed: The seed for sampling.
+
+    Attributes:
+        spec: The `Spec` of the observations and actions.
+        batch_spec: The `BatchSpec` of the batches.
+
+    Raises:
+        UserError: A number is out of range, or the folder holds no store or no complete window.
+    """
 
     def __init__(
         self,
@@ -42,18 +63,25 @@ class StoreReader:
             )
 
     def __len__(self) -> int:
+        """The number of stored steps."""
         return self._store.steps.stop - self._store.steps.start
 
     def sample(self, index: int) -> Batch:
-        """Drawn uniformly. It depends on `index` and the seed alone."""
+        """Returns a `Batch` of windows, sampled uniformly.
+
+        The same `index` and seed always give the same batch, so count `index` up to get new ones.
+        """
         return self._sampler.sample(index, self._store.steps.stop)
 
     def in_order(self) -> Iterator[Batch]:
-        """Each step whose window is complete, once."""
+        """Yields batches that hold each complete window once, in the order of storing.
+
+        Some may be smaller than `batch_size`.
+        """
         return self._sampler.in_order(self._store.steps.stop)
 
     def close(self) -> None:
-        """Closes its files, as dropping it does."""
+        """Closes its files. This also happens when the reader is garbage collected."""
         self._close()
 
 

@@ -21,9 +21,26 @@ def as_tf_dataset(
     shuffle: bool = True,
     seed: int = 0,
 ) -> Any:
-    """Batches of transitions from a store, or from a run's, as of its last checkpoint.
+    """Reads a dataset, or a run's replay buffer, as a `tf.data.Dataset` of transitions.
 
-    They are drawn uniformly and without end, or with `shuffle=False` once each, in order.
+        for batch in drqv2.as_tf_dataset("runs/mine", n_step=3).take(10):
+            print(batch["reward"])
+
+    Args:
+        directory: The folder of a dataset or a run. A run is read as of its last checkpoint.
+        batch_size: The transitions in a batch, up to 65,536.
+        n_step: The steps that a transition spans, up to 100.
+        discount: The discount factor for each step.
+        frame_stack: The images in an observation, up to 32.
+        shuffle: True samples uniformly and without end. False gives each transition once, in order.
+        seed: The seed for sampling.
+
+    Returns:
+        A dataset of batches. Each is a dict with the fields of a `Transition`.
+
+    Raises:
+        UserError: TensorFlow is not installed, a number is out of range, or the folder holds no
+            store or no complete window.
     """
     discount = check_number("discount", discount, 0.0, 1)
     reader = StoreReader(

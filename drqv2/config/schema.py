@@ -11,7 +11,15 @@ _LOCAL = ("replay.backend", "local")
 
 @dataclass(frozen=True)
 class AgentConfig(Settings):
-    """Each agent extends this with its own settings."""
+    """The base class of every agent's settings.
+
+    Extend it under `@dataclass(frozen=True)`. Each field must be a bool, int, float or str with a
+    default, and becomes the flag `--agent.NAME`. `setting` gives a field help and limits.
+
+    Attributes:
+        name: What `--agent` was given: a built-in agent's name, or module:Class.
+        precision: The type of the hidden layers' arithmetic, "float32" or "bfloat16".
+    """
 
     name: str = setting("drqv2", "The algorithm, or module:Class.")
     precision: str = setting(
@@ -165,6 +173,13 @@ class RE3Config(Settings):
 
 @dataclass(frozen=True)
 class Config(Settings):
+    """All the settings of a run. Get one from `make_config`, which also applies the preset.
+
+    Each setting is an attribute with its flag's name, such as `config.frames` or
+    `config.agent.batch_size`. A config is frozen, so call `make_config` again to change one.
+    `drqv2 train --help` and docs/reference/settings.md describe the settings.
+    """
+
     task: str = setting(
         "cartpole_swingup",
         "One of `drqv2 doctor --tasks`, your own module:factory, or a Gymnasium id.",

@@ -36,7 +36,22 @@ class Rule(NamedTuple):
 
 
 def setting(default: T, help: str, **rule: Any) -> T:
-    """A dataclass field with a help text and the limits of `Rule`."""
+    """Declares a field of an agent's config, with a help text and limits.
+
+        @dataclass(frozen=True)
+        class MyConfig(DrQV2Config):
+            penalty: float = drqv2.setting(0.1, "Weight of the penalty.", minimum=0)
+
+    Args:
+        default: The value if none is given: a bool, int, float or str.
+        help: What `drqv2 train --help` says about the flag.
+        **rule: Any of `minimum` and `maximum`, which are allowed values themselves, `above`, which
+            is not, and `choices`, a tuple of the allowed strings. `make_config` raises `UserError`
+            for a value that breaks one.
+
+    Returns:
+        A dataclass field.
+    """
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 

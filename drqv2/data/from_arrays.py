@@ -30,12 +30,30 @@ def write_dataset(
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     action_leads: bool = False,
 ) -> None:
-    """Writes a new dataset, whole or not at all. Episodes are taken one at a time.
+    """Writes episodes from your own arrays as a new dataset, which `--dataset` can train on.
 
-    Each has `observation`, `action` and `reward`, and may have `discount` or `is_terminal`. Row 0
-    is the reset, and row t has the action that led to observation t. Actions are in [-1, 1], unless
-    `action_bounds` gives their lowest and highest values. `action_leads` confirms the rows' order
-    where row 0 holds an action.
+        episode = {
+            "observation": np.zeros((501, 84, 84, 3), np.uint8),
+            "action": np.zeros((501, 6)),
+            "reward": np.zeros(501),
+        }
+        drqv2.write_dataset("data/mine", [episode], task="walker_walk", action_repeat=2)
+
+    An episode of T steps has T + 1 rows. Row 0 is the reset, and row t has the action that led to
+    observation t, with its reward. The dataset is written whole or not at all.
+
+    Args:
+        directory: The folder to create.
+        episodes: A list or a generator of dicts, which are read one at a time. Each has
+            `observation`, `action` and `reward`, and may have `discount` or `is_terminal` to mark a
+            termination. `observation` is uint8 images, vectors, or a dict of those.
+        task: The task that the episodes come from, if you know it.
+        action_repeat: The frames for which each action was held, if you know it.
+        action_bounds: (low, high), if the actions are not already scaled to [-1, 1].
+        action_leads: Confirms that the rows are in the order above, although row 0 holds an action.
+
+    Raises:
+        UserError: The folder is taken, or an argument or an episode is faulty.
     """
     source = stated_source(task, action_repeat, action_bounds)
     how, doubted = Reading(action_bounds, action_leads=True), False

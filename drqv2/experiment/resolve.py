@@ -18,10 +18,21 @@ from drqv2.runs.folder import RunFolder
 def make_config(
     settings: Mapping[str, Any] | None = None, file: str | os.PathLike[str] | None = None
 ) -> Config:
-    """Later wins: defaults, the preset for the agent and task, `file`, `settings`.
+    """Returns the checked `Config` of a run, ready for `train`.
 
-    Settings may be nested or dotted. If `run_dir` holds a run, its settings take the preset's
-    place.
+        config = drqv2.make_config({"task": "walker_walk", "agent.batch_size": 128})
+
+    As on the command line, each of these overrides those before it: the defaults, the preset for
+    the agent and task, `file`, and `settings`. If the setting `run_dir` names an existing run, that
+    run's settings take the preset's place.
+
+    Args:
+        settings: Values by their flags' names, either dotted, as above, or nested, as in
+            `{"agent": {"batch_size": 128}}`. `{"agent": "sac"}` chooses an agent.
+        file: The path of a JSON file of such settings.
+
+    Raises:
+        UserError: A name is unknown, a value is not allowed, or the file cannot be read.
     """
     return resolve_config(settings or {}, read_config(Path(file)) if file else None)
 

@@ -20,7 +20,16 @@ from drqv2.training.policy import restore_policy
 
 
 class SavedPolicy:
-    """Call it with each observation, and hold its action for `action_repeat` frames."""
+    """A trained policy, from `load_policy`. Call it with an observation to get an action.
+
+    It remembers the latest images, so give it every observation in order, and call `reset` before
+    each new episode.
+
+    Attributes:
+        action_repeat: For how many frames to hold each action before you call the policy again.
+        spec: The `Spec` of its observations and actions.
+        frame: How long it had trained when it was saved, in frames, or in updates on a dataset.
+    """
 
     def __init__(self, config: Config, saved: Saved) -> None:
         with blame(saved.path):
@@ -30,10 +39,23 @@ class SavedPolicy:
         self._step = 0
 
     def reset(self) -> None:
-        """The next observation starts an episode."""
+        """Forgets the remembered images, so that the next observation starts an episode."""
         self._step = 0
 
     def __call__(self, observation: Any) -> NDArray[Any]:
+        """Returns the action for one observation, without exploration noise.
+
+        Args:
+            observation: One uint8 image of the training size, a task's states, or what your custom
+                environment gives. Do not stack it or add a batch axis. If the policy learned from
+                an environment's `render()`, give that picture, at any size.
+
+        Returns:
+            A NumPy array with the range, shape and type that the environment takes.
+
+        Raises:
+            UserError: The observation does not fit `spec`.
+        """
         try:
             seen = convert(observation, self.spec)
         except MisfitError as error:
@@ -47,7 +69,26 @@ class SavedPolicy:
 
 
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest") -> SavedPolicy:
-    """`checkpoint` is "latest", "best" or a frame. No environment is imported or made."""
+    """Loads a run's trained policy, to act in an environment that your program steps.
+
+        policy = drqv2.load_policy("runs/mine")
+        action = policy(observation)  # Hold it for policy.action_repeat frames.
+        policy.reset()  # Before the next episode.
+
+    It needs only the run's config.json, the policy's file under checkpoints/, and the modules of
+    any custom agent, encoder or augmentation, which it imports. It makes no environment.
+
+    Args:
+        run_dir: The run's folder.
+        checkpoint: "latest", "best" for the one with the best evaluation, or the frame of a policy
+            that the run kept.
+
+    Returns:
+        The policy. `help(policy)` says what it takes and gives.
+
+    Raises:
+        UserError: The folder holds no run, or that checkpoint is missing or damaged.
+    """
     config, folder = config_as_recorded(os.fspath(run_dir)), RunFolder(os.fspath(run_dir))
     saved = Checkpoints(folder.checkpoints).load_policy(str(checkpoint))
     recorded = folder.recorded_provenance()

@@ -28,9 +28,22 @@ _log = logging.getLogger(__name__)
 
 
 def train(config: Config) -> Path:
-    """Trains, or continues the run in `config.run_dir`, and returns the run's folder.
+    """Trains an agent as `drqv2 train` does, or continues the run in `config.run_dir`.
 
-    Raises UserError for what the user can mend, and Preempted after a signal.
+        run_dir = drqv2.train(drqv2.make_config({"preset": "quick", "run_dir": "runs/mine"}))
+
+    Its messages go through the logger named "drqv2".
+
+    Args:
+        config: The settings, from `make_config`. If `run_dir` is empty, the run gets a new folder
+            under runs/.
+
+    Returns:
+        The run's folder, which holds its logs and checkpoints. `load_policy` takes it.
+
+    Raises:
+        UserError: Something that you can fix stopped the run. The message says how.
+        Preempted: A signal, such as Ctrl-C, stopped the run. It can continue from its checkpoint.
     """
     show_messages()
     config = checked(config)

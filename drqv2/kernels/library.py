@@ -20,7 +20,14 @@ _wanted: Any = jax.make_user_context(True) if hasattr(jax, "make_user_context") 
 
 @contextlib.contextmanager
 def xla_only(active: bool = True) -> Iterator[None]:
-    """What is traced or run inside it uses XLA's own code, in place of the tuned CPU kernels."""
+    """A `with` block in which XLA's own code runs in place of the tuned CPU kernels.
+
+    It applies to what the calling thread traces or runs inside it. With `active=False` it changes
+    nothing.
+
+        with drqv2.nn.xla_only():
+            compiled = jax.jit(function).lower(*arguments).compile()
+    """
     with _wanted(False) if active and _wanted else contextlib.nullcontext():
         yield
 

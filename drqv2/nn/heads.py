@@ -42,7 +42,12 @@ def _layer_norm(x: jax.Array, name: str) -> jax.Array:
 
 
 def trunk(features: Features, size: int) -> jax.Array:
-    """Narrows the image features to `size` numbers in (-1, 1), and joins the vectors to them."""
+    """Turns an encoder's `Features` into one short vector per sample. Call it in a `network`.
+
+    A linear layer, LayerNorm and tanh narrow the image features to `size` numbers in (-1, 1), and
+    the M numbers of the vectors are joined to them. Returns [B, size + M], or [B, M] if there are
+    no images.
+    """
     if features.images.shape[-1] == 0:
         return features.vectors
     narrowed = jnp.tanh(_layer_norm(orthogonal_linear(features.images, size, "trunk"), "norm"))
@@ -68,7 +73,20 @@ def mlp(
     linear: Linear = orthogonal_linear,
     layers: int = 2,
 ) -> jax.Array:
-    """`layers` hidden layers with ReLU."""
+    """A fully connected network, with ReLU after each hidden layer. Call it in a `network`.
+
+    Args:
+        x: The input, [B, N].
+        hidden_size: The width of each hidden layer.
+        output_size: The width of the last layer, which has no activation.
+        layer_norm: Whether LayerNorm comes before each ReLU.
+        name: The start of its layers' names among the weights.
+        linear: What makes a layer. The default starts with orthogonal weights.
+        layers: The number of hidden layers.
+
+    Returns:
+        float32 [B, output_size].
+    """
     for layer in range(layers):
         x = hidden_layer(x, hidden_size, layer_norm, f"{name}{layer}", linear)
     return linear(x.astype(jnp.float32), output_size, f"{name}{layers}")
@@ -87,7 +105,11 @@ def twin_q(
     linear: Linear = orthogonal_linear,
     layers: int = 2,
 ) -> jax.Array:
-    """Two independent estimates of Q: [2, B]."""
+    """Two independent estimates of Q, each from its own `mlp`. Call it in a `network`.
+
+    `state` is [B, N], such as a `trunk` gives, and `action` is [B, A]. The other arguments are as
+    for `mlp`. Returns float32 [2, B], so `.min(axis=0)` is the more cautious estimate.
+    """
     x = jnp.concatenate([state, action.astype(state.dtype)], -1)
     heads = [mlp(x, hidden_size, 1, layer_norm, f"q{i}_mlp", linear, layers) for i in (1, 2)]
     return jnp.stack([head[:, 0] for head in heads])

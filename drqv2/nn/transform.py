@@ -13,7 +13,16 @@ class Network(NamedTuple):
 
 
 def network(forward: Callable[..., Any]) -> Network:
-    """Each layer computes in the type of its input."""
+    """Turns the Haiku function `forward` into a pair of pure functions, `init` and `apply`.
+
+        net = nn.network(lambda x: nn.mlp(x, hidden_size=64, output_size=2))
+        params = net.init(jax.random.PRNGKey(0), jnp.zeros((1, 5)))
+        outputs = net.apply(params, jnp.ones((32, 5)))  # [32, 2]
+
+    `init(key, *inputs)` returns new weights for inputs of those shapes, and
+    `apply(params, *inputs)` returns what `forward` does. `apply` takes no random key. The weights
+    are float32, and each layer computes in the type of its input.
+    """
 
     def create(next_creator: Any, shape: Any, dtype: Any, init: Any, context: Any) -> Any:
         return next_creator(shape, jnp.float32, init)
