@@ -15,7 +15,7 @@ PACKAGES = [
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
 HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
 RAY = "ray>=2.61,<3"
-CHECKS = ("build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard")
+CHECKS = ("build", "mkdocs<2", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard")
 
 setup(
     name="drqv2",

@@ -86,3 +86,8 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(f"drqv2.{module}"), name)
     raise AttributeError(f"module 'drqv2' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """So that `help` and completion find the names that are not loaded yet."""
+    return sorted({*globals(), *__all__})

@@ -13,7 +13,7 @@ import optax
 
 import drqv2
 from drqv2 import nn
-from drqv2.agents import DrQV2, DrQV2Config, Wrapper, minimize
+from drqv2.agents import DrQV2, DrQV2Config, Wrapper, augmented, minimize
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class InverseConfig(DrQV2Config):
 
 class InverseDrQV2(Wrapper):
     config_class, observes, preset = InverseConfig, ("pixels",), staticmethod(DrQV2.preset)
+    inner_field = "drqv2"  # Where `init` puts DrQ-v2's state.
 
     def __init__(self, config, spec):
         super().__init__(DrQV2(config, spec))
@@ -45,9 +46,6 @@ class InverseDrQV2(Wrapper):
         optimizer = self.optimizer.init((agent.encoder, head))
         return {"drqv2": agent, "head": head, "optimizer": optimizer}
 
-    def policy_params(self, state):
-        return self.inner.policy_params(state["drqv2"])
-
     def update(self, state, batch, key, step):
         agent_key, shift_key = jax.random.split(key)
         agent, metrics = self.inner.update(state["drqv2"], batch, agent_key, step)
@@ -55,7 +53,7 @@ class InverseDrQV2(Wrapper):
         window = batch.shortened(self.config.horizon)
         ends = window.observation_after(0), window.observation_after(window.mask.sum(axis=1))
         ends = jax.tree.map(lambda *both: jnp.concatenate(both), *ends)
-        ends = nn.random_shift(shift_key, ends, self.config.shift)
+        ends = augmented(shift_key, ends, self.config, self.spec)
 
         def loss(params):
             encoder, head = params

@@ -11,8 +11,17 @@ from drqv2.scripts import cli
 from tests.support import isolated
 from tests.support.runs import TINY, flags
 
+# Tests spend most of their time compiling tiny programs, which these make three times as quick.
+# An unknown flag aborts XLA, so they are only for versions that have them.
+_QUICK_COMPILER = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+
 
 def pytest_configure(config):
+    if jax.__version_info__[:2] == (0, 10):
+        os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video.py.
     # Many tests compile the same small programs, in every worker and its children.
     cache = str(config.cache.mkdir(f"jax-{jax.__version__}"))

@@ -408,7 +408,7 @@ def test_it_acts_on_its_mean_and_explores_within_the_bounds(name):
     agent, states = small_agent(name), np.random.default_rng(0).normal(0, 3, (200, 5))
     state = drawn_state(agent)
     inputs, layers = states, {"cql": 3, "awac": 4}.get(name, 2)
-    if hasattr(agent, "standardized"):
+    if name == "td3_bc":
         state = agent.standardized(state, MOMENTS)
         inputs = (states - MOMENTS["state"][0]) / (MOMENTS["state"][1] + 1e-3)
 

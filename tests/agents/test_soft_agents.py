@@ -21,7 +21,7 @@ def test_drq_matches_the_official_implementation(monkeypatch, both_kernels):
     agent = small_agent("drq", n_step=3, discount=reference.discount)
     suffixes = iter(["", "_second_view"])
 
-    def given_view(key, transition, pad):
+    def given_view(key, transition, config, spec):
         suffix = next(suffixes)
         return transition._replace(
             observation={"pixels": reference.data[f"batch/obs{suffix}"]},
@@ -29,7 +29,7 @@ def test_drq_matches_the_official_implementation(monkeypatch, both_kernels):
         )
 
     state = reference.load_into(jax.jit(agent.init)(KEY))
-    monkeypatch.setattr(drq, "shift_transition", given_view)
+    monkeypatch.setattr(drq, "augmented", given_view)
     reference.assert_matched(agent, state, lambda state: layers(state._asdict()), monkeypatch)
 
 

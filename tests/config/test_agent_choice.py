@@ -11,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2 import UserError, make_config
+from drqv2.agents.registry import AGENTS
 from drqv2.config.files import write_config
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import control, tasks
@@ -82,7 +83,10 @@ def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
     [
         ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg, bc, "),
         ("--agent=td3 --observation=pixels", "td3 cannot .*: drq, drqv2, .*sac_ae, .*bc, "),
-        ("--agent=td3 --agent.shift 2", "agent.shift is a setting of drq, drqv2, .*bc, .*not of td3"),
+        (
+            "--agent=td3 --agent.shift 2",
+            "agent.shift is a setting of drq, drqv2, .*not of td3",
+        ),
         ("--agent.noise=ou", r"of ddpg, and not of drqv2.*\ndrqv2 has: .*noise_clip"),
         ("--agent=ddpg --agent.noise=pink", "agent.noise must be one of ou, gaussian"),
         ("--agent=sac --agent.batch_size=0", "agent.batch_size must be at least 1"),

@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -10,49 +11,55 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
-from tests.support.agents import OFFLINE
+from benchmarks import figures
+from drqv2.config.flags import flag_name
 from tests.support.paths import ROOT
 from tests.support.runs import TINY, flags, frames_of, wait_for_checkpoint
 
 
-def documented(page, skipped=0):
-    """Each setting's values in `paper` and in `quick`, which come after `skipped` columns."""
-    text = (ROOT / f"docs/{page}.md").read_text()
-    text = text if page == "settings" else text.split("## Settings")[1].split("\n## ")[0]
-    rows = re.findall(rf"^\| `(.+?)` \|{'[^|]*[|]' * skipped}(.*?)\|(.*?)\|", text, re.M)
-    return {name: (paper.strip(), quick.strip() or paper.strip()) for name, paper, quick in rows}
+def test_the_tables_of_settings_are_up_to_date():
+    pages = runpy.run_path(str(ROOT / "docs/generate_tables.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if path.read_text() != text]
+    assert not stale, "Run `make docs`."
+    for name, kind in AGENTS.items():
+        text = pages[ROOT / f"docs/agents/{name}.md"] + pages[ROOT / "docs/reference/settings.md"]
+        names = {flag_name(s.name) for s in drqv2.Config(agent=kind.config_class()).walk()}
+        text += pages[ROOT / "docs/agents/re3.md"]
+        assert names <= set(re.findall(r"^\| `(.+?)` \|", text, re.M))
+    assert "| `agent.learning_rate` | 0.0001 | 0.0015 |" in pages[ROOT / "docs/agents/drqv2.md"]
 
 
-@pytest.mark.parametrize(
-    ("agent", "changes"),
-    [(name, {}) for name in AGENTS] + [(name, {"observation": "pixels"}) for name in OFFLINE],
-)
-def test_the_pages_have_each_setting_with_its_values(agent, changes):
-    cells = documented("settings") | documented("re3") | documented(agent, 2 if changes else 0)
-    cells["agent.name"] = (agent, agent)
-    del cells["agent"]
-    for column, preset in enumerate(("paper", "quick")):
-        config = drqv2.make_config({"agent": agent, "preset": preset} | changes)
-        settings = list(config.walk())
-        unused = ("env.image_size", "re3.channels") if config.observation == "state" else ()
-        assert cells.keys() == {setting.name for setting in settings}
-        for name, _, value, _ in settings:
-            if name not in ("renderer", *unused):
-                assert cells[name][column].replace(",", "") == str(value).lower(), name
+def test_the_site_builds_with_no_broken_link(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    menu = (tmp_path / "index.html").read_text()
+    assert all(f'href="agents/{name}/"' in menu for name in AGENTS)
 
 
-def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [
-        (p, *m) for p in pages for m in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", p.read_text())
-    ]
+def test_links_from_outside_the_site_lead_somewhere():
+    pages = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "benchmarks/README.md")]
+    pattern = r"\]\(([\w./-]*)#?([\w-]*)\)"
+    links = [(page, *found) for page in pages for found in re.findall(pattern, page.read_text())]
     assert len(links) > 10
     for page, file, anchor in links:
         target = page.parent / file if file else page
         assert target.exists(), (page, file)
         if anchor:
-            headings = re.findall(r"# (.+)", target.read_text().lower())
+            headings = re.findall(r"# (.+)", re.sub(r"[^\w\s#-]", "", target.read_text().lower()))
             assert anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_files_that_the_pages_name_exist():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "benchmarks/README.md"]
+    pattern = r"`((?:drqv2|examples|benchmarks|tests)/[a-z_0-9/.]+)`"
+    named = {name for page in pages for name in re.findall(pattern, page.read_text())}
+    assert len(named) > 20 and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_figures_are_drawn_from_the_results(tmp_path):
+    figures.main(tmp_path)
+    drawn = {path.name for path in tmp_path.iterdir()}
+    assert drawn and all(f"images/{n}" in (ROOT / "docs/results.md").read_text() for n in drawn)
 
 
 @pytest.mark.slow
@@ -75,9 +82,7 @@ def test_the_slurm_script_requeues_after_a_signal(tmp_path):
 
 
 def blocks(page, language):
-    text = (ROOT / page).read_text()
-    text = text.split("## From an idea")[1].split("\n## ")[0] if page == "README.md" else text
-    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.S))
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
 SMALL = {"frames": 200, "seed_frames": 80, "eval_episodes": 1, "eval_max_frames": 24}
@@ -88,7 +93,8 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
 @pytest.mark.parametrize(
     ("pages", "made"),
     [
-        (["README.md"], {"runs/idea/*/eval.csv": 4, "idea.pdf": 1, "idea.tex": 1}),
+        (["docs/tutorial.md"], {"runs/seeds/*/eval.csv": 4, "*.png": 2, "cartpole.gif": 1}),
+        (["docs/guides/encoders.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/custom-environment.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/custom-agent.md"], {"runs/*/eval.csv": 2}),
         (
@@ -103,7 +109,10 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
 )
 def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    script = "".join(blocks(page, "sh") for page in pages)
+    for program in blocks(pages[0], "python"):
+        if name := re.match(r"# (\w+\.py)", program):
+            (tmp_path / name[1]).write_text(program)
+    script = "".join(block for page in pages for block in blocks(page, "sh"))
     script = re.sub(r"seed=1,2[\d,]+", "seed=1,2", script).replace("=500000", "=200")
     small = " ".join(flags(SMALL))
     offline = re.sub(r"--frames=\d+ --seed_frames=\d+", "--updates=20", small)
@@ -124,7 +133,7 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
 def test_the_api_pages_programs_work_at_a_small_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = {name: value for name, value in SMALL.items() if "batch" not in name}
-    program = blocks("docs/reference/api.md", "python").replace(
+    program = "".join(blocks("docs/reference/api.md", "python")).replace(
         "g(settings)", f"g(settings | {small})"
     )
     exec(program, names := {})

@@ -1,0 +1,92 @@
+"""Rewrites the manual's tables of settings from the configs. `make docs` runs it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import drqv2
+from drqv2.agents.registry import AGENTS
+from drqv2.config.flags import flag_name
+from drqv2.config.settings import Setting
+
+DOCS = Path(__file__).parent
+_BLOCK = re.compile(r"(?<=<!-- generated: settings -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_COMMON = ("agent.name", "agent.precision")
+_OF_PIXELS = ("observation", "pixels")
+
+
+def pages() -> dict[Path, str]:
+    """Each page that has a table, as it should be."""
+    blocks = {f"agents/{name}.md": _agents_block(name) for name in AGENTS}
+    usual = _columns("drqv2", ["pixels"])
+    names = list(usual["`paper`"])
+    common = [n for n in names if n in _COMMON or not n.startswith(("agent.", "re3."))]
+    blocks["reference/settings.md"] = _table(usual, common, limits=True)
+    blocks["agents/re3.md"] = _table(usual, [name for name in names if name.startswith("re3.")])
+    return {
+        DOCS / page: _BLOCK.sub(lambda _, new=block: f"\n{new}\n\n", (DOCS / page).read_text())
+        for page, block in blocks.items()
+    }
+
+
+def _agents_block(name: str) -> str:
+    """The agent's own settings, and those of a run in which it differs from DrQ-v2."""
+    kind = AGENTS[name]
+    columns = _columns(name, kind.observes if hasattr(kind, "pixel_preset") else kind.observes[:1])
+    usual = _columns("drqv2", ["pixels"])
+
+    def is_shown(setting: str) -> bool:
+        if setting.startswith("agent."):
+            return setting not in _COMMON
+        unused = columns[next(iter(columns))][setting].rule.needs == _OF_PIXELS
+        if setting == "renderer" or (unused and "pixels" not in kind.observes):
+            return False
+        pairs = ((found, usual[title.split()[-1]]) for title, found in columns.items())
+        return any(found[setting].value != other[setting].value for found, other in pairs)
+
+    classes = f"In Python, it is `{kind.__name__}` with `{kind.config_class.__name__}`"
+    table = _table(columns, [*filter(is_shown, next(iter(columns.values())))])
+    return f"{classes}, in `drqv2.agents`.\n\n{table}"
+
+
+def _columns(agent: str, observations: Any) -> dict[str, dict[str, Setting]]:
+    columns = {}
+    for observation in observations:
+        for preset in ("paper", "quick"):
+            chosen = {"agent": agent, "observation": observation, "preset": preset}
+            title = f"{observation.title()}, " * (len(observations) > 1) + f"`{preset}`"
+            columns[title] = {each.name: each for each in drqv2.make_config(chosen).walk()}
+    return columns
+
+
+def _table(columns: dict[str, dict[str, Setting]], names: list[str], limits: bool = False) -> str:
+    rows = [["Setting", *columns, "Meaning"], ["---"] * (len(columns) + 2)]
+    for name in names:
+        settings = [column[name] for column in columns.values()]
+        values = ["auto" if name == "renderer" else _shown(each.value) for each in settings]
+        rows.append([f"`{flag_name(name)}`", *values, _meaning(settings[0], limits)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _meaning(setting: Setting, limits: bool) -> str:
+    rule, sentences = setting.rule, [setting.rule.help]
+    if rule.choices:
+        sentences.append(f"One of {', '.join(f'`{choice}`' for choice in rule.choices)}.")
+    if limits and rule.maximum is not None:
+        sentences.append(f"At most {_shown(rule.maximum)}.")
+    if rule.needs:
+        sentences.append("Only with `--{}={}`.".format(*rule.needs))
+    if not rule.defines_run:
+        sentences.append("May change on resume.")
+    return " ".join(sentences)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:,}" if isinstance(value, int | float) else str(value or "")
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)

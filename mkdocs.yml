@@ -1,0 +1,45 @@
+site_name: drqv2
+site_description: Continuous control from pixels, in JAX
+theme:
+  name: readthedocs
+  highlightjs: false  # So that the site needs no network.
+strict: true
+exclude_docs: "*.py*"
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+hooks:
+  - docs/list_agents.py
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - guides/install.md
+      - guides/training.md
+      - guides/evaluating.md
+      - guides/resuming.md
+      - guides/sweeps.md
+      - guides/plotting.md
+      - guides/wandb.md
+      - guides/custom-agent.md
+      - guides/encoders.md
+      - guides/custom-environment.md
+      - guides/simulators.md
+      - guides/datasets.md
+      - guides/offline.md
+      - guides/profiling.md
+      - guides/cpu.md
+      - guides/gpu.md
+      - guides/actors.md
+      - guides/reverb.md
+      - guides/tf-data.md
+  - Agents:
+      - agents/index.md
+  - results.md
+  - Reference:
+      - reference/settings.md
+      - reference/api.md
+      - reference/formats.md
+      - reference/glossary.md
+      - architecture.md

@@ -1,0 +1,143 @@
+"""--agent.encoder and --agent.augment."""
+
+import dataclasses
+import json
+import re
+
+import haiku as hk
+import jax
+import numpy as np
+import pytest
+
+import drqv2 as package
+from drqv2 import nn
+from drqv2.agents import DrQV2, DrQV2Config, augmented
+from drqv2.agents.registry import AGENTS
+from drqv2.batch import abstract_batch
+from tests.support.agents import KEY, SPECS, layers, random_batch, small_agent
+from tests.support.paths import ROOT
+from tests.support.runs import TINY, final_state, flags, train
+
+PIXELS = SPECS["pixels"]
+FROM_PIXELS = [name for name, kind in AGENTS.items() if "pixels" in kind.observes]
+calls = []
+
+
+def noted(key, frames, config):
+    calls.append(key)
+    return frames
+
+
+def inverted(key, frames, config):
+    return 255 - frames
+
+
+def floats(key, frames, config):
+    return frames / 255
+
+
+def unchanged(images, config):
+    return images
+
+
+def pooled_away(images, config):
+    return hk.Linear(3)(images).mean()
+
+
+def traced(agent):
+    state, batch = jax.eval_shape(agent.init, KEY), abstract_batch(agent.spec, agent.batch_spec)
+    return jax.eval_shape(agent.update, state, batch, KEY, 0)[0]
+
+
+@pytest.mark.parametrize("name", FROM_PIXELS)
+def test_every_pixel_agent_uses_both(name):
+    calls.clear()
+    augments = hasattr(AGENTS[name].config_class, "augment")
+    chosen = {"augment": f"color_jitter+{__name__}:noted"} if augments else {}
+    agent = small_agent(name, PIXELS, encoder="impala", precision="bfloat16", **chosen)
+    encoder = agent.policy_params(traced(agent))["encoder"]
+    assert len(encoder) == 15 and all("stage" in layer for layer in encoder)
+    assert bool(calls) == augments == (name != "sac_ae")
+
+
+def test_impala_has_the_papers_sizes_and_all_its_layers_learn():
+    spec = package.Spec({"pixels": package.ArraySpec((84, 84, 3), "uint8")}, 1, frame_stack=3)
+    state = jax.eval_shape(DrQV2(DrQV2Config(encoder="impala"), spec).init, KEY)
+    widths = [layer["w"].shape[-1] for layer in state.encoder.values()]
+    assert widths == [16] * 5 + [32] * 10 and state.actor["trunk"]["w"].shape == (11 * 11 * 32, 50)
+
+    agent = small_agent("drqv2", encoder="impala", channels=4)
+    before = jax.jit(agent.init)(KEY)
+    after = jax.jit(agent.update)(before, random_batch(agent), KEY, 0)[0]
+    old, new = (layers({"encoder": state.encoder}) for state in (before, after))
+    assert [name for name in old if np.array_equal(old[name], new[name])] == []
+
+
+def test_an_encoder_sees_scaled_pixels_with_the_motion_gain():
+    agent = small_agent("drqv2", encoder=f"{__name__}:unchanged", motion_gain=2.0)
+    stack = np.broadcast_to(np.repeat(np.uint8([0, 51, 255]), 3), (1, 20, 20, 9))
+    features = agent.encoder.apply({}, {"pixels": stack})
+    np.testing.assert_allclose(features.images[0, :9], np.repeat([0.4, 1.6, 0.5], 3), atol=1e-6)
+
+
+def test_the_default_is_the_random_shift_and_others_apply_in_order_with_their_own_keys():
+    transition = random_batch(small_agent("drqv2")).n_step_transition(1)
+    shifted = nn.shift_transition(KEY, transition, 4)
+    found = augmented(KEY, transition, DrQV2Config(), PIXELS)
+    jax.tree.map(np.testing.assert_array_equal, found, shifted)
+    found = augmented(KEY, transition, DrQV2Config(augment=f"shift + {__name__}:inverted"), PIXELS)
+    np.testing.assert_array_equal(found.observation["pixels"], 255 - shifted.observation["pixels"])
+    calls.clear()
+    augmented(KEY, transition, DrQV2Config(augment="+".join([f"{__name__}:noted"] * 2)), PIXELS)
+    assert len({np.asarray(key).tobytes() for key in calls}) == 4
+
+
+def test_a_config_that_has_these_names_for_other_things_keeps_working():
+    @dataclasses.dataclass(frozen=True)
+    class Older(DrQV2Config):
+        augment: bool = True
+        encoder: str = package.setting("resnet", "Its own choice.")
+
+    @dataclasses.dataclass(frozen=True)
+    class Newer(DrQV2Config):
+        encoder: str = "impala"
+
+    assert "pixels_conv0" in traced(DrQV2(Older(), PIXELS)).encoder
+    assert len(traced(DrQV2(Newer(), PIXELS)).encoder) == 15
+    assert DrQV2Config("drqv2", "float32", *range(2, 11), 64).channels == 64
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("encoder=impla", "Did you mean impala"),
+        ("augment=shift,color_jitter", "Did you mean color_jitter|Choose from shift"),
+        ("augment=blur", "Choose from shift, random_conv, color_jitter, none, or give module:"),
+        (f"augment={__name__}:calls", "not a function"),
+        (f"augment={__name__}:floats", r"turns uint8\[8, 16, 16, 3, 3\] images into float32"),
+        (f"encoder={__name__}:pooled_away", "a row for each image"),
+    ],
+)
+def test_mistakes_are_named(flag, said, drqv2, tmp_path):
+    status, _, err = drqv2("train", *flags(TINY), f"--agent.{flag}", f"--run_dir={tmp_path}/run")
+    assert status == 1 and re.search(said, err) and "Traceback" not in err
+
+
+@pytest.mark.slow
+def test_the_guides_functions_train_resume_and_are_recorded(drqv2, tmp_path, monkeypatch):
+    page = (ROOT / "docs/guides/encoders.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "vision.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    chosen = {"agent.encoder": "vision:small", "agent.augment": "random_conv+vision:cutout"}
+    whole = train(tmp_path / "whole", chosen)
+    train(tmp_path / "parts", chosen | {"frames": 200})
+    assert drqv2("train", "--run_dir=parts", "--frames=400")[0] == 0
+    first, second = final_state(whole), final_state(tmp_path / "parts")
+    assert any("pixels_layers" in name for name in first)
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+    assert list(json.loads((whole / "config.json").read_text())["provenance"]["sources"]) == [
+        "vision"
+    ]
+    assert package.load_policy(whole)(np.zeros((16, 16, 3), np.uint8)).shape == (2,)
+    assert drqv2("train", "--run_dir=whole", "--agent.augment=shift")[0] == 1

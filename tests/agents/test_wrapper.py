@@ -1,0 +1,59 @@
+import jax
+import numpy as np
+import pytest
+
+import drqv2
+from drqv2.agents import Wrapper
+from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
+
+MOMENTS = {"state": (np.full(5, 2.0), np.full(5, 3.0))}
+
+
+class Hiding(Wrapper):
+    def init(self, key):
+        return {"agent": self.inner.init(key), "mine": 0.0}
+
+
+class Holding(Hiding):
+    inner_field = "agent"
+
+
+@pytest.mark.parametrize("kind", [Wrapper, Holding])
+def test_it_passes_on_learning_acting_and_a_datasets_moments(kind):
+    agent = small_agent("td3_bc")
+    wrapper, state, batch = kind(agent), drawn_state(agent), random_batch(agent)
+
+    def story(agent, state):
+        state, metrics = agent.update(agent.standardized(state, MOMENTS), batch, KEY, 0)
+        params, carry = agent.policy_params(state), agent.initial_carry(8)
+        return params, metrics, agent.act(params, carry, KEY, batch.observation_after(0), 0, True)
+
+    held = {"agent": state, "mine": 0.0} if kind is Holding else state
+    wanted, found = jax.jit(lambda: (story(agent, state), story(wrapper, held)))()
+    jax.tree.map(np.testing.assert_array_equal, found, wanted)
+    assert wrapper.offline and found[0]["mean"]["state"][0] == 2
+
+
+@pytest.mark.parametrize(("kind", "count"), [(Wrapper, 1), (Holding, 1), (Hiding, 0)])
+def test_it_passes_on_pictures_if_it_can_find_the_state(kind, count):
+    wrapper, seen = kind(small_agent("sac_ae")), SPECS["pixels"].blank_observations(2)
+    assert len(jax.eval_shape(lambda: wrapper.pictures(wrapper.init(KEY), seen))) == count
+
+
+def test_what_cannot_be_passed_on_is_refused_only_where_it_matters():
+    assert Hiding(Wrapper(small_agent("td3"))).standardized("state", MOMENTS) == "state"
+    with pytest.raises(drqv2.UserError, match="Set its inner_field"):
+        Hiding(small_agent("td3_bc")).standardized({}, MOMENTS)
+    with pytest.raises(drqv2.UserError, match="Set its inner_field"):
+        Hiding(small_agent("td3")).policy_params({})
+
+
+def test_a_later_base_class_still_supplies_the_update():
+    class Learning:
+        def update(self, state, batch, key, step):
+            return "mine"
+
+    class Mixed(Wrapper, Learning):
+        pass
+
+    assert Mixed(small_agent("td3")).update(*[None] * 4) == "mine"
