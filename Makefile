@@ -6,9 +6,14 @@ VENV ?= .venv
 REVERB_VENV ?= .venv-reverb
 CUDA_VENV ?= .venv-cuda
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -q -rs -n auto --maxprocesses=4
+PYTEST_FLAGS := -q -rsfE -n auto --maxprocesses=4 --dist=worksteal
+PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
+ISOLATED_PYTEST := $(BIN)/python -m tests.support.isolated $(PYTEST)
+REVERB_PYTEST := $(REVERB_VENV)/bin/python -m tests.support.isolated $(REVERB_VENV)/bin/pytest $(PYTEST_FLAGS)
+# Tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb lint lock
+.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb docs lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -31,28 +36,34 @@ compile-for-gpu: install-cuda
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow and not ray and not reverb and not peers and not simulators"
+	$(PYTEST) -m "not (slow or full or ray or reverb)"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
 
-# What is too slow for every change. The last needs git's history.
-test-full: $(VENV)/.installed-dev install-peers install-cuda install-simulators
-	$(PYTEST) -m "peers or simulators"
+# These get a network with nothing but loopback, in case Ray reaches out after all.
+test-ray: $(VENV)/.installed-dev
+	$(ISOLATED_PYTEST) -m "ray and not (reverb or full)"
+
+# Reverb's server listens on every interface, so these get a network of their own. The reference
+# updates run too, since the extra brings the oldest JAX that we support.
+test-reverb: $(REVERB_VENV)/.installed
+	$(REVERB_PYTEST) -m "not full" tests/backends tests/agents \
+		-k "test_reverb_ or test_tf_data or test_four_updates_match"
+
+# What is too slow for every change. Comparing weights and peers needs git's history.
+test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers install-cuda install-simulators
+	$(PYTEST) -m "full and not (ray or reverb)"
+	XLA_FLAGS= $(PYTEST) tests/agents tests/kernels/test_values.py -k "official or test_values"
+	$(ISOLATED_PYTEST) -m "full and ray and not reverb"
+	$(REVERB_PYTEST) -m "full and reverb"
+	$(REVERB_PYTEST) $(foreach name,drqv2 soft_agents state_agents offline_agents re3,tests/agents/test_$(name).py)
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
 	$(BIN)/python -m tests.compat.same_weights
 
-# These get a network with nothing but loopback, in case Ray reaches out after all.
-test-ray: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.support.isolated $(PYTEST) -m "ray and not reverb"
-
-# Reverb's server listens on every interface, so these get a network of their own. The agents' tests
-# run too, since the extra brings the oldest JAX that we support.
-test-reverb: $(REVERB_VENV)/.installed
-	$(REVERB_VENV)/bin/python -m tests.support.isolated $(REVERB_VENV)/bin/pytest -q -rs -n auto \
-		--maxprocesses=4 -m "reverb or not slow" tests/test_reverb_*.py tests/test_tf_data.py \
-		tests/test_drqv2_agent.py tests/test_soft_agents.py tests/test_state_agents.py \
-		tests/test_offline_agents.py tests/test_re3.py
+docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/generate_tables.py
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

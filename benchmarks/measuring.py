@@ -100,8 +100,8 @@ def _command(function: str, *arguments: Any) -> list[str]:
 
 
 def machine() -> dict[str, Any]:
+    from drqv2.runs import provenance  # Here, so that the baseline's process has no JAX.
     from drqv2.system.device import start_jax
-    from drqv2.training import provenance  # Here, so that the baseline's process has no JAX.
 
     start_jax()
     lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -20,8 +20,9 @@ import numpy as np
 from benchmarks import frames
 from benchmarks.measuring import SCRATCH, in_a_process, megabytes, save, spread, timings
 from drqv2.config.schema import ReplayConfig
+from drqv2.replay.base import Position, Replay
 from drqv2.replay.local import LocalReplay
-from drqv2.replay.online import Position, Replay, empty_position
+from drqv2.replay.online import empty_position
 from drqv2.replay.reverb import support
 from drqv2.replay.sampler import Sampler
 from drqv2.specs import BatchSpec, Spec

@@ -127,7 +127,3 @@ class Algorithm(Agent):
 
 def pictures_of(agent: Any, state: Any, observations: Observations) -> dict[str, jax.Array]:
     return agent.pictures(state, observations) if hasattr(agent, "pictures") else {}
-
-
-def standardized(agent: Any, state: Any, moments: Moments) -> Any:
-    return agent.standardized(state, moments) if hasattr(agent, "standardized") else state

@@ -27,7 +27,9 @@ class DrQConfig(AugmentedConfig, SACConfig):
     target_rate: float = 0.01
     min_log_std: float = -10.0
     actor_every: int = 2
-    views: int = setting(2, "Shifts of each image: the paper's K and M.", minimum=1, maximum=8)
+    views: int = setting(
+        2, "Augmented copies of each image: the paper's K and M.", minimum=1, maximum=8
+    )
 
 
 class DrQ(SAC):

@@ -28,10 +28,10 @@ class DrQV2Config(AugmentedConfig, DeterministicConfig):
 
     n_step: int = 3
     target_rate: float = 0.01
-    noise_start: float = setting(1.0, "The action noise's scale at first.", minimum=0)
-    noise_end: float = setting(0.1, "The action noise's scale at last.", minimum=0)
+    noise_start: float = setting(1.0, "The action noise's first standard deviation.", minimum=0)
+    noise_end: float = setting(0.1, "The action noise's final standard deviation.", minimum=0)
     noise_steps: int = setting(100_000, "Steps over which the noise falls.", minimum=1)
-    noise_clip: float = setting(0.3, "The largest noise inside an update.", minimum=0)
+    noise_clip: float = setting(0.3, "The limit of the action noise inside an update.", minimum=0)
 
 
 class State(NamedTuple):

@@ -16,6 +16,7 @@ AGENTS: dict[str, Any] = {
     kind.__module__.rpartition(".")[2]: kind
     for kind in sorted(_EXPORTED, key=lambda kind: (kind.offline, kind.observes[0]))
 }
+assert len(AGENTS) == len(_EXPORTED), "Each agent needs a file with a name of its own."
 
 
 def find_agent(name: str) -> Any:

@@ -48,11 +48,13 @@ class SACConfig(ActorCriticConfig):
         1e-4, "Adam's learning rate for the temperature. 0 fixes it.", minimum=0, maximum=1
     )
     temperature_momentum: float = setting(
-        0.9, "Adam's b1, for the temperature.", minimum=0, maximum=0.999
+        0.9, "Adam's momentum, b1, for the temperature.", minimum=0, maximum=0.999
     )
-    min_log_std: float = setting(-5.0, "The policy's lowest log deviation.", minimum=-40, maximum=1)
-    actor_every: int = setting(1, "Updates for each step of the actor.", minimum=1)
-    target_every: int = setting(2, "Updates for each move of the target.", minimum=1)
+    min_log_std: float = setting(
+        -5.0, "The policy's lowest log standard deviation.", minimum=-40, maximum=1
+    )
+    actor_every: int = setting(1, "The actor learns once in so many updates.", minimum=1)
+    target_every: int = setting(2, "The target network moves once in so many updates.", minimum=1)
 
 
 class State(NamedTuple):

@@ -20,9 +20,11 @@ class ActorCriticConfig(AgentConfig):
     keeps its help and its limits.
     """
 
-    batch_size: int = setting(256, "Samples in an update.", minimum=1, maximum=65_536)
-    n_step: int = setting(1, "Steps of reward before bootstrapping.", minimum=1, maximum=100)
-    discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
+    batch_size: int = setting(256, "The batch size of each update.", minimum=1, maximum=65_536)
+    n_step: int = setting(
+        1, "Steps of reward in the critic's n-step target.", minimum=1, maximum=100
+    )
+    discount: float = setting(0.99, "The discount for each step: gamma.", minimum=0, maximum=1)
     learning_rate: float = setting(
         1e-4,
         "Adam's learning rate, for every network that has none of its own.",
@@ -30,12 +32,12 @@ class ActorCriticConfig(AgentConfig):
         maximum=1,
     )
     target_rate: float = setting(
-        0.005, "How far a target network moves toward its network.", above=0, maximum=1
+        0.005, "How far a target network moves toward the learned one: tau.", above=0, maximum=1
     )
     hidden_size: int = setting(1024, "Width of the hidden layers.", minimum=1, maximum=16_384)
     # These are in none of the papers. They steady small, fast runs.
     reward_per_frame: bool = setting(False, "Learn from rewards divided by the action repeat.")
-    head_layer_norm: bool = setting(False, "LayerNorm before each hidden ReLU.")
+    head_layer_norm: bool = setting(False, "Apply LayerNorm before each hidden ReLU.")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class EncoderConfig(AgentConfig):
     channels: int = setting(
         32, "Channels of each convolution.", minimum=1, maximum=1024, needs=IMAGES
     )
-    trunk_size: int = setting(50, "Width of the trunks.", minimum=1, maximum=4096, needs=IMAGES)
+    trunk_size: int = setting(
+        50, "Width of the layer after the convolutions.", minimum=1, maximum=4096, needs=IMAGES
+    )
     motion_gain: float = setting(  # In none of the papers.
         0.0,
         "Replaces the stack's older frames by the changes between frames, times this. 0 for off.",

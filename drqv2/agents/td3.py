@@ -26,10 +26,12 @@ class TD3Config(DeterministicConfig):
 
     learning_rate: float = 3e-4
     hidden_size: int = 256
-    noise_scale: float = setting(0.1, "The scale of the noise that explores.", minimum=0)
+    noise_scale: float = setting(0.1, "The standard deviation of the exploration noise.", minimum=0)
     target_noise: float = setting(0.2, "The scale of the noise on the target's action.", minimum=0)
-    noise_clip: float = setting(0.5, "The largest noise inside an update.", minimum=0)
-    actor_every: int = setting(2, "Updates for each step of the actor and the targets.", minimum=1)
+    noise_clip: float = setting(0.5, "The limit of the action noise inside an update.", minimum=0)
+    actor_every: int = setting(
+        2, "The actor and the targets move once in so many updates.", minimum=1
+    )
 
 
 class State(NamedTuple):

@@ -1,13 +1,16 @@
 """The encoder and the augmentation that an agent's settings name."""
 
+import inspect
+import logging
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
-from drqv2.agents.base import Observations
+from drqv2.agents.base import Agent, Observations
 from drqv2.agents.settings import AugmentedConfig
-from drqv2.batch import Transition
+from drqv2.batch import Transition, abstract_batch
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError, unknown_name
 from drqv2.nn.augmentations import AUGMENTATIONS, augment_images, augment_transition
@@ -18,6 +21,8 @@ from drqv2.system.user_code import find
 
 Seen = TypeVar("Seen", Transition, Observations)
 _TABLES: dict[str, Mapping[str, Any]] = {"encoder": ENCODERS, "augment": AUGMENTATIONS}
+_log = logging.getLogger(__name__)
+_traced: set[str] = set()  # The settings whose functions have been called, for `check_used`.
 
 
 def make_encoder(config: Any, spec: Spec, **options: Any) -> Network:
@@ -28,6 +33,7 @@ def make_encoder(config: Any, spec: Spec, **options: Any) -> Network:
     inputs = spec.frame_stack, config.motion_gain, config.precision
 
     def encoder(observation: Observations) -> Features:
+        _traced.add("encoder")
         if tuned:
             return encode(observation, config.channels, *inputs, **options)
         return encode_with(lambda images: chosen(images, config), observation, *inputs)
@@ -41,11 +47,13 @@ def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
     A transition's two observations are augmented independently. Vectors stay as they are.
     """
     functions = _functions(config, "augment")
+    _traced.add("augment")
 
     def chain(key: jax.Array, images: jax.Array) -> jax.Array:
         frames = images.reshape(*images.shape[:3], spec.frame_stack, -1)
         for index, function in enumerate(functions):
-            after = function(jax.random.fold_in(key, index) if index else key, frames, config)
+            its_key = jax.random.fold_in(key, 2**31 + index) if index else key
+            after = function(its_key, frames, config)
             if (found := _described(after)) != _described(frames):
                 raise UserError(
                     f"agent.augment turns {_described(frames)} images into {found}. "
@@ -62,6 +70,32 @@ def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
 def check_names(config: AgentConfig) -> None:
     for setting in _TABLES:
         _functions(config, setting)
+
+
+def check_used(agent: Agent, config: AgentConfig, spec: Spec) -> None:
+    """Or a user's agent could train the baseline, in a run that is recorded as something else."""
+    chosen = {}
+    for setting in _TABLES if spec.images else ():
+        usual = getattr(AugmentedConfig, setting)
+        if (value := getattr(config, setting, usual)) != usual and _is_ours(config, setting):
+            chosen[setting] = value
+        elif value != usual and _is_known(str(value).split("+")[0], setting):
+            _log.warning(
+                f"{type(config).__name__} declares {setting} itself, so only your own code reads "
+                f"it. To get our {value}, remove that field, and set agent.{setting} in `preset`."
+            )
+    if not chosen:
+        return
+    key, batch = jax.random.PRNGKey(0), abstract_batch(spec, agent.batch_spec)
+    state = jax.eval_shape(lambda: agent.init(key))
+    _traced.clear()
+    jax.eval_shape(lambda *inputs: agent.update(*inputs), state, batch, key, jnp.int32(0))
+    for setting in chosen.keys() - _traced:
+        remedy = "call drqv2.agents.augmented" if setting == "augment" else "keep its `encoder`"
+        raise UserError(
+            f"The update of {config.name} never uses agent.{setting}={chosen[setting]}. "
+            f"Leave that out, or make the agent {remedy}."
+        )
 
 
 def shifts(config: AgentConfig) -> bool:
@@ -82,16 +116,14 @@ def _functions(config: AgentConfig, setting: str) -> list[Any]:
 
 
 def _names(config: AgentConfig, setting: str) -> list[str]:
-    """A user's config may give the setting another default, or use its name for another thing."""
-    ours, field = (kind.__dataclass_fields__.get(setting) for kind in (AugmentedConfig, config))
-    assert ours is not None
-    if field is ours or (
-        field and not field.metadata and _is_known(str(field.default).split("+")[0], setting)
-    ):
-        value = getattr(config, setting)
-    else:
-        value = ours.default
-    return [name.strip() for name in value.split("+")] if setting == "augment" else [value]
+    value: str = getattr(config if _is_ours(config, setting) else AugmentedConfig, setting)
+    return value.split("+") if setting == "augment" else [value]
+
+
+def _is_ours(config: AgentConfig, setting: str) -> bool:
+    """A user's config may have a field of that name, from before it meant anything here."""
+    declaring = (kind for kind in type(config).__mro__ if setting in inspect.get_annotations(kind))
+    return next(declaring, object).__module__.startswith("drqv2.agents.")
 
 
 def _is_known(name: str, setting: str) -> bool:

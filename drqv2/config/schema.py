@@ -21,10 +21,10 @@ class AgentConfig(Settings):
         precision: The type of the hidden layers' arithmetic, "float32" or "bfloat16".
     """
 
-    name: str = setting("drqv2", "The algorithm, or module:Class.")
+    name: str = setting("drqv2", "The agent's name, or module:Class for a custom one.")
     precision: str = setting(
         "float32",
-        "Of the hidden layers' arithmetic. Weights, outputs and losses stay float32.",
+        "The number type of the hidden layers. Weights, outputs and losses stay float32.",
         choices=("float32", "bfloat16"),
     )
 
@@ -32,7 +32,13 @@ class AgentConfig(Settings):
 @dataclass(frozen=True)
 class EnvConfig(Settings):
     action_repeat: int = setting(1, "Frames per step.", minimum=1, maximum=1000)
-    frame_stack: int = setting(3, "Images in an observation.", minimum=1, maximum=32, needs=IMAGES)
+    frame_stack: int = setting(
+        3,
+        "How many of the latest images an observation holds.",
+        minimum=1,
+        maximum=32,
+        needs=IMAGES,
+    )
     image_size: int = setting(
         84,
         "Side of the agent's images, in pixels.",
@@ -51,7 +57,9 @@ class EnvConfig(Settings):
     arguments: dict = field(  # type: ignore[type-arg]
         default_factory=dict,
         hash=False,
-        metadata={"rule": Rule("For your own task, as JSON. --env.arguments.NAME=VALUE sets one.")},
+        metadata={
+            "rule": Rule("A custom task's arguments, as JSON. --env.arguments.NAME=VALUE sets one.")
+        },
     )
     normalize: str = setting(
         "none",
@@ -61,17 +69,17 @@ class EnvConfig(Settings):
     )
     as_images: str = setting(
         "",
-        "Your own task's depth maps and pictures of floats, as KEY or KEY:LOW:HIGH, joined by "
+        "A custom task's depth maps and pictures of floats, as KEY or KEY:LOW:HIGH, joined by "
         "commas. They become images in which LOW is black and HIGH is white.",
     )
     python: str = setting(
         "",
-        "Another Python to run your own task in, which needs only the simulator and NumPy.",
+        "Another Python to run a custom task in, which needs only the simulator and NumPy.",
         defines_run=False,
     )
     replay_on_resume: bool = setting(
         False,
-        "Resume your own task's episode by playing its actions again. Never for a robot.",
+        "Resume a custom task's episode by playing its actions again. Never use it on a robot.",
         defines_run=False,
     )
     timeout: int = setting(
@@ -84,7 +92,9 @@ class EnvConfig(Settings):
 
 @dataclass(frozen=True)
 class ReplayConfig(Settings):
-    capacity: int = setting(1_000_000, "How many of the newest steps are sampled.", minimum=1)
+    capacity: int = setting(
+        1_000_000, "The replay buffer's size: how many steps it holds.", minimum=1
+    )
     backend: str = setting(
         "local",
         "What samples the steps: the run's own store, or a Reverb server, which needs the extra "
@@ -182,7 +192,7 @@ class Config(Settings):
 
     task: str = setting(
         "cartpole_swingup",
-        "One of `drqv2 doctor --tasks`, your own module:factory, or a Gymnasium id.",
+        "One of `drqv2 doctor --tasks`, a custom module:factory, or a Gymnasium id.",
     )
     preset: str = setting(
         "paper",
@@ -196,7 +206,7 @@ class Config(Settings):
     exploration: str = setting(
         "none", "A bonus that is added to the rewards in updates.", choices=("none", "re3")
     )
-    seed: int = setting(1, "Determines the whole run.", minimum=0)
+    seed: int = setting(1, "The random seed, which determines the whole run.", minimum=0)
     run_dir: str = setting(
         "", "The folder to write or continue. Empty for a new one under runs/.", defines_run=False
     )
@@ -205,7 +215,9 @@ class Config(Settings):
         "", "Log to this project of Weights & Biases too.", defines_run=False
     )
     init_from: str = setting("", "A run's folder, whose latest weights this run starts from.")
-    init_weights: str = setting("all", "Which weights init_from takes.", choices=("all", "encoder"))
+    init_weights: str = setting(
+        "all", "Which of that run's weights to take.", choices=("all", "encoder")
+    )
     dataset: str = setting(
         "",
         "Train offline, on this dataset or run. The intervals then count updates, not frames.",
@@ -217,15 +229,19 @@ class Config(Settings):
     demos: str = setting(
         "", "A dataset or run that fills a share of each batch.", defines_run=False
     )
-    demo_share: float = setting(0.5, "The share of each batch that demos fill.", above=0, maximum=1)
+    demo_share: float = setting(
+        0.5, "The share of each batch that comes from demos.", above=0, maximum=1
+    )
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(
         4000,
         "Frames before the first update. Their actions are random, unless init_from has a policy.",
         minimum=1,
     )
-    updates_per_step: float = setting(0.5, "Updates for each step.", above=0, maximum=1000)
-    first_updates: int = setting(1, "Updates made at once when seeding ends.", minimum=1)
+    updates_per_step: float = setting(
+        0.5, "Gradient updates for each step of the environment.", above=0, maximum=1000
+    )
+    first_updates: int = setting(1, "Updates made at once, right after the seed frames.", minimum=1)
     num_envs: int = setting(
         1,
         "Environments that step together, in the run or in each actor. "
@@ -241,7 +257,7 @@ class Config(Settings):
     )
     device: str = setting(
         "auto",
-        "auto takes a GPU if JAX has one.",
+        "Where the networks run. auto takes a GPU if JAX has one.",
         choices=("auto", "cpu", "gpu"),
         defines_run=False,
     )
@@ -280,12 +296,12 @@ class Config(Settings):
     eval_mode: str = setting(
         "auto",
         "inline evaluates while training waits, and background in another process. The scores are "
-        "the same. auto takes background on a GPU, except for a task of your own.",
+        "the same. auto takes background on a GPU, except for a custom task.",
         choices=("auto", "inline", "background"),
         defines_run=False,
     )
     eval_in_training_env: bool = setting(
-        False, "Make no environment for evaluation. Each one then cuts the episode under way."
+        False, "Evaluate in the training environment. That cuts short its current episode."
     )
     video_size: int = setting(
         256,

@@ -4,11 +4,13 @@ import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 
-from drqv2.agents.base import standardized
 from drqv2.agents.registry import make_agent
+from drqv2.agents.vision import check_used
+from drqv2.agents.wrappers.base import standardizes
 from drqv2.config.schema import Config
 from drqv2.data.datasets import Dataset, source_of
 from drqv2.envs.batch_pool import make_pool
@@ -82,7 +84,8 @@ class Experiment:
         self._may_reset = is_custom_task(config.task) and not config.dataset
         timer = StageTimer(self._on_host and config.num_envs > 1, STAGES if actors else ())
         self.spec = self._meet_task(timer)
-        self.agent = make_agent(config, self.spec)
+        self.agent: Any = make_agent(config, self.spec)
+        check_used(self.agent, config.agent, self.spec)
         for dataset in self.datasets.values():
             dataset.check_fits(self.spec, config)
         rules.check_batches(config, self.agent.batch_spec)
@@ -123,8 +126,9 @@ class Experiment:
         sizes |= {"demos": demos} if demos else {}
         if saved:
             learner.restore(saved)
+        self.source.attach(learner, saved)
         replays: dict[str, Replay] = {}
-        for name, size in sizes.items():
+        for name, size in reversed(sizes.items()):  # The few demonstrations get room first.
             how = self.spec, whole._replace(size=size), config, learner.group
             if name in self.datasets:
                 replays[name] = placement.open_dataset(self.datasets[name], *how, learner.updates)
@@ -135,9 +139,10 @@ class Experiment:
             self._stack.callback(replays[name].close)
         # Weights from another run come with the scale of the inputs that they learned on.
         data = replays.get("dataset")
-        if isinstance(data, FixedReplay) and not (saved or config.inherits_policy):
-            learner.state = standardized(self.agent, learner.state, data.moments())
-        return Loop(self.source, replays, learner)
+        is_new = not (saved or config.inherits_policy)
+        if isinstance(data, FixedReplay) and is_new and standardizes(self.agent):
+            learner.state = self.agent.standardized(learner.state, data.moments())
+        return Loop(self.source, {name: replays[name] for name in sizes}, learner)
 
     def _meet_task(self, timer: StageTimer) -> Spec:
         """Opens the environments that this process will use. If there are none, it tries one."""

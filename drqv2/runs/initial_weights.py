@@ -15,7 +15,7 @@ from drqv2.runs.folder import RunFolder
 _log = logging.getLogger(__name__)
 _ENCODERS = ("encoder", "target_encoder")
 _SCALES = ("agent/scales/", "agent/batches")  # The weights learned on inputs scaled by these.
-_INPUTS = ("agent.name", "agent.motion_gain", "env.action_repeat")
+_INPUTS = ("agent.name", "agent.encoder", "agent.motion_gain", "env.action_repeat")
 
 
 def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]]:
@@ -56,10 +56,11 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
             continue
         if key not in found or found[key].shape != like.shape:
             has = f"has {key} as {found[key].shape}" if key in found else f"has no {key}"
-            remedy = ", or --init_weights=encoder" * (config.init_weights == "all")
+            helps = config.init_weights == "all" and not _within_encoder(key)
+            remedy = ", or --init_weights=encoder" * helps
             raise UserError(
                 f"{source.path} {has}, and this run needs {like.shape}.\n"
-                f"Use that run's agent, sizes and names for the cameras{remedy}."
+                f"Use that run's agent, encoder, sizes and names for the cameras{remedy}."
             )
         weights[name] = found[key]
     if not weights:

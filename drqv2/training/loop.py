@@ -28,18 +28,20 @@ class Loop:
 
     def start(self, saved: Saved | None = None) -> list[Episode]:
         """Returns the episodes of `saved` that could not be continued, and should be logged."""
-        return self.source.start(self.learner, self.replay, saved)
+        return self.source.start(self.replay, saved)
 
     def tick(self) -> list[Episode]:
         """The smallest piece of training. Returns the episodes that ended."""
         learner, stage = self.learner, self.timer.stage
         if not self.source.begin():
             return []
+        before = learner.updates
         while pending := self.updates_pending:
             with stage("waiting_for_batch"):
                 batches = self.take(learner.group if pending >= learner.group else 1)
             with stage("updating"):
-                learner.wait()  # Only now, so that fetching overlaps the update before.
+                if learner.updates == before:  # Only now, so that fetching overlaps the last tick.
+                    learner.wait()
                 learner.update(batches, self.source.schedule_step)
         with stage("waiting_for_batch"):
             self.replay.prepare(learner.group)

@@ -19,6 +19,7 @@ from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import ArraySpec, Spec
 from tests.support.agents import EVERY_AGENT, KEY, OFFLINE, SPECS, own
 from tests.support.runs import TINY, assert_same_run, flags, signal_at, table
+from tests.support.tiers import with_a_few
 
 every_agent = pytest.mark.parametrize(("agent", "observation"), EVERY_AGENT)
 KEPT_TYPES = {"float32", "int32"}
@@ -49,6 +50,7 @@ def test_an_update_is_one_pure_function_that_keeps_the_states_types(agent, obser
         assert (actions.shape, actions.dtype) == ((5, 1), np.float32)
 
 
+@pytest.mark.slow
 @every_agent
 def test_an_update_uses_no_random_key_twice(agent, observation):
     config = package.make_config({"agent": agent, "observation": observation, "preset": "quick"})
@@ -58,10 +60,12 @@ def test_an_update_uses_no_random_key_twice(agent, observation):
         jax.eval_shape(jax.jit(agent.update), state, batch, jax.random.key(0), np.int32(0))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observation", "exploration"),
-    [(*each, "none") for each in EVERY_AGENT if each not in NOT_RESUMED] + WITH_RE3,
+    with_a_few(
+        [(*each, "none") for each in EVERY_AGENT if each not in NOT_RESUMED] + WITH_RE3,
+        slow=[("td3_bc", "state", "none"), ("ddpg", "state", "re3")],
+    ),
 )
 def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
     agent, observation, exploration, drqv2, tmp_path, monkeypatch
@@ -146,9 +150,9 @@ def record_aim(folder, observation, expert):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("agent", "observation"), [each for each in EVERY_AGENT if each not in NOT_TAUGHT]
+    ("agent", "observation"),
+    with_a_few([each for each in EVERY_AGENT if each not in NOT_TAUGHT], [("drqv2", "pixels")]),
 )
 def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
     monkeypatch.setitem(tasks.FAKE_TASKS, "aim", Aim)

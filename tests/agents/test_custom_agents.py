@@ -41,6 +41,7 @@ def module(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_the_docs_agent_gets_its_flags_and_its_source_is_watched(module, drqv2, tiny_run):
     module(SCALED)
     assert "--agent.reward_scale" in drqv2("train", "--agent=mine:Scaled", "--help")[1]
@@ -61,6 +62,7 @@ def test_a_declared_default_wins_over_our_preset(module):
     assert (agent.learning_rate, agent.target_rate) == (1e-5, 0.03)
 
 
+@pytest.mark.full
 def test_training_on_after_an_edit_is_recorded_and_a_sweep_says_so(module, drqv2):
     module(SCALED)
     words = [*flags(TINY | {"frames": 60}), "--agent=mine:Scaled"]
@@ -77,6 +79,7 @@ def test_training_on_after_an_edit_is_recorded_and_a_sweep_says_so(module, drqv2
     assert json.loads(Path("s/seed=2/config.json").read_text())["label"] == "Other"
 
 
+@pytest.mark.full
 def test_the_example_resumes_exactly_and_hands_its_encoder_on(module, tmp_path, monkeypatch):
     module((ROOT / "examples/auxiliary_loss.py").read_text())
     changes = {"agent": "mine:InverseDrQV2", "agent.horizon": 5}
@@ -91,6 +94,7 @@ def test_the_example_resumes_exactly_and_hands_its_encoder_on(module, tmp_path, 
     np.testing.assert_array_equal(start[f"agent/{name}"], final_state(whole)[f"agent/drqv2/{name}"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "said"),
     [
@@ -127,6 +131,7 @@ def initial(folder, changes, settings=TINY):
     return final_state(folder)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("changes", "taken"),
     [
@@ -148,6 +153,7 @@ def test_a_run_starts_from_anothers_weights(changes, taken, tiny_run, tmp_path):
     package.train(package.make_config({"run_dir": tmp_path / "run", "frames": 60}))
 
 
+@pytest.mark.full
 def test_another_agents_encoder_reaches_the_target_too(tiny_run, tmp_path):
     changes = {"agent": "drq", "init_from": tiny_run, "init_weights": "encoder"}
     ours = initial(tmp_path, changes, own("drq", TINY))

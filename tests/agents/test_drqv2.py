@@ -26,6 +26,7 @@ def test_four_updates_match_the_official_implementation(monkeypatch, both_kernel
     REFERENCE.assert_matched(agent, state, arrays, monkeypatch)
 
 
+@pytest.mark.full
 def test_bfloat16_rounds_the_hidden_layers_and_nothing_that_is_kept():
     results = {}
     for precision in ("float32", "bfloat16"):
@@ -76,6 +77,7 @@ def test_noise_is_scaled_then_clipped_and_the_clamp_passes_gradients():
     np.testing.assert_array_equal(jax.grad(lambda m: noisy_action(KEY, m, 0.1).sum())(beyond), 1)
 
 
+@pytest.mark.full
 def test_exploration_noise_falls_linearly_and_is_not_clipped():
     agent = DrQV2(DrQV2Config(**SMALL, noise_start=0.3, noise_end=0.1, noise_steps=100), SPEC)
     params, observations = agent.policy_params(agent.init(KEY)), SPEC.blank_observations(1000)
@@ -100,6 +102,7 @@ def test_weights_start_orthogonal_with_the_target_a_copy():
             np.testing.assert_array_equal(array, weights[f"target_{name}"])
 
 
+@pytest.mark.slow
 def test_the_update_donates_the_state_and_averages_its_metrics():
     learner = Learner(DrQV2(DrQV2Config(**SMALL, noise_steps=10), SPEC), SPEC, seed=1)
     assert learner.metric_means() == {}

@@ -21,6 +21,7 @@ def train(folder, mode, **changes):
     return package.train(package.make_config(settings))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("mode", ["bounds", "running"])
 def test_far_inputs_are_learned_and_the_scale_goes_with_the_policy(mode, drqv2, tmp_path):
     folder = train(tmp_path / "run", mode)
@@ -37,6 +38,7 @@ def test_far_inputs_are_learned_and_the_scale_goes_with_the_policy(mode, drqv2, 
     assert f"learned with --env.normalize={mode}" in drqv2("train", *other)[2]
 
 
+@pytest.mark.slow
 def test_running_statistics_resume_exactly(tmp_path, monkeypatch):
     short = {"frames": 300, "eval_episodes": 0}
     whole = train(tmp_path / "whole", "running", **short)
@@ -47,6 +49,7 @@ def test_running_statistics_resume_exactly(tmp_path, monkeypatch):
     assert final_state(whole)["agent/batches"] == 100
 
 
+@pytest.mark.slow
 def test_running_statistics_are_those_of_all_batches_together():
     config = package.make_config(FAR | {"env.normalize": "running", "exploration": "re3"})
     spec = package.Spec({"state": package.ArraySpec((2,), "float32")}, 1)

@@ -64,6 +64,7 @@ def test_the_bonus_is_the_scaled_distance_of_the_state_before_each_action(monkey
     assert metrics["task_reward"] == pytest.approx(batch.reward[batch.mask].mean(), rel=1e-4)
 
 
+@pytest.mark.full
 def test_a_frozen_encoder_embeds_only_the_newest_frame_before_each_action(monkeypatch):
     agent, state, batch = with_recorded_batches("drqv2", monkeypatch)
     embed = jax.jit(agent.embed)
@@ -84,6 +85,7 @@ def test_a_scene_that_never_changes_gets_no_bonus(monkeypatch):
     assert jax.jit(agent.update)(state, batch, KEY, 0)[1]["re3_bonus"] == 0
 
 
+@pytest.mark.full
 def test_the_bonus_changes_what_is_learned_and_no_reported_return(tiny_run, tmp_path):
     off, on = (train(tmp_path / str(b), {"exploration": "re3", "re3.beta": b}) for b in (0, 50))
     for name, array in final_state(tiny_run).items():  # Fusing it otherwise may round otherwise.

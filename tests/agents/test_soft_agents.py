@@ -46,6 +46,7 @@ def test_sac_ae_matches_the_official_implementation(monkeypatch, both_kernels):
     reference.assert_matched(agent, state, arrays, monkeypatch)
 
 
+@pytest.mark.slow
 def test_drq_shifts_each_view_and_draws_each_next_action_apart(monkeypatch):
     agent, seen = small_agent("drq", views=3), []
     state = jax.jit(agent.init)(KEY)
@@ -82,6 +83,7 @@ def test_the_log_deviation_spans_its_range():
     assert (policy.mean.tolist(), policy.log_std.tolist()) == ([[1, 2, 3]], [[-10, -4, 2]])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "rate", "b1"), [("sac", 1e-4, 0.9), ("drq", 1e-3, 0.9), ("sac_ae", 1e-4, 0.5)]
 )

@@ -122,6 +122,7 @@ def test_ddpg(monkeypatch):
         step.assert_target_moved(network, 0.001)
 
 
+@pytest.mark.slow
 def test_ddpg_and_td3_start_uniform_within_their_papers_bounds():
     for name, last in (("ddpg", 3e-3), ("td3", None)):
         state = jax.jit(small_agent(name, hidden_size=256).init)(KEY)
@@ -131,6 +132,7 @@ def test_ddpg_and_td3_start_uniform_within_their_papers_bounds():
                 assert 0.9 * bound < np.abs(weights).max() <= bound, layer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings", "deviation", "correlation"),
     [
@@ -156,6 +158,7 @@ def test_the_noise_has_its_scale_and_its_memory(name, settings, deviation, corre
     assert not act(params, carry, KEY, observations, 0, False)[0].any()
 
 
+@pytest.mark.full
 def test_a_delayed_loss_is_averaged_over_the_updates_that_measured_it():
     agent = small_agent("td3", learning_rate=1e-9)
     learner, batch = Learner(agent, agent.spec, seed=1), random_batch(agent)

@@ -11,7 +11,7 @@ import pytest
 
 import drqv2 as package
 from drqv2 import nn
-from drqv2.agents import DrQV2, DrQV2Config, augmented
+from drqv2.agents import DrQV2, DrQV2Config, augmented, vision
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import abstract_batch
 from tests.support.agents import KEY, SPECS, layers, random_batch, small_agent
@@ -60,6 +60,7 @@ def test_every_pixel_agent_uses_both(name):
     assert bool(calls) == augments == (name != "sac_ae")
 
 
+@pytest.mark.slow
 def test_impala_has_the_papers_sizes_and_all_its_layers_learn():
     spec = package.Spec({"pixels": package.ArraySpec((84, 84, 3), "uint8")}, 1, frame_stack=3)
     state = jax.eval_shape(DrQV2(DrQV2Config(encoder="impala"), spec).init, KEY)
@@ -85,26 +86,47 @@ def test_the_default_is_the_random_shift_and_others_apply_in_order_with_their_ow
     shifted = nn.shift_transition(KEY, transition, 4)
     found = augmented(KEY, transition, DrQV2Config(), PIXELS)
     jax.tree.map(np.testing.assert_array_equal, found, shifted)
-    found = augmented(KEY, transition, DrQV2Config(augment=f"shift + {__name__}:inverted"), PIXELS)
+    found = augmented(KEY, transition, DrQV2Config(augment=f"shift+{__name__}:inverted"), PIXELS)
     np.testing.assert_array_equal(found.observation["pixels"], 255 - shifted.observation["pixels"])
     calls.clear()
     augmented(KEY, transition, DrQV2Config(augment="+".join([f"{__name__}:noted"] * 2)), PIXELS)
-    assert len({np.asarray(key).tobytes() for key in calls}) == 4
+    keys = [*calls, *jax.random.split(calls[0]), *jax.random.split(calls[2])]
+    assert len({np.asarray(key).tobytes() for key in keys}) == 8
 
 
-def test_a_config_that_has_these_names_for_other_things_keeps_working():
+def test_a_config_that_has_these_names_for_other_things_keeps_working(monkeypatch):
     @dataclasses.dataclass(frozen=True)
     class Older(DrQV2Config):
-        augment: bool = True
-        encoder: str = package.setting("resnet", "Its own choice.")
+        augment: str = "none"
+        encoder: bool = package.setting(True, "Its own switch.")
 
-    @dataclasses.dataclass(frozen=True)
-    class Newer(DrQV2Config):
-        encoder: str = "impala"
-
-    assert "pixels_conv0" in traced(DrQV2(Older(), PIXELS)).encoder
-    assert len(traced(DrQV2(Newer(), PIXELS)).encoder) == 15
+    agent = DrQV2(Older(), PIXELS)
+    assert "pixels_conv0" in traced(agent).encoder
+    seen = random_batch(small_agent("drqv2")).observation_after(0)
+    found, wanted = augmented(KEY, seen, Older(), PIXELS), nn.random_shift(KEY, seen, 4)
+    np.testing.assert_array_equal(found["pixels"], wanted["pixels"])
+    monkeypatch.setattr(vision._log, "warning", (said := []).append)
+    vision.check_used(agent, Older(), PIXELS)
+    assert len(said) == 1 and said[0].startswith("Older declares augment itself")
     assert DrQV2Config("drqv2", "float32", *range(2, 11), 64).channels == 64
+
+
+class Deaf(DrQV2):
+    def update(self, state, batch, key, step):
+        return state, {}
+
+
+@pytest.mark.parametrize("choice", ["augment=none", "encoder=impala"])
+def test_a_choice_that_the_agent_ignores_is_refused_at_once(choice, refused, tmp_path):
+    command = [*flags(TINY), f"--agent={__name__}:Deaf", f"--run_dir={tmp_path}/run"]
+    assert f"never uses agent.{choice}" in refused("train", *command, f"--agent.{choice}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_weights_of_another_encoder_are_refused(refused, tiny_run, tmp_path):
+    command = [*flags(TINY), f"--init_from={tiny_run}", f"--run_dir={tmp_path}/run"]
+    said = refused("train", *command, "--agent.encoder=impala")
+    assert "agent, encoder, sizes" in said and "--init_weights" not in said
 
 
 @pytest.mark.parametrize(
@@ -112,6 +134,7 @@ def test_a_config_that_has_these_names_for_other_things_keeps_working():
     [
         ("encoder=impla", "Did you mean impala"),
         ("augment=shift,color_jitter", "Did you mean color_jitter|Choose from shift"),
+        ("augment=shift+ none", "Did you mean none"),
         ("augment=blur", "Choose from shift, random_conv, color_jitter, none, or give module:"),
         (f"augment={__name__}:calls", "not a function"),
         (f"augment={__name__}:floats", r"turns uint8\[8, 16, 16, 3, 3\] images into float32"),
@@ -136,8 +159,7 @@ def test_the_guides_functions_train_resume_and_are_recorded(drqv2, tmp_path, mon
     first, second = final_state(whole), final_state(tmp_path / "parts")
     assert any("pixels_layers" in name for name in first)
     assert all(np.array_equal(first[name], second[name]) for name in first)
-    assert list(json.loads((whole / "config.json").read_text())["provenance"]["sources"]) == [
-        "vision"
-    ]
+    recorded = json.loads((whole / "config.json").read_text())["provenance"]
+    assert list(recorded["sources"]) == ["vision"]
     assert package.load_policy(whole)(np.zeros((16, 16, 3), np.uint8)).shape == (2,)
     assert drqv2("train", "--run_dir=whole", "--agent.augment=shift")[0] == 1

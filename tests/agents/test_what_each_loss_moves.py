@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 
-from drqv2.agents.registry import AGENTS
 from tests.support.agents import KEY, OFFLINE, SPECS, layers, random_batch, small_agent
 
 
@@ -88,10 +87,14 @@ def steps_of(name, agent, transition):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "observation"),
-    [(name, "pixels" if name in OFFLINE else AGENTS[name].observes[0]) for name in AGENTS]
-    + [("td3_bc", "state"), ("cql", "state")],
+    [
+        (name, "pixels")
+        for name in ("drqv2", "drq", "sac_ae", "bc", "td3_bc", "cql", "iql", "awac", "crr")
+    ]
+    + [(name, "state") for name in ("sac", "td3", "ddpg", "td3_bc", "cql")],
 )
 def test_each_step_moves_its_own_layers_alone(name, observation):
     agent, random = small_agent(name, SPECS[observation]), np.random.default_rng(0)

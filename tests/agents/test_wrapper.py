@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import drqv2
-from drqv2.agents import Wrapper
+from drqv2.agents import CQL, Wrapper
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
 
 MOMENTS = {"state": (np.full(5, 2.0), np.full(5, 3.0))}
@@ -41,11 +41,21 @@ def test_it_passes_on_pictures_if_it_can_find_the_state(kind, count):
 
 
 def test_what_cannot_be_passed_on_is_refused_only_where_it_matters():
-    assert Hiding(Wrapper(small_agent("td3"))).standardized("state", MOMENTS) == "state"
+    for wrapper in (Hiding(small_agent("cql")), small_agent("sac_ae")):
+        assert wrapper.standardized("any state", MOMENTS) == "any state"
     with pytest.raises(drqv2.UserError, match="Set its inner_field"):
         Hiding(small_agent("td3_bc")).standardized({}, MOMENTS)
     with pytest.raises(drqv2.UserError, match="Set its inner_field"):
         Hiding(small_agent("td3")).policy_params({})
+
+
+def test_an_agent_that_is_a_wrapper_inside_can_be_extended_like_any_other():
+    class Restarted(CQL):
+        def init(self, key):
+            return super().init(KEY)
+
+    agent = Restarted(CQL.config_class(), SPECS["state"])
+    assert "actor" in agent.policy_params(jax.eval_shape(agent.init, KEY))
 
 
 def test_a_later_base_class_still_supplies_the_update():

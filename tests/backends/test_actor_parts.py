@@ -65,6 +65,7 @@ def collected(changes, number=0, step=0, first_episode=0):
         return decode(actor.collect(pickle.dumps(Order(step, 0)), lambda: params))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0, 1000])
 def test_no_two_actors_share_their_episodes_or_their_noise(step):
     def start(**options):
@@ -76,6 +77,7 @@ def test_no_two_actors_share_their_episodes_or_their_noise(step):
     assert later[1] != first[1]
 
 
+@pytest.mark.slow
 def test_what_would_stop_a_local_run_is_fatal_and_a_users_exception_is_not():
     robot = {"task": "tests.support.custom_tasks:Robot", "env.action_repeat": 8}
     failure = collected(robot | {"env.arguments.fault": "reward"})

@@ -142,6 +142,7 @@ def test_each_step_arrives_once_from_a_policy_as_stale_as_the_log_says(project):
     assert 0 < np.median(lags[-1000:]) <= in_flight / 2 + 10 + 4
 
 
+@pytest.mark.full
 def test_our_own_ray_binds_and_calls_nothing_but_loopback(project, tmp_path):
     trace = tmp_path / "calls"
     strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmmsg"]
@@ -153,6 +154,7 @@ def test_our_own_ray_binds_and_calls_nothing_but_loopback(project, tmp_path):
         assert ipaddress.ip_address(text.removeprefix("::ffff:")).is_loopback, (call, text)
 
 
+@pytest.mark.full
 def test_a_killed_or_frozen_actor_is_replaced_and_its_episode_is_a_truncation(project):
     with project.training(ENDLESS | {"env.timeout": 5}) as run:
         killed, frozen = project.wait_for_probes(run, 2)
@@ -194,6 +196,7 @@ def test_a_killed_learner_takes_ray_along_and_resumes_with_fewer_actors(project)
     assert status == 1 and "cannot change distributed.actors from 1 to 0" in err
 
 
+@pytest.mark.full
 def test_our_own_ray_wants_its_token_and_its_loss_ends_the_run(project, refused, monkeypatch):
     with project.training({}) as run:
         project.wait_for_probes(run, 2)
@@ -212,6 +215,7 @@ def test_our_own_ray_wants_its_token_and_its_loss_ends_the_run(project, refused,
     assert cause.startswith("Error: Ray is lost") and f"--run_dir={project.run}" in remedy
 
 
+@pytest.mark.full
 def test_an_actor_that_keeps_failing_stops_the_run_with_its_traceback(project):
     status, err = project.train({"distributed.actors": 1, "env.arguments.fault": "raise"})
     _, _, last = err.partition("Error: Actor 0 has failed 3 times")
@@ -221,6 +225,7 @@ def test_an_actor_that_keeps_failing_stops_the_run_with_its_traceback(project):
     wait_until_gone(project.noted("stepped"))
 
 
+@pytest.mark.full
 def test_a_cluster_of_two_nodes_that_cannot_see_the_learners_folder(project, monkeypatch):
     (project.folder / "assets").mkdir()
     (project.folder / "assets/reward.txt").write_text("0.25")
@@ -242,6 +247,7 @@ def test_a_cluster_of_two_nodes_that_cannot_see_the_learners_folder(project, mon
     assert {row["episode_reward"] for row in table(project.run, "train")[:10]} == {"6.25"}
 
 
+@pytest.mark.full
 def test_a_port_that_is_not_rays_is_refused(refused, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "any")  # With none, Ray would not even try.
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -253,6 +259,7 @@ def test_a_port_that_is_not_rays_is_refused(refused, tmp_path, monkeypatch):
     assert not any(map(is_running, children_of(os.getpid(), "relay")))
 
 
+@pytest.mark.full
 def test_the_profile_has_both_sides(drqv2):
     settings = TINY | {"distributed.actors": 1, "frames": 10**6, "seconds": 1}
     status, out, _ = drqv2("profile", *flags(settings), "--json")

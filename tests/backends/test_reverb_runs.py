@@ -43,6 +43,7 @@ def assert_holds_the_updates_per_step(folder, envs=1):
     assert np.isfinite([float(row["critic_loss"]) for row in rows]).all()
 
 
+@pytest.mark.full
 @reverb
 @pytest.mark.parametrize(
     "changes", [{"num_envs": 4, "updates_per_dispatch": 2}, {"observation": "state"}]
@@ -59,6 +60,7 @@ def test_a_run_says_where_it_listens_and_leaves_no_server(changes, drqv2, tmp_pa
     assert drqv2("dataset", "verify", tmp_path)[0] == 0
 
 
+@pytest.mark.full
 @reverb
 @pytest.mark.ray
 def test_actors_feed_a_table_and_their_run_resumes_with_fewer(drqv2, tmp_path):
@@ -80,6 +82,7 @@ def test_a_killed_run_takes_its_server_along_and_resumes_with_its_table(drqv2, t
     assert_holds_the_updates_per_step(tmp_path)
 
 
+@pytest.mark.full
 @reverb
 def test_a_signal_to_every_process_still_ends_in_a_checkpoint(tmp_path):
     with training(tmp_path) as run:
@@ -91,6 +94,7 @@ def test_a_signal_to_every_process_still_ends_in_a_checkpoint(tmp_path):
     assert not is_running(server)
 
 
+@pytest.mark.full
 @reverb
 @pytest.mark.parametrize(
     ("number", "said"), [(signal.SIGKILL, "died of signal 9"), (signal.SIGSTOP, "gave no answer")]
@@ -107,6 +111,7 @@ def test_a_server_that_dies_or_hangs_stops_a_run_that_then_resumes(number, said,
     assert drqv2("train", f"--run_dir={tmp_path}", f"--frames={frames}")[0] == 0
 
 
+@pytest.mark.full
 @reverb
 def test_the_docs_server_is_joined_and_its_loss_ends_the_run(tmp_path):
     page = (ROOT / "docs/guides/reverb.md").read_text()
@@ -126,6 +131,7 @@ def test_the_docs_server_is_joined_and_its_loss_ends_the_run(tmp_path):
     assert "holds the newest 1,000,000 steps, whatever replay.capacity (60)" in err
 
 
+@pytest.mark.full
 @reverb
 def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drqv2, tmp_path):
     server, address = reverb_server(name="mine")
@@ -149,6 +155,7 @@ def test_a_joined_table_is_refilled_only_if_it_lost_its_items(reverb_server, drq
     assert f"holds {size} items already" in train(40)[0]
 
 
+@pytest.mark.full
 @reverb
 def test_demonstrations_share_its_batches(drqv2, tiny_run, tmp_path):
     status, _, err = drqv2("train", *flags(REVERB), f"--demos={tiny_run}", f"--run_dir={tmp_path}")
@@ -156,6 +163,7 @@ def test_demonstrations_share_its_batches(drqv2, tiny_run, tmp_path):
     assert_holds_the_updates_per_step(tmp_path)
 
 
+@pytest.mark.full
 @reverb
 def test_the_docs_reader_takes_batches_from_a_runs_server(tmp_path):
     page = (ROOT / "docs/guides/reverb.md").read_text()
@@ -170,6 +178,7 @@ def test_the_docs_reader_takes_batches_from_a_runs_server(tmp_path):
     assert set(batch["steps"].numpy()) == {1, 2, 3}
 
 
+@pytest.mark.full
 @reverb
 def test_servers_that_do_not_fit_are_refused_before_a_folder_is_made(
     reverb_server, refused, tmp_path
@@ -193,6 +202,7 @@ def test_servers_that_do_not_fit_are_refused_before_a_folder_is_made(
     assert not folder.exists()
 
 
+@pytest.mark.full
 @reverb
 @pytest.mark.parametrize(
     ("fault", "said"),
@@ -223,6 +233,7 @@ def test_a_table_that_cannot_feed_the_run_stops_it(fault, said, reverb_server, d
     assert status == 1 and said in err.splitlines()[-2]
 
 
+@pytest.mark.full
 @reverb
 def test_a_job_that_is_suspended_with_its_server_goes_on(tmp_path):
     with training(tmp_path) as run:
@@ -235,6 +246,7 @@ def test_a_job_that_is_suspended_with_its_server_goes_on(tmp_path):
         assert run.poll() is None
 
 
+@pytest.mark.full
 @reverb
 def test_a_capacity_beyond_the_memory_is_warned_of_and_the_profile_works(drqv2):
     status, out, err = drqv2("profile", *flags(REVERB | {"replay.capacity": 2e9}), "--json")

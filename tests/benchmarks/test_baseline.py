@@ -6,7 +6,7 @@ import pytest
 import drqv2
 from tests.support.agents import SMALL, Reference
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.full]
 REFERENCE = Reference("drqv2").data
 GIVEN = {"task": "counting", "env.image_size": 20, "agent": SMALL}
 GIVEN |= {"agent.shift": 0, "agent.noise_start": 0.5, "agent.noise_end": 0.5}

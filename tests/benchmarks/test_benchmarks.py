@@ -10,7 +10,7 @@ from benchmarks.measuring import in_a_process
 from drqv2 import UserError
 
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.full,
     pytest.mark.skipif(sys.platform != "linux", reason="left out: the benchmarks read /proc"),
 ]
 

@@ -10,6 +10,7 @@ from drqv2 import UserError
 from drqv2.kernels.convolutions import Recipe, activations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_first_convolution_in_squares_has_the_same_values_and_gradients(seed, monkeypatch):
     random = np.random.default_rng(seed)

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.peers.__main__ import CONTESTS, contest
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.full, pytest.mark.peers]
 
 
 @pytest.mark.parametrize("name", ["pixels_quick", "states_quick"])

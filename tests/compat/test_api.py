@@ -127,6 +127,7 @@ def evaluated(folder, monkeypatch):
     return np.array(seen[:-1]), np.array(actions)
 
 
+@pytest.mark.full
 def test_a_policy_alone_and_without_mujoco_takes_evaluates_actions(tmp_path, monkeypatch):
     changes = {"task": "cartpole_swingup", "preset": "quick", "env.action_repeat": 8}
     run = train(tmp_path / "run", changes | {"eval_episodes": 1, "eval_max_frames": 200})
@@ -153,6 +154,7 @@ for _ in range(2):
         np.testing.assert_allclose(np.float32(json.loads(first)), actions, rtol=0, atol=rounding)
 
 
+@pytest.mark.full
 def test_a_policy_takes_an_environments_own_observations_and_gives_its_actions(tmp_path):
     run = train(tmp_path, ROBOT | {"eval_episodes": 1})
     policy, env, total = drqv2.load_policy(run, "latest"), Robot(), 0

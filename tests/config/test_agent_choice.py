@@ -81,7 +81,7 @@ def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, sac, td3, ddpg, bc, "),
+        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, .*sac, td3, .*bc, "),
         ("--agent=td3 --observation=pixels", "td3 cannot .*: drq, drqv2, .*sac_ae, .*bc, "),
         (
             "--agent=td3 --agent.shift 2",
@@ -150,7 +150,7 @@ def test_a_state_is_the_tasks_own_observation_in_its_own_order():
     np.testing.assert_array_equal(env.reset_with_seed(3).observation["state"], wanted, strict=True)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_every_task_gives_its_state_with_no_renderer(monkeypatch):
     names = tasks.all_tasks()
     monkeypatch.setattr(control.DmControl, "_renderer", None)
@@ -163,6 +163,7 @@ def test_every_task_gives_its_state_with_no_renderer(monkeypatch):
         env.close()
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 def test_a_renderer_that_starts_late_draws_each_episodes_terrain():
     early, late = (make_environment("quadruped_escape", EnvConfig(), "gl", "state") for _ in "12")
@@ -173,6 +174,7 @@ def test_a_renderer_that_starts_late_draws_each_episodes_terrain():
         np.testing.assert_array_equal(early.render(48), late.render(48))
 
 
+@pytest.mark.full
 def test_states_need_no_gl(tmp_path):
     command = [*DRQV2, "train", *SHORT, "--agent=td3", "--task=cup_catch", f"--run_dir={tmp_path}"]
     done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
@@ -183,6 +185,7 @@ def test_states_need_no_gl(tmp_path):
     assert done.returncode == 1 and done.stderr.startswith(b"Error: OpenGL is not available")
 
 
+@pytest.mark.full
 def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatch):
     started, load = [], control.warp_renderer
     monkeypatch.setattr(control, "warp_renderer", lambda: started.append("warp") or load())
@@ -195,6 +198,7 @@ def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatc
     assert set(started) == {"warp"} and len(list(tmp_path.glob("videos/*.mp4"))) == 1
 
 
+@pytest.mark.full
 def test_reconstructions_go_to_files_and_to_tensorboard(drqv2, tmp_path):
     command = flags(own("sac_ae", TINY) | {"agent": "sac_ae", "run_dir": tmp_path})
     assert drqv2("train", *command)[0] == 0

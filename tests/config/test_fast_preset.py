@@ -30,6 +30,7 @@ def test_fast_leaves_out_what_would_stop_a_run_or_do_nothing():
     assert (own["eval_mode"], own["env.shadow_size"], own["num_envs"]) == ("auto", 0, 16)
 
 
+@pytest.mark.full
 def test_a_fast_run_prints_what_it_changed(drqv2, tmp_path):
     small = TINY | {"preset": "fast", "num_envs": 1, "frames": 60, "eval_episodes": 0}
     status, _, err = drqv2("train", *flags(small), f"--run_dir={tmp_path}")
@@ -38,12 +39,14 @@ def test_a_fast_run_prints_what_it_changed(drqv2, tmp_path):
     assert json.loads((tmp_path / "config.json").read_text())["preset"] == "fast"
 
 
+@pytest.mark.slow
 def test_episodes_too_short_to_stagger_are_warned_of(tmp_path, capfd):
     short = {"task": "tests.support.custom_tasks:Aim", "env.action_repeat": 1, "agent.n_step": 1}
     train(tmp_path, short | {"num_envs": 2, "stagger_frames": 9, "frames": 40, "eval_episodes": 0})
     assert capfd.readouterr().err.count("ended before --stagger_frames could cut it") == 1
 
 
+@pytest.mark.full
 def test_staggered_episodes_start_apart_stay_out_of_the_log_and_resume(tmp_path, monkeypatch):
     robot = {
         "task": "tests.support.custom_tasks:Robot",

@@ -73,6 +73,7 @@ def test_a_termination_must_agree_with_the_discount(refused, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_actions_in_their_own_range_are_scaled_or_warned_of(drqv2, tmp_path):
     task, raw = "tests.support.awkward_tasks:Throttle", {"action": np.full((6, 1), 0.25)}
     episode = {"observation": np.zeros((6, 2)), "reward": np.zeros(6)} | raw

@@ -3,6 +3,7 @@ import os
 import shutil
 
 import numpy as np
+import pytest
 
 from drqv2.envs.counting import Counting
 from drqv2.errors import PhysicsError
@@ -17,6 +18,7 @@ def record(drqv2, run, folder, *flags):
     return json.loads(out)["returns"], stored(folder)
 
 
+@pytest.mark.slow
 def test_evaluate_records_what_it_scores_in_any_number_of_environments(drqv2, tiny_run, tmp_path):
     before = contents(tiny_run)
     returns, episodes = record(drqv2, tiny_run, tmp_path / "one", "--episodes=5")
@@ -39,6 +41,7 @@ def test_evaluate_records_what_it_scores_in_any_number_of_environments(drqv2, ti
             np.testing.assert_allclose(one[key], other[key], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_exploring_adds_the_noise_of_the_checkpoints_step_and_never_the_same(drqv2, tmp_path):
     noise = {"agent.noise_end": 0.01, "agent.noise_steps": 20, "frames": 40, "eval_episodes": 0}
     run = train(tmp_path / "run", noise)

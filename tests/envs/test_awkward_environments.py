@@ -53,29 +53,34 @@ def findings(drqv2):
     return check
 
 
+@pytest.mark.slow
 def test_evaluation_does_not_touch_training(tmp_path):
     steps = states(train(tmp_path, "SharesItsProcess"))[..., 0]
     np.testing.assert_array_equal(steps, np.arange(43)[:, None] % 5 + [0, 1])
 
 
+@pytest.mark.slow
 def test_a_task_that_only_this_process_knows_is_evaluated_here(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(awkward_tasks, "Local", awkward_tasks.Walk, raising=False)
     assert len(table(train(tmp_path, "Local"), "eval")) == 5
     assert "evaluation shares this one" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_value_that_the_script_changed_reaches_evaluation(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(awkward_tasks.Walk, "x_at_most", 0)
     assert {row["episode_reward"] for row in table(train(tmp_path, "Walk"), "eval")} == {"0.0"}
     assert ".x_at_most: use --env.arguments" in capfd.readouterr().err
 
 
+@pytest.mark.full
 def test_a_seed_method_is_called(tmp_path):
     by_method, by_reset = (train(tmp_path / name, name) for name in ("SeededByMethod", "Walk"))
     np.testing.assert_array_equal(states(by_method), states(by_reset))
     assert len({row["episode_reward"] for row in table(by_method, "eval")}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -105,6 +110,7 @@ def test_the_doctor_names_each_habit_and_nothing_else(words, expected, findings)
     assert all(part in line for part, line in zip(expected, found, strict=True)), found
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_run_gives_each_warning_once(envs, tmp_path, capfd):
     train(
@@ -190,12 +196,14 @@ def test_logged_names_never_collide(tmp_path):
         assert found == expected
 
 
+@pytest.mark.slow
 def test_a_physics_error_truncates_the_episode(tmp_path):
     folder = train(tmp_path, "diverging", eval_episodes=0, frames=60)
     assert table(folder, "metrics")[-1]["physics_errors"] == "1"
     assert [row["episode_length"] for row in table(folder, "train")] == ["20", "9", "20"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "changes", [{"num_envs": 1}, {"num_envs": 2}, {"env.python": sys.executable}]
 )
@@ -206,6 +214,7 @@ def test_an_environment_can_end_its_own_children(changes, tmp_path):
     assert (tmp_path / "diary").read_text() == "-15 -15\n" * changes.get("num_envs", 1)
 
 
+@pytest.mark.full
 @pytest.mark.gl
 def test_gymnasiums_mujoco_draws_with_no_display_and_says_when_it_cannot():
     variables = {k: v for k, v in os.environ.items() if not k.endswith(("_GL", "DISPLAY", "FORM"))}
@@ -236,6 +245,7 @@ class Lean:
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("envs", [1, 2])
 def test_another_python_needs_only_numpy(envs, tmp_path, monkeypatch, refused):
     monkeypatch.chdir(tmp_path)

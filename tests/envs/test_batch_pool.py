@@ -17,6 +17,7 @@ SMALL = EnvConfig(image_size=24, action_repeat=5)
 
 
 # A reset moves and sizes the finger's target, which is a site. The cup has a tendon.
+@pytest.mark.full
 @pytest.mark.parametrize("task", ["finger_turn_easy", "cup_catch"])
 def test_a_batch_shows_each_environment_as_it_would_be_drawn_alone(task):
     actions = np.random.default_rng(0).uniform(-1, 1, (3, 2)).astype(np.float32)
@@ -37,6 +38,7 @@ def test_a_batch_shows_each_environment_as_it_would_be_drawn_alone(task):
     assert len({step.observation["pixels"].tobytes() for step in seen}) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 def test_a_worker_that_hangs_in_its_first_render_names_the_other_renderer(monkeypatch):
     send = Worker.send
@@ -56,6 +58,7 @@ def _patient_but_for_the_lost_render(self, seconds, answers_within=Worker.answer
     return answers_within(self, 1 if lost else seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 @pytest.mark.parametrize("task", ["walker_walk", "reach_duplo"])  # The second rebuilds its model.
 def test_a_smaller_shadow_map_reaches_gl_and_hardly_changes_the_picture(task):

@@ -36,6 +36,7 @@ def robot(tmp_path_factory):
     return train(tmp_path_factory.mktemp("robot"), ROBOT | changes)
 
 
+@pytest.mark.full
 def test_cameras_and_proprioception_reach_the_store_as_they_were(robot):
     reader = package.StoreReader(robot, batch_size=120, frame_stack=1)
     (batch,) = reader.in_order()
@@ -60,6 +61,7 @@ def test_values_reach_the_logs_and_evaluate(robot, drqv2):
     assert "count: 4\n" in drqv2("evaluate", f"--run_dir={robot}", "--env.arguments.length=4")[1]
 
 
+@pytest.mark.slow
 def test_a_run_says_what_its_agent_sees(drqv2, tmp_path):
     err = drqv2("train", *flags(ROBOT | {"frames": 40}), f"--run_dir={tmp_path}")[2]
     assert "cameras_wrist as an image of 18x16x1, joints as a vector of 4, and nothing else" in err
@@ -77,7 +79,7 @@ def test_the_cameras_are_filmed_and_the_source_is_recorded(robot, drqv2, tmp_pat
 
 
 @pytest.mark.parametrize("agent", ["drq", "sac_ae"])
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_other_pixel_agents_take_such_cameras(agent, tmp_path):
     settings = own(agent, ROBOT) | {"agent": agent, "first_updates": 1, "run_dir": tmp_path}
     package.train(package.make_config(settings))
@@ -131,6 +133,7 @@ def test_a_dm_control_environment_of_ones_own_is_seeded_and_rendered():
     assert one.shape == (84, 84, 3) and (one == again).all() and (one != other).any()
 
 
+@pytest.mark.full
 def test_episodes_of_one_step_in_workers_log_their_values(tmp_path):
     train(tmp_path, ROBOT | {"task": "tests.support.custom_tasks:Aim", "num_envs": 2})
     rows = table(tmp_path, "train")
@@ -139,12 +142,14 @@ def test_episodes_of_one_step_in_workers_log_their_values(tmp_path):
     assert {row["hit"] for row in rows} == {"0.0", "1.0"}
 
 
+@pytest.mark.slow
 def test_an_endless_episode_trains_and_its_evaluation_is_cut(tmp_path):
     from_states(tmp_path, {"env.arguments.length": 0, "eval_max_frames": 25})
     assert table(tmp_path, "train") == [] and table(tmp_path, "metrics")[-1]["updates"] != "0"
     assert {row["episode_length"] for row in table(tmp_path, "eval")} == {"25.0"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evaluation", [{"eval_episodes": 0}, {"eval_in_training_env": True}])
 def test_a_robot_exists_once_and_is_never_made_to_repeat_itself(evaluation, tmp_path, monkeypatch):
     diary, folder = tmp_path / "diary", tmp_path / "run"
@@ -162,6 +167,7 @@ def test_a_robot_exists_once_and_is_never_made_to_repeat_itself(evaluation, tmp_
     assert len(batch.mask) == 120 and (np.diff(batch.frames["state"][..., 0]) == 1).all()
 
 
+@pytest.mark.full
 def test_replaying_on_resume_is_exact(tmp_path, monkeypatch):
     changes = {"env.replay_on_resume": True}
     whole = from_states(tmp_path / "whole", changes)
@@ -190,6 +196,7 @@ def test_what_breaks_the_spec_is_named_with_its_step(fault, said):
     assert said in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_nan_reward_stops_the_run_unstored(envs, drqv2, tmp_path):
     changes = {"env.arguments.fault": "reward", "eval_episodes": 0, "checkpoint_every": 2}
@@ -200,6 +207,7 @@ def test_a_nan_reward_stops_the_run_unstored(envs, drqv2, tmp_path):
     assert len(batch.reward) == 6 * envs and np.isfinite(batch.reward).all()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("envs", [1, 2])
 def test_an_error_in_the_users_code_keeps_its_traceback(envs, tmp_path):
     settings = STATES | {"env.arguments.fault": "file", "num_envs": envs, "run_dir": tmp_path}
@@ -208,6 +216,7 @@ def test_an_error_in_the_users_code_keeps_its_traceback(envs, tmp_path):
     assert 'Path("/no/such/calibration").read_text()' in err and "Free space" not in err
 
 
+@pytest.mark.slow
 def test_an_error_in_a_filmed_step_is_not_taken_for_the_videos(tmp_path, monkeypatch):
     faults, step = [KeyError("joint")], Robot.step
 
@@ -230,6 +239,7 @@ def test_a_factory_cannot_change_the_configs_arguments(monkeypatch):
     assert config.env.arguments == {"sizes": [3]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "said"),
     [

@@ -70,6 +70,7 @@ def check_resets_steps_and_renders(task):
         np.testing.assert_equal(play(1), (first, second, reward))  # What resuming relies on.
 
 
+@pytest.mark.full
 @pytest.mark.gl
 @pytest.mark.parametrize("task", ["cup_catch", "quadruped_walk", "lqr_lqr_2_1", "reach_duplo"])
 def test_unusual_tasks_reset_step_and_render(task):
@@ -77,12 +78,13 @@ def test_unusual_tasks_reset_step_and_render(task):
 
 
 @pytest.mark.gl
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("task", [*tasks.suite_tasks(), *tasks.manipulation_tasks()])
 def test_every_task_resets_steps_and_renders(task):
     check_resets_steps_and_renders(task)
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 @pytest.mark.parametrize(("task", "camera"), [("cheetah_run", 0), ("quadruped_walk", 2)])
 def test_gl_gives_dm_controls_own_pixels(task, camera):
@@ -94,6 +96,7 @@ def test_gl_gives_dm_controls_own_pixels(task, camera):
     np.testing.assert_array_equal(ours, theirs.physics.render(84, 84, camera))
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 def test_manipulation_pixels_are_those_of_the_vision_task():
     with opened("reach_duplo", "gl") as env:
@@ -104,6 +107,7 @@ def test_manipulation_pixels_are_those_of_the_vision_task():
     np.testing.assert_array_equal(ours, theirs.reset().observation["front_close"][0])
 
 
+@pytest.mark.full
 @pytest.mark.gl
 @pytest.mark.parametrize(
     "task", ["reacher_easy", "quadruped_escape", "reassemble_3_bricks_fixed_order"]
@@ -120,6 +124,7 @@ def test_a_kept_camera_draws_what_a_new_one_does_though_resets_change_the_model(
     np.testing.assert_equal(ours, theirs)  # Only now, so that no later frame may overwrite one.
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("task", ["cartpole_swingup", "walker_walk"])
 def test_pixels_and_states_get_the_same_rewards(task):
     def rewards(observation):

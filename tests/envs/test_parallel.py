@@ -50,6 +50,7 @@ def four(tmp_path_factory):
     return train(tmp_path_factory.mktemp("four"), FOUR)
 
 
+@pytest.mark.slow
 def test_four_environments_keep_the_updates_per_step_and_their_episodes_apart(four):
     for row in table(four, "metrics"):  # The last tick's steps have not been learned from yet.
         assert int(row["updates"]) == (int(row["step"]) - 4 - 20) // 2 + 1
@@ -72,6 +73,7 @@ def test_evaluation_plays_the_same_episodes_in_parallel(drqv2, four, tiny_run):
     assert float(table(four, "eval")[-1]["episode_reward"]) == np.mean(returns(tiny_run, 6))
 
 
+@pytest.mark.slow
 def test_four_environments_repeat_and_resume_exactly_on_either_replay(four, tmp_path, monkeypatch):
     for frame, location in ((24, "disk"), (152, "device"), (328, "device")):
         with monkeypatch.context() as patch, pytest.raises(package.Preempted):
@@ -80,6 +82,7 @@ def test_four_environments_repeat_and_resume_exactly_on_either_replay(four, tmp_
     runs.assert_same_run(train(tmp_path, FOUR), four)
 
 
+@pytest.mark.full
 def test_a_real_task_resumes_exactly_and_films_with_workers(drqv2, tmp_path, monkeypatch):
     real = {"task": "reacher_easy", "preset": "quick", "num_envs": 2, "env.action_repeat": 20}
     real |= {"frames": 2400, "seed_frames": 400, "eval_every": 5000, "video_size": 16}
@@ -105,6 +108,7 @@ def played_in_its_row(alone, episode):
     return total
 
 
+@pytest.mark.full
 def test_each_action_reaches_its_own_environment_and_stream(tmp_path):
     """Played again in this process, a stream's actions and an evaluation give the same rewards."""
     real = {"task": "cartpole_swingup", "preset": "quick", "num_envs": 2, "env.action_repeat": 50}
@@ -122,6 +126,7 @@ def test_each_action_reaches_its_own_environment_and_stream(tmp_path):
     assert float(table(folder, "eval")[-1]["episode_reward"]) == mean
 
 
+@pytest.mark.full
 def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
     grouped = train(tmp_path / "disk", FOUR | {"updates_per_dispatch": 8})
     on_device = {"updates_per_dispatch": 2, "replay.location": "device"}
@@ -132,6 +137,7 @@ def test_updates_in_one_dispatch_learn_what_single_ones_do(four, tmp_path):
         np.testing.assert_allclose(array, single[name], atol=1e-2 * scale, err_msg=name)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("renderer", ["warp", pytest.param("gl", marks=pytest.mark.gl)])
 def test_workers_give_what_the_environment_gives_in_this_process(renderer):
     def play(count):
@@ -153,6 +159,7 @@ def test_workers_give_what_the_environment_gives_in_this_process(renderer):
     np.testing.assert_equal(play(2), play(1))
 
 
+@pytest.mark.slow
 @linux
 def test_mistakes_are_short_and_leave_no_worker(refused, tmp_path):
     command = ["train", *flags(TINY | FOUR), f"--run_dir={tmp_path}"]
@@ -161,6 +168,7 @@ def test_mistakes_are_short_and_leave_no_worker(refused, tmp_path):
     assert workers_of(os.getpid()) == [] and not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 @linux
 @pytest.mark.parametrize(
     ("number", "worker", "message"),
@@ -199,6 +207,7 @@ def test_a_slow_start_is_not_taken_for_a_hang():
         assert "pixels" in worker.receive().observation
 
 
+@pytest.mark.full
 @linux
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_nothing_outlives_the_run(number, tmp_path):
@@ -223,6 +232,7 @@ def test_nothing_outlives_the_run(number, tmp_path):
     assert frames_of(tmp_path, "state")[-1] >= 100
 
 
+@pytest.mark.full
 def test_a_script_with_no_main_guard_runs_once_beside_a_folder_named_like_ours(tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit('The working folder was imported.')")
     script = tmp_path / "mine/train.py"
@@ -232,6 +242,7 @@ def test_a_script_with_no_main_guard_runs_once_beside_a_folder_named_like_ours(t
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path) == b"once\n"
 
 
+@pytest.mark.slow
 def test_workers_share_observations_on_a_python_without_memfd(four, tmp_path, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     runs.assert_same_run(train(tmp_path, FOUR), four)

@@ -11,7 +11,7 @@ import drqv2 as package
 from tests.support.paths import ROOT
 from tests.support.runs import flags, table
 
-pytestmark = [pytest.mark.simulators, pytest.mark.gl]
+pytestmark = [pytest.mark.full, pytest.mark.simulators, pytest.mark.gl]
 
 PAGE = (ROOT / "docs/guides/simulators.md").read_text().replace("\\\n", "")
 RECIPES = [shlex.split(line) for line in re.findall(r"^drqv2 train (.*)", PAGE, re.M)]

@@ -33,6 +33,7 @@ def test_the_papers_tasks_are_all_among_them():
     assert len(DRQV2_TASKS) == 24 and set(DRQV2_TASKS) <= set(WARP_TASKS)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("task", WARP_TASKS)
 def test_warp_shows_what_gl_shows(task):
     with contextlib.closing(DmControl(task, "warp")) as env:
@@ -48,6 +49,7 @@ def test_warp_shows_what_gl_shows(task):
             assert overlap(warm(ours), warm(theirs)) > 0.7
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("task", "kind", "name"),
     [

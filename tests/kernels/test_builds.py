@@ -15,7 +15,7 @@ from drqv2.kernels.encoder import _attributes
 from tests.kernels.cases import assert_close, random_encoder
 
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.full,
     pytest.mark.skipif(platform.machine() != "x86_64", reason="left out: these build for x86-64"),
 ]
 SOURCES = Path(library.__file__).parent / "native"

@@ -36,7 +36,7 @@ def start(cores, cache):
     return subprocess.Popen([sys.executable, "-c", PROGRAM, str(cores)], env=variables, **pipes)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="left out: it sets the cores as Linux does")
 def test_jobs_that_start_together_share_one_build_and_one_result_whatever_their_cores(tmp_path):
     one, every = (job.communicate() for job in [start(1, tmp_path), start(999, tmp_path)])
@@ -50,7 +50,7 @@ def test_jobs_that_start_together_share_one_build_and_one_result_whatever_their_
     assert out.startswith("False") and "Set WARP_CACHE_PATH to an empty folder" in err
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_processor_with_other_instructions_does_not_take_this_ones_build(tmp_path):
     program = "import sys, warp._src.context as warp; from drqv2.kernels import library\n"
     program += "if sys.argv[1:]: warp._get_cpu_feature_set = lambda: {'sse2'}\n"
@@ -65,6 +65,7 @@ def recorded(folder):
     return json.loads((folder / "config.json").read_text())["provenance"]["kernels"]
 
 
+@pytest.mark.full
 def test_with_nowhere_to_build_the_run_and_doctor_say_so_and_xla_does_the_work(tmp_path):
     (tmp_path / "file").touch()
     variables = os.environ | {"WARP_CACHE_PATH": str(tmp_path / "file/cache")}
@@ -86,6 +87,7 @@ def called(monkeypatch):
     return names
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("changes", [{"kernels": "xla"}, {"agent.precision": "bfloat16"}])
 def test_a_run_on_xla_calls_no_kernel_and_nor_does_its_policy(changes, called, tmp_path):
     folder = train(tmp_path, {"frames": 60, "exploration": "re3"} | changes)
@@ -93,6 +95,7 @@ def test_a_run_on_xla_calls_no_kernel_and_nor_does_its_policy(changes, called, t
     assert recorded(folder) == "xla" and not called
 
 
+@pytest.mark.slow
 def test_a_run_records_each_path_and_its_policy_acts_on_the_last(tiny_run, called, drqv2, tmp_path):
     folder = shutil.copytree(tiny_run, tmp_path / "run")
     assert recorded(folder) == "tuned"

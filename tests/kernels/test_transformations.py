@@ -82,6 +82,7 @@ LEFT_TO_XLA = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("use", USES)
 def test_each_transformation(use, params):
     assert kernels_in(USES[use], params, IMAGES) == EVERY_KERNEL - LEFT_TO_XLA.get(use, set())
@@ -91,6 +92,7 @@ def test_each_transformation(use, params):
         assert_close(found, jax.jit(USES[use])(params, IMAGES), 1e-4)
 
 
+@pytest.mark.slow
 def test_without_jit(params):
     wanted = jax.jit(jax.grad(loss))(params, IMAGES[0])
     with jax.disable_jit():

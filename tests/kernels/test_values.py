@@ -77,6 +77,7 @@ def test_the_product_and_its_gradients_over_random_shapes(seed):
     assert_close(jax.jit(both)(x, w, g), (x @ w, g @ w.T, x.T @ g))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(12))
 def test_stacks_and_shifts_are_exact_even_from_beyond_the_edges(seed):
     random = np.random.default_rng(seed)

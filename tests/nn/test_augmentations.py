@@ -21,7 +21,7 @@ def test_a_stacks_frames_change_alike_and_each_stack_in_its_own_way(name, colors
     after = np.array(jax.jit(lambda: AUGMENTATIONS[name](KEY, before, DrQV2Config()))())
     assert (after.shape, after.dtype) == (before.shape, before.dtype)
     np.testing.assert_array_equal(after[:, :, :, 0], after[:, :, :, 1])
-    assert len({stack.tobytes() for stack in (*after, before[0])}) == 7
+    assert len({stack.tobytes() for stack in (*after, before[0])}) >= 6  # Shifts may meet.
 
 
 def test_the_random_convolution_is_a_sigmoid_of_a_convolution():

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import drqv2
-from drqv2.agents.registry import AGENTS
 from benchmarks import figures
+from drqv2.agents.registry import AGENTS
 from drqv2.config.flags import flag_name
 from tests.support.paths import ROOT
 from tests.support.runs import TINY, flags, frames_of, wait_for_checkpoint
@@ -62,7 +62,7 @@ def test_the_figures_are_drawn_from_the_results(tmp_path):
     assert drawn and all(f"images/{n}" in (ROOT / "docs/results.md").read_text() for n in drawn)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_slurm_script_requeues_after_a_signal(tmp_path):
     script = re.findall(
         r"#!/bin/bash.*?(?=```)", (ROOT / "docs/guides/resuming.md").read_text(), re.S
@@ -89,7 +89,7 @@ SMALL = {"frames": 200, "seed_frames": 80, "eval_episodes": 1, "eval_max_frames"
 SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("pages", "made"),
     [
@@ -128,7 +128,7 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
     assert {pattern: len(list(tmp_path.glob(pattern))) for pattern in made} == made
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.gl
 def test_the_api_pages_programs_work_at_a_small_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

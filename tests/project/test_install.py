@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.paths import ROOT
 from tests.support.runs import TINY, flags, table
+from tests.support.tiers import with_a_few
 
 
 def run(*command, cwd=None):
@@ -41,7 +42,7 @@ def installed(source, folder):
     return venv
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_examples_and_the_plot_work_in_an_installed_copy(tmp_path):
     venv, project = installed("wheel", tmp_path), shutil.copytree(ROOT / "examples", tmp_path / "a")
     python = venv / "bin/python"
@@ -56,8 +57,7 @@ def test_the_examples_and_the_plot_work_in_an_installed_copy(tmp_path):
     assert ", published (" in (project / "out.svg").read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", with_a_few(["wheel", "git"], slow=["wheel"]))
 def test_an_installed_copy_trains_evaluates_and_films(source, tmp_path):
     venv, project = installed(source, tmp_path), tmp_path / "project"
     for name in ("envs", "scripts", "replay"):

@@ -29,6 +29,7 @@ def assert_same_batches(batches, sampler, requests):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_the_device_gives_the_disks_batches(seed, tmp_path, monkeypatch):
     """Through several streams, a copy that wraps and is outgrown, evictions and restarts."""
@@ -66,6 +67,7 @@ def test_a_dropped_chunk_is_left_out_of_the_copy(tmp_path):
         assert_same_batches(batches, sampler, [(0, 400)])
 
 
+@pytest.mark.slow
 def test_device_and_disk_learn_the_same_and_store_the_same(drqv2, tiny_run, tmp_path):
     command = ["train", *flags(TINY), "--replay.location=device", f"--run_dir={tmp_path}"]
     status, _, err = drqv2(*command)
@@ -86,6 +88,7 @@ def test_a_damaged_image_never_reaches_the_device(drqv2, tiny_run, tmp_path):
     assert status == 1 and f"{chunk.name} is damaged" in err
 
 
+@pytest.mark.slow
 def test_a_long_episodes_copy_is_allocated_once(tmp_path, monkeypatch):
     sizes, allocate = [], DeviceBatches._allocate
     monkeypatch.setattr(DeviceBatches, "_allocate", lambda *a: sizes.append(a[1]) or allocate(*a))
@@ -97,6 +100,7 @@ def test_a_long_episodes_copy_is_allocated_once(tmp_path, monkeypatch):
 HUGE = {"frames": 2 * 10**9, "replay.capacity": 10**9, "env.image_size": 512, "agent.channels": 1}
 
 
+@pytest.mark.slow
 def test_a_copy_that_cannot_fit_names_the_setting(drqv2, tmp_path):
     command = ["train", *flags(TINY | HUGE), "--replay.location=device", f"--run_dir={tmp_path}"]
     status, _, err = drqv2(*command)

@@ -69,7 +69,7 @@ def fuzz(path, read, rounds):
     return refusals
 
 
-@pytest.mark.parametrize("rounds", [100, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [100, pytest.param(1500, marks=pytest.mark.full)])
 class TestReaders:
     @pytest.mark.parametrize("name", ["store.json", "chunk-000000000100.npz"])
     def test_store(self, name, rounds, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from drqv2.specs import BatchSpec
 from tests.support.stores import EMPTY, Model, filled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_the_store_agrees_with_a_plain_model(seed, tmp_path, monkeypatch):
     """Through appends from several streams, evictions, commits, crashes and samples."""
@@ -92,6 +93,7 @@ def test_bad_rows_are_refused_and_not_stored(tmp_path):
     assert store.rows.stop == 0
 
 
+@pytest.mark.slow
 def test_more_chunks_than_descriptors(tmp_path):
     store, model = filled(tmp_path, steps=600, commit_every=2)
     store.close()

@@ -48,7 +48,7 @@ def items(entries):
     return {"/".join(e.nested_key) or e.key: json.loads(e.value_json) for e in entries}
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_metrics_config_and_videos_go_to_one_record_across_a_resume(tmp_path):
     folder = tmp_path / "run"
     for frames in (200, 400):
@@ -65,7 +65,7 @@ def test_metrics_config_and_videos_go_to_one_record_across_a_resume(tmp_path):
     assert len(list(folder.glob("wandb/offline-run-*/files/media/videos/**/*.mp4"))) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("fault", ["start", "log a row"])
 def test_a_failing_client_changes_nothing_in_the_run(fault, tiny_run, tmp_path):
     broken = """

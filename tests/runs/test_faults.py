@@ -34,6 +34,7 @@ QUITTING = SMALL | {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_run_whose_output_nobody_reads_goes_on_to_its_end(envs, tmp_path):
     reading, writing = os.pipe()
@@ -44,6 +45,7 @@ def test_a_run_whose_output_nobody_reads_goes_on_to_its_end(envs, tmp_path):
     assert frames_of(tmp_path, "state")[-1] == 80
 
 
+@pytest.mark.full
 def test_an_environment_that_exits_is_a_failure(drqv2, tmp_path):
     status, _, err = drqv2(
         "train", *flags(QUITTING), "--env.arguments.what=exit", f"--run_dir={tmp_path}/a"
@@ -54,6 +56,7 @@ def test_an_environment_that_exits_is_a_failure(drqv2, tmp_path):
     assert status == 1 and "died with status 0" in err
 
 
+@pytest.mark.full
 def test_a_hung_environment_yields_to_a_second_sigterm_but_not_to_an_echo(tmp_path):
     settings = QUITTING | {"env.arguments.what": "hang", "env.arguments.sign": tmp_path / "sign"}
     command = [*DRQV2, "train", *flags(settings), f"--run_dir={tmp_path}/run"]
@@ -73,6 +76,7 @@ def test_a_hung_environment_yields_to_a_second_sigterm_but_not_to_an_echo(tmp_pa
             os.killpg(run.pid, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
 @pytest.mark.parametrize("frames", [20, 300])
 def test_a_video_that_does_not_fit_spares_the_earlier_one(name, frames, tmp_path):
@@ -89,6 +93,7 @@ def test_a_video_that_does_not_fit_spares_the_earlier_one(name, frames, tmp_path
     assert contents(tmp_path) == {path: b"earlier"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("replaced", [False, True])
 def test_a_run_whose_folder_is_gone_writes_nothing(replaced, tiny_run, tmp_path, monkeypatch):
     folder, tick = tmp_path / "run", Loop.tick
@@ -157,6 +162,7 @@ def test_logs_that_were_saved_again_survive_a_resume(edit, unvouched, tmp_path):
     assert [{k: float(v) for k, v in row.items()} for row in table(tmp_path, "train")] == rows
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_be_read_is_left_as_it_is(tiny_run, drqv2, tmp_path):
     folder = shutil.copytree(tiny_run, tmp_path / "run")
     (folder / "eval.csv").write_text(text := (folder / "eval.csv").read_text(), "utf-16")
@@ -182,12 +188,14 @@ def test_an_open_tensorboard_follows_a_resume(tmp_path):
         logs = Logs(tmp_path, vouched)
 
 
+@pytest.mark.slow
 def test_running_out_of_host_memory_names_the_settings(drqv2, tmp_path, monkeypatch):
     monkeypatch.setattr(Loop, "take", lambda *_: np.zeros(2**60, np.uint8))
     status, _, err = drqv2("train", *flags(TINY), f"--run_dir={tmp_path}")
     assert status == 1 and "ran out of memory" in err and "--agent.batch_size" in err
 
 
+@pytest.mark.slow
 def test_each_kept_policy_is_read_once(tmp_path, monkeypatch):
     opened, open_archive = [], checkpoints.open_archive
     monkeypatch.setattr(checkpoints, "open_archive", lambda p: opened.append(p) or open_archive(p))
@@ -211,6 +219,7 @@ class WithOtherTypes(TD3):
         return (inner, state[1] + jax.random.normal(used, (3,), jnp.bfloat16), own), metrics
 
 
+@pytest.mark.full
 def test_bfloat16_arrays_and_typed_keys_resume(tmp_path, monkeypatch):
     settings = SMALL | {"agent": "tests.runs.test_faults:WithOtherTypes", "task": "counting"}
     settings |= {"frames": 200, "eval_every": 100, "env.action_repeat": 2}

@@ -48,6 +48,7 @@ def halfway(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "frame"), [(signal.SIGINT, 14), (signal.SIGTERM, 254), (signal.SIGUSR1, 400)]
 )
@@ -64,6 +65,7 @@ def test_a_signal_checkpoints_and_the_same_command_continues(
     runs.assert_same_run(tmp_path, tiny_run)
 
 
+@pytest.mark.full
 def test_a_signal_does_not_wait_for_a_restore(drqv2, halfway, tiny_run, tmp_path, monkeypatch):
     folder, resets = shutil.copytree(halfway, tmp_path / "run"), []
     with monkeypatch.context() as patch:
@@ -74,6 +76,7 @@ def test_a_signal_does_not_wait_for_a_restore(drqv2, halfway, tiny_run, tmp_path
     runs.assert_same_run(folder, tiny_run)
 
 
+@pytest.mark.full
 def test_a_finished_run_says_so_and_more_frames_extend_it(drqv2, tiny_run, tmp_path):
     train(tmp_path, {"frames": 200, "log_every": 50})
     before = contents(tmp_path)
@@ -86,6 +89,7 @@ def test_a_finished_run_says_so_and_more_frames_extend_it(drqv2, tiny_run, tmp_p
     assert json.loads((tmp_path / "config.json").read_text())["frames"] == 400
 
 
+@pytest.mark.full
 def test_a_real_task_resumes_exactly_in_the_middle_of_an_episode(tmp_path, monkeypatch):
     real = {"task": "reacher_easy", "preset": "quick", "frames": 1400, "eval_episodes": 0}
     real["env.action_repeat"] = 8
@@ -103,6 +107,7 @@ def test_a_setting_that_defines_the_run_is_refused_by_name(refused, copied):
     assert contents(copied) == before
 
 
+@pytest.mark.slow
 def test_a_changed_mujoco_or_renderer_is_reported(drqv2, copied):
     config = json.loads((copied / "config.json").read_text())
     config["provenance"]["versions"]["mujoco"] = "2.1.0"
@@ -113,6 +118,7 @@ def test_a_changed_mujoco_or_renderer_is_reported(drqv2, copied):
         assert status == 0 and "mujoco '2.1.0'" in err and "renderer 'OpenGL: H100'" in err
 
 
+@pytest.mark.slow
 def test_an_episode_that_plays_differently_is_truncated(drqv2, halfway, tmp_path, monkeypatch):
     folder, render = shutil.copytree(halfway, tmp_path / "run"), Counting.render
     monkeypatch.setattr(Counting, "render", lambda self, size: ~render(self, size))
@@ -121,6 +127,7 @@ def test_an_episode_that_plays_differently_is_truncated(drqv2, halfway, tmp_path
     assert "250" in [row["frame"] for row in table(folder, "train")]
 
 
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_falls_back(drqv2, tiny_run, copied):
     flip_byte(copied / "checkpoints/state-0000000400.npz", 9000)
     status, _, err = drqv2("train", f"--run_dir={copied}")
@@ -139,6 +146,7 @@ def test_a_run_with_no_sound_checkpoint_is_not_started_afresh(harm, drqv2, copie
     assert status == 1 and "Restore" in err and contents(copied) == before
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("where", ["image", "table", "gone"])
 def test_a_damaged_chunk_is_named_and_can_be_dropped(where, drqv2, halfway, tmp_path):
     folder = shutil.copytree(halfway, tmp_path / "run")
@@ -159,6 +167,7 @@ def test_a_damaged_chunk_is_named_and_can_be_dropped(where, drqv2, halfway, tmp_
     assert drqv2("dataset", "verify", folder)[0] == 0
 
 
+@pytest.mark.slow
 def test_the_latest_the_best_and_every_nth_policy_are_kept(drqv2, tmp_path, monkeypatch):
     scores, results = iter([1, 2, 9, 3, 8, 1, 1, 1, 1, 1, 1]), InlineEvaluator.results
 
@@ -175,7 +184,7 @@ def test_the_latest_the_best_and_every_nth_policy_are_kept(drqv2, tmp_path, monk
         assert f"at frame {frame}:" in drqv2(*command)[1]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("call", ["fsync", "replace"])
 def test_a_failure_at_each_write_of_a_checkpoint(call, halfway, tiny_run, tmp_path, monkeypatch):
     """From the resume at frame 250 to the end of the checkpoint at frame 300."""
@@ -201,6 +210,7 @@ def test_a_failure_at_each_write_of_a_checkpoint(call, halfway, tiny_run, tmp_pa
     assert failing == {"fsync": 16, "replace": 6}[call]
 
 
+@pytest.mark.full
 def test_a_write_that_the_system_cuts_short(tiny_run, halfway, tmp_path):
     folder = shutil.copytree(halfway, tmp_path / "run")
     limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000));"
@@ -218,6 +228,7 @@ def start(folder, settings):
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.full
 def test_beside_a_training_process_readers_work_and_a_writer_is_refused(drqv2, refused, tmp_path):
     folder = tmp_path / "run"
     process = start(folder, TINY | {"frames": 10**9})
@@ -235,7 +246,7 @@ def test_beside_a_training_process_readers_work_and_a_writer_is_refused(drqv2, r
         process.wait()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(2))
 def test_sigkill_at_random_moments_changes_nothing(seed, tmp_path):
     settings, moments = TINY | {"frames": 12_000, "eval_every": 700}, random.Random(seed)
@@ -262,6 +273,7 @@ def test_a_resume_that_fails_gives_up_nothing(drqv2, copied):
     assert before.items() <= contents(copied).items()
 
 
+@pytest.mark.full
 def test_a_metric_added_in_mid_run_joins_the_columns(halfway, tiny_run, tmp_path, monkeypatch):
     update = DrQV2.update
 

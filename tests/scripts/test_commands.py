@@ -36,6 +36,7 @@ def cartpole(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_training_films_each_evaluation(cartpole):
     assert [path.name for path in sorted(cartpole.glob("videos/*"))] == [
         "0000000000.mp4",
@@ -62,6 +63,7 @@ def test_the_policy_and_the_store_record_what_they_are_for(drqv2, cartpole):
     assert "is finished" in drqv2("train", f"--run_dir={cartpole}", "--env.camera=0")[2]
 
 
+@pytest.mark.full
 def test_evaluate_repeats_the_logged_score_and_writes_nothing(drqv2, cartpole):
     before = contents(cartpole)
     arguments = ["evaluate", f"--run_dir={cartpole}", "--episodes=2", "--json"]
@@ -74,6 +76,7 @@ def test_evaluate_repeats_the_logged_score_and_writes_nothing(drqv2, cartpole):
     assert contents(cartpole) == before
 
 
+@pytest.mark.slow
 def test_video_in_both_formats(drqv2, cartpole, tmp_path):
     arguments = ["video", f"--run_dir={cartpole}", "--size=48"]
     assert drqv2(*arguments, f"--output={tmp_path}/new/-a b.MP4", "--episodes=2")[0] == 0
@@ -105,6 +108,7 @@ def test_mistakes(refused, cartpole, tmp_path):
     assert "Did you mean verify" in refused("dataset", "verfy", cartpole)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("broken", [{"MUJOCO_GL": "disable"}, {"PYOPENGL_PLATFORM": "none"}])
 def test_a_missing_renderer_is_a_short_error(broken, tmp_path):
     done = subprocess.run(
@@ -114,6 +118,7 @@ def test_a_missing_renderer_is_a_short_error(broken, tmp_path):
     assert "libegl1" in done.stderr and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_profile_accounts_for_its_time_and_writes_a_trace(drqv2, tmp_path):
     trace = tmp_path / "trace.json.gz"
     status, out, _ = drqv2("profile", *flags(CARTPOLE), "--json", f"--trace={trace}")
@@ -129,11 +134,13 @@ def test_profile_accounts_for_its_time_and_writes_a_trace(drqv2, tmp_path):
     assert named <= {event.get("name") for event in events}
 
 
+@pytest.mark.full
 def test_profile_as_text(drqv2):
     status, out, _ = drqv2("profile", *flags(TINY))
     assert status == 0 and "Bottleneck: " in out and "compilation" in out
 
 
+@pytest.mark.slow
 @pytest.mark.gl
 def test_doctor(drqv2):
     status, out, _ = drqv2("doctor")
@@ -153,6 +160,7 @@ def test_help_shows_the_values_that_a_bare_command_uses(drqv2):
     assert "Frames per step. (default: 2)" in " ".join(drqv2("train", "--help")[1].split())
 
 
+@pytest.mark.full
 def test_a_script_runs_as_a_module_and_as_a_file(drqv2):
     script = ROOT / "scripts/profile_fps.py"
     for command in (["-m", "drqv2.scripts.profile_fps"], [script]):

@@ -17,7 +17,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="left out: it reads /
 
 
 @linux
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_agents_and_two_seeds_are_killed_stopped_continued_and_plotted(drqv2, tmp_path):
     root, settings = tmp_path / "sweep", flags(TINY | {"first_updates": 1, "frames": 1000})
     words = ["sweep", f"--run_dir={root}", "--grid=seed=1,2", "--grid=agent=drqv2,drq", *settings]
@@ -46,6 +46,7 @@ def test_two_agents_and_two_seeds_are_killed_stopped_continued_and_plotted(drqv2
     assert sorted(rows) == [("drq", "2"), ("drqv2", "2")]
 
 
+@pytest.mark.full
 def test_a_failure_is_reported_and_the_rest_go_on(drqv2, tmp_path):
     grid = "--grid=task=no_such_module:make,counting"
     settings = flags({k: v for k, v in TINY.items() if k != "task"} | {"frames": 60})

@@ -31,6 +31,7 @@ def nvidia_smi(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
 
+@pytest.mark.full
 @no_gpu
 def test_asking_for_a_gpu_that_jax_lacks_says_how_to_install_it(refused, tmp_path):
     for command in ("train", "profile"):
@@ -41,6 +42,7 @@ def test_asking_for_a_gpu_that_jax_lacks_says_how_to_install_it(refused, tmp_pat
     assert 'pip install ".[cuda]"' in done.stderr and not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 @no_gpu
 @pytest.mark.gl
 def test_a_gpu_host_says_loudly_what_does_not_use_it(drqv2, nvidia_smi, monkeypatch):
@@ -70,6 +72,7 @@ def test_the_room_left_for_others_counts_the_pools_rounding(nvidia_smi, monkeypa
     assert device.left_for_others(2 << 30) == 1000 << 20
 
 
+@pytest.mark.full
 def test_the_first_weights_are_made_on_the_cpu_and_moved_to_the_device():
     program = f"""
 import jax, numpy as np, drqv2
@@ -86,6 +89,7 @@ jax.tree.map(np.testing.assert_array_equal, usual, moved)
     subprocess.run([sys.executable, "-c", program], env=variables, check=True)
 
 
+@pytest.mark.full
 def test_an_update_that_cannot_fit_names_the_settings(tmp_path):
     limited = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (6 << 30,) * 2);"
     limited += "from drqv2.scripts.cli import main; raise SystemExit(main())"
@@ -96,6 +100,7 @@ def test_an_update_that_cannot_fit_names_the_settings(tmp_path):
     assert "ran out of memory" in done.stderr and "--agent.batch_size" in done.stderr
 
 
+@pytest.mark.full
 def test_a_second_run_compiles_nothing_and_no_card_is_reserved(tmp_path):
     program = "import os, sys; from drqv2.scripts.cli import main; main(sys.argv[1:]);"
     program += "print(os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'])"
@@ -165,6 +170,7 @@ print(env.render(16).std() > 0)
 """
 
 
+@pytest.mark.slow
 @no_gpu
 @pytest.mark.gl
 def test_gl_reaches_a_device_past_the_ten_that_dm_control_lists():

@@ -63,12 +63,14 @@ def inline(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_scores_the_best_and_the_weights_are_those_of_inline(inline, tmp_path):
     assert_same_evaluations(train(tmp_path, BACKGROUND), inline)
     assert set(frames_of(tmp_path, "policy")) >= set(frames_of(inline, "policy"))
     assert children_of(os.getpid(), "background_evaluator") == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("number", "resumed_as"),
     [(signal.SIGKILL, "background"), (signal.SIGKILL, "inline"), (signal.SIGTERM, "background")],
@@ -98,6 +100,7 @@ def test_pending_evaluations_are_few_and_survive_a_kill(number, resumed_as, inli
     assert pending_in(folder) == []
 
 
+@pytest.mark.full
 def test_a_run_whose_last_evaluation_is_pending_is_not_finished(inline, tmp_path, monkeypatch):
     runs.signal_at(monkeypatch, 240)
     with pytest.raises(package.Preempted):
@@ -106,6 +109,7 @@ def test_a_run_whose_last_evaluation_is_pending_is_not_finished(inline, tmp_path
     assert_same_evaluations(train(tmp_path, BACKGROUND), inline)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("number", "message"),
     [(signal.SIGKILL, "died of signal 9"), (signal.SIGSTOP, "gave no sign of life in 2 s")],
@@ -133,6 +137,7 @@ def test_an_evaluator_that_dies_or_hangs_stops_a_run_that_then_resumes(
     assert_same_evaluations(tmp_path, inline)
 
 
+@pytest.mark.full
 def test_a_real_task_with_workers_is_scored_and_filmed_alike(drqv2, tmp_path):
     real = {"task": "cartpole_swingup", "renderer": "warp_batch", "num_envs": 2}
     real |= {"frames": 800, "seed_frames": 400, "eval_every": 200, "env.action_repeat": 50}
@@ -173,6 +178,7 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
             build.evaluates_in_background(config.updated({"eval_mode": "background"}))
 
 
+@pytest.mark.full
 def test_a_signal_to_the_whole_job_spares_an_evaluator_that_is_starting(tmp_path, monkeypatch):
     start = background_evaluator.start_child
 

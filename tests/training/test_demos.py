@@ -28,6 +28,7 @@ def demos(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("share", "count"), [(0.25, 2), (0.5, 4), (0.9, 7)])
 def test_they_fill_their_share_of_every_batch(share, count, demos, tmp_path):
     config = package.make_config(TINY | {"demos": demos, "demo_share": share})
@@ -40,6 +41,7 @@ def test_they_fill_their_share_of_every_batch(share, count, demos, tmp_path):
     assert len(np.unique(np.asarray(batches.frames["pixels"])[marked][:, 3])) > count
 
 
+@pytest.mark.slow
 def test_a_run_with_them_continues_exactly_and_only_reads_them(
     drqv2, demos, tiny_run, tmp_path, monkeypatch
 ):

@@ -33,7 +33,7 @@ drqv2.train(drqv2.make_config(settings))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="left out: it reads /proc")
 def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path):
     settings = TINY | {

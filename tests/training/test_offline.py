@@ -46,6 +46,7 @@ def offline_run(tiny_run, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device_steps", [0, 100])
 def test_batches_are_the_stores_windows_and_depend_on_their_number_alone(device_steps, tmp_path):
     store, model = stores.filled(tmp_path, 100, streams=3, commit_every=30)
@@ -72,6 +73,7 @@ def test_batches_are_the_stores_windows_and_depend_on_their_number_alone(device_
     np.testing.assert_allclose(moments["state"], (np.mean(states, 0), np.std(states, 0)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_dataset_decides_the_task_and_the_logs_count_updates(offline_run):
     config = json.loads((offline_run / "config.json").read_text())
     assert (config["task"], config["observation"]) == ("counting", "pixels")
@@ -86,6 +88,7 @@ def test_the_dataset_decides_the_task_and_the_logs_count_updates(offline_run):
     assert frames_of(offline_run, "state") == [20, 30] and not (offline_run / "replay").exists()
 
 
+@pytest.mark.full
 def test_schedules_follow_each_update_and_groups_end_where_evaluations_fall(
     drqv2, tiny_run, tmp_path
 ):
@@ -95,6 +98,7 @@ def test_schedules_follow_each_update_and_groups_end_where_evaluations_fall(
     assert noise == pytest.approx([1 - 0.01 * middle for middle in (4.5, 14.5, 24.5)])
 
 
+@pytest.mark.slow
 def test_a_stopped_run_continues_exactly_on_data_that_has_moved_and_grown(
     drqv2, offline_run, tiny_run, tmp_path, monkeypatch
 ):
@@ -112,7 +116,7 @@ def test_a_stopped_run_continues_exactly_on_data_that_has_moved_and_grown(
     runs.assert_same_run(folder, offline_run)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_killed_run_continues_exactly(drqv2, tiny_run, tmp_path):
     killed, whole = (command(tiny_run, tmp_path / name, updates=400) for name in ("a", "b"))
     with subprocess.Popen([*DRQV2, *killed]) as process:
@@ -135,6 +139,7 @@ def test_a_run_keeps_its_data_and_its_kind(refused, offline_run, tiny_run, tmp_p
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_with_no_task_it_trains_and_its_policy_can_be_used(drqv2, refused, tiny_run, tmp_path):
     data, folder = with_source(tiny_run, tmp_path / "data", {}), tmp_path / "run"
     status, _, err = drqv2(*command(data, folder))
@@ -150,6 +155,7 @@ def test_with_no_task_it_trains_and_its_policy_can_be_used(drqv2, refused, tiny_
     assert "which is only read" in refused(*command(data, data / "replay"))
 
 
+@pytest.mark.slow
 def test_a_given_task_is_evaluated_on_and_a_guessed_repeat_is_said(drqv2, tiny_run, tmp_path):
     data = with_source(tiny_run, tmp_path / "data", {"task": "cheetah_run"})
     status, _, err = drqv2(*command(data, tmp_path / "run", task="counting"))
@@ -179,7 +185,7 @@ def test_a_dataset_cannot_choose_code_to_import(refused, tiny_run, tmp_path):
         ({"exploration": "re3"}, "cannot explore"),
         ({"dataset": ""}, "updates is the length of a run on a --dataset"),
         ({"dataset": "nowhere"}, "There is no folder nowhere"),
-        ({"dataset": "tests"}, "tests is not a store"),
+        ({"dataset": "docs"}, "docs is not a store"),
     ],
 )
 def test_what_disagrees_is_refused_before_anything_is_written(
@@ -190,6 +196,7 @@ def test_what_disagrees_is_refused_before_anything_is_written(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_profile_counts_updates(drqv2, tiny_run):
     settings = OFFLINE | {"dataset": tiny_run, "updates": 1000}
     status, out, _ = drqv2("profile", *flags(settings), "--seconds=0.2", "--json")
@@ -228,6 +235,7 @@ def test_plots_count_updates_and_keep_datasets_apart(
     assert drqv2(*both, "--x=time")[0] == 0
 
 
+@pytest.mark.slow
 def test_an_offline_run_is_fine_tuned_online_from_its_first_step(offline_run, tmp_path):
     silent = {"agent.noise_start": 0, "agent.noise_end": 0, "frames": 40, "eval_episodes": 0}
     folder = runs.train(tmp_path, silent | {"init_from": offline_run})
@@ -236,6 +244,7 @@ def test_an_offline_run_is_fine_tuned_online_from_its_first_step(offline_run, tm
     np.testing.assert_allclose(first.action[0, 0], expected, atol=1e-6)
 
 
+@pytest.mark.full
 def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
     drqv2, refused, tmp_path, monkeypatch
 ):

@@ -54,6 +54,7 @@ def test_tensorboard_reads_what_the_csvs_hold(tiny_run):
     np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
+@pytest.mark.full
 def test_threads_depth_evaluation_and_logging_change_nothing_learned(tiny_run, tmp_path):
     before = set(threading.enumerate())
     one = train(tmp_path / "one", {"replay.prefetch_threads": 1, "replay.prefetch_depth": 1})
@@ -66,6 +67,7 @@ def test_threads_depth_evaluation_and_logging_change_nothing_learned(tiny_run, t
         runs.assert_same_weights(train(tmp_path / "seed", {"seed": 2}), tiny_run)
 
 
+@pytest.mark.slow
 def test_the_default_folder_is_new_each_time(drqv2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
@@ -75,6 +77,7 @@ def test_the_default_folder_is_new_each_time(drqv2, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("runs/counting_drqv2_seed1_*/config.json"))) == 2
 
 
+@pytest.mark.slow
 def test_a_physics_error_ends_the_episode_and_is_counted(tmp_path, monkeypatch):
     step = Counting.step
 
@@ -92,6 +95,7 @@ def test_a_physics_error_ends_the_episode_and_is_counted(tmp_path, monkeypatch):
     assert int(table(folder, "eval")[-1]["physics_errors"]) > 0
 
 
+@pytest.mark.slow
 def test_a_failed_video_is_a_warning(drqv2, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", shutil.which("false"))
     status, _, err = drqv2("train", *flags(TINY), "--video_size=32", f"--run_dir={tmp_path}")
@@ -100,6 +104,7 @@ def test_a_failed_video_is_a_warning(drqv2, tiny_run, tmp_path, monkeypatch):
     runs.assert_same_run(tmp_path, tiny_run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("poisoned", ["loss", "weights"])
 def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(poisoned, tmp_path, monkeypatch):
     update = DrQV2.update
@@ -121,6 +126,7 @@ def test_nan_stops_the_run_and_leaves_the_last_good_checkpoint(poisoned, tmp_pat
     assert all(np.isfinite(array).all() for array in final_state(tmp_path).values())
 
 
+@pytest.mark.slow
 def test_a_prefetch_threads_error_ends_the_run_and_its_threads(tmp_path, monkeypatch):
     before = set(threading.enumerate())
     monkeypatch.setattr(Sampler, "add_images", lambda *_: 1 / 0)
@@ -129,6 +135,7 @@ def test_a_prefetch_threads_error_ends_the_run_and_its_threads(tmp_path, monkeyp
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.slow
 def test_a_small_disk_is_warned_of(drqv2, tmp_path, monkeypatch):
     arguments = ["train", *flags(TINY | {"frames": 40})]
     assert "may need" not in drqv2(*arguments, f"--run_dir={tmp_path}/roomy")[2]
@@ -138,7 +145,7 @@ def test_a_small_disk_is_warned_of(drqv2, tmp_path, monkeypatch):
 
 
 @pytest.mark.gl
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("task", DRQV2_TASKS)
 def test_each_task_in_the_papers_table_trains(task, drqv2, tmp_path):
     """With the paper's images and networks, and a batch that a CPU takes quickly."""

@@ -33,7 +33,7 @@ class BCConfig(AugmentedConfig):
     noise_start: float = same_as(DrQV2Config, "noise_start")
     noise_end: float = same_as(DrQV2Config, "noise_end")
     noise_steps: int = same_as(DrQV2Config, "noise_steps")
-    noise_clip: float = setting(0.0, "The largest noise inside an update.", minimum=0)
+    noise_clip: float = setting(0.0, "The limit of the action noise inside an update.", minimum=0)
 
 
 class State(NamedTuple):

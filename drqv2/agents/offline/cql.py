@@ -243,6 +243,7 @@ class CQL(Wrapper):
     """
 
     config_class, observes, offline = CQLConfig, ("state", "pixels"), True
+    inner_field = ""
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:

@@ -32,7 +32,7 @@ class CRRConfig(AugmentedConfig, ActorCriticConfig):
     learning_rate: float = 3e-4
     target_rate: float = 1.0
     hidden_size: int = 256
-    target_every: int = setting(100, "Updates for each move of the targets.", minimum=1)
+    target_every: int = setting(100, "The target networks move once in so many updates.", minimum=1)
     min_log_std: float = same_as(SACConfig, "min_log_std")
     sampled_actions: int = setting(
         4, "The policy's actions that a stored one is compared with.", minimum=1, maximum=1000

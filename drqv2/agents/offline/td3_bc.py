@@ -40,7 +40,7 @@ class TD3BCConfig(TD3Config, DrQV2Config):
     noise_steps: int = same_as(DrQV2Config, "noise_steps", IMAGES)
     q_weight: float = setting(2.5, "The paper's alpha: Q's weight beside cloning.", minimum=0)
     standardize: bool = setting(
-        True, "Standardise states by the dataset's mean and deviation.", needs=STATES
+        True, "Standardise states by the dataset's mean and standard deviation.", needs=STATES
     )
 
 
@@ -162,6 +162,7 @@ class TD3BC(Wrapper):
     """
 
     config_class, observes, offline = TD3BCConfig, ("state", "pixels"), True
+    inner_field = ""
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:

@@ -11,7 +11,6 @@ from drqv2.agents.base import (
     Observations,
     Params,
     pictures_of,
-    standardized,
 )
 from drqv2.batch import Batch
 from drqv2.errors import UserError
@@ -22,10 +21,11 @@ class Wrapper(Agent):
 
     A wrapper with weights of its own overrides `init`, to return a dict or a NamedTuple, and sets
     `inner_field` to the name under which that holds the inner agent's state. Whatever it does not
-    override is then passed on with that part of the state.
+    override is then passed on with that part of the state. If your `init` returns the inner
+    agent's state itself, set `inner_field` to "".
     """
 
-    inner_field: ClassVar[str] = ""
+    inner_field: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
         """In `class Mine(Wrapper, Mixin)`, the mixin's methods win over passing on."""
@@ -75,13 +75,13 @@ class Wrapper(Agent):
 
     def standardized(self, state: Any, moments: Moments) -> Any:
         """Hands a dataset's means and standard deviations to the inner agent, if it uses them."""
-        if self._hides_inner_state() and not (self.offline and hasattr(self.inner, "standardized")):
+        if not standardizes(self.inner):
             return state
-        inner = standardized(self.inner, self._inner_state(state), moments)
-        return self._with_inner_state(state, inner)
+        inner: Any = self.inner
+        return self._with_inner_state(state, inner.standardized(self._inner_state(state), moments))
 
     def _hides_inner_state(self) -> bool:
-        return not self.inner_field and type(self).init is not Wrapper.init
+        return self.inner_field is None and type(self).init is not Wrapper.init
 
     def _inner_state(self, state: Any) -> Any:
         if self._hides_inner_state():
@@ -98,3 +98,10 @@ class Wrapper(Agent):
             return inner
         change = {self.inner_field: inner}
         return state | change if isinstance(state, dict) else state._replace(**change)
+
+
+def standardizes(agent: Any) -> bool:
+    """Whether a dataset's moments are of any use to it."""
+    if isinstance(agent, Wrapper) and type(agent).standardized is Wrapper.standardized:
+        return standardizes(agent.inner)
+    return hasattr(agent, "standardized")

@@ -59,12 +59,15 @@ class Source(abc.ABC):
         """Whether all of its processes are at work."""
         return True
 
-    def start(self, learner: Learner, replay: Replay, saved: Saved | None) -> list[Episode]:
-        """Returns the episodes of `saved` that could not be continued."""
-        self._learner, self._replay = learner, replay
+    def attach(self, learner: Learner, saved: Saved | None) -> None:
+        """Whatever can fail in the agent does so here, before a replay is touched."""
+        self._learner = learner
         if saved:
             self.step = saved.frame // self.clock.per_step
             self.physics_errors = saved.header.get("physics_errors", 0)
+
+    def start(self, replay: Replay, saved: Saved | None) -> list[Episode]:
+        """Returns the episodes of `saved` that could not be continued."""
         return []
 
     def begin(self) -> bool:
@@ -89,5 +92,5 @@ class Source(abc.ABC):
         return Lap({}, {})
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The JSON and the arrays that `start` needs to go on from here."""
+        """The JSON and the arrays that it takes to go on from here."""
         return {"step": self.step, "physics_errors": self.physics_errors}, {}

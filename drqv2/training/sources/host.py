@@ -29,14 +29,18 @@ class HostEnvs(Source):
         super().__init__(config, clock, timer)
         self._envs = envs
 
-    def start(self, learner: Learner, replay: Replay, saved: Saved | None) -> list[Episode]:
-        super().start(learner, replay, saved)
-        envs, config = self._envs, self.config
-        self._policy = Policy(learner.agent, envs.spec, learner.policy_params, config, explore=True)
-        self._collector = Collector(envs, replay, self._policy, config, self.timer)
+    def attach(self, learner: Learner, saved: Saved | None) -> None:
+        super().attach(learner, saved)
+        params = learner.policy_params
+        self._policy = Policy(learner.agent, learner.spec, params, self.config, explore=True)
+        if saved:
+            self._policy.carry = saved.tree("carry", self._policy.carry)
+
+    def start(self, replay: Replay, saved: Saved | None) -> list[Episode]:
+        self._collector = Collector(self._envs, replay, self._policy, self.config, self.timer)
         if saved:
             return self._restore(saved)
-        self._collector.next_episodes(range(len(envs)))
+        self._collector.next_episodes(range(len(self._envs)))
         return []
 
     def begin(self) -> bool:
@@ -77,7 +81,6 @@ class HostEnvs(Source):
 
     def _restore(self, saved: Saved) -> list[Episode]:
         policy, collector, episodes = self._policy, self._collector, []
-        policy.carry = saved.tree("carry", policy.carry)
         for env, progress in enumerate(saved.header["episodes"]):
             actions = list(saved.arrays[f"actions/{env}"])
             episodes.append(Episode(env, actions=actions, **{"steps": len(actions), **progress}))

@@ -9,7 +9,6 @@ from drqv2.replay.base import Replay
 from drqv2.reporting.timer import StageTimer
 from drqv2.runs.checkpoints import Saved
 from drqv2.training.clock import Clock
-from drqv2.training.learner import Learner
 from drqv2.training.sources.base import Episode, Lap, Source
 from drqv2.training.sources.ray.fleet import Fleet
 from drqv2.training.sources.ray.messages import Rollout, Round
@@ -40,8 +39,8 @@ class Actors(Source):
     def episodes_ended(self) -> int:
         return sum(begun - 1 for begun in self._fleet.episodes_begun if begun)
 
-    def start(self, learner: Learner, replay: Replay, saved: Saved | None) -> list[Episode]:
-        super().start(learner, replay, saved)
+    def start(self, replay: Replay, saved: Saved | None) -> list[Episode]:
+        self._replay, learner = replay, self._learner
         if saved:
             begun = saved.header["episodes_begun"]  # The number of actors may have changed.
             self._fleet.episodes_begun[: len(begun)] = begun
