@@ -59,10 +59,7 @@ class State(NamedTuple):
 
 
 class DDPG(Algorithm):
-    """A deterministic actor that climbs one critic, from states.
-
-    Made from a config and a `Spec`. `--agent=ddpg` trains it.
-    """
+    """A deterministic actor that climbs one critic, from states."""
 
     config_class, observes = DDPGConfig, ("state",)
     config: DDPGConfig

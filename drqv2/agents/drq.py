@@ -33,10 +33,7 @@ class DrQConfig(AugmentedConfig, SACConfig):
 
 
 class DrQ(SAC):
-    """SAC from pixels, with the critic's loss and target averaged over shifted images.
-
-    Made from a config and a `Spec`. `--agent=drq` trains it.
-    """
+    """SAC from pixels, with the critic's loss and target averaged over shifted images."""
 
     config_class, observes = DrQConfig, ("pixels",)
     config: DrQConfig

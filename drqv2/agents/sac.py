@@ -11,29 +11,13 @@ import optax
 
 from drqv2.agents import presets
 from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.losses import (
-    copied,
-    critic_metrics,
-    every,
-    fit,
-    move_targets,
-    transition_of,
-)
-from drqv2.agents.settings import (
-    ActorCriticConfig,
-)
+from drqv2.agents.losses import copied, critic_metrics, every, fit, move_targets, transition_of
+from drqv2.agents.settings import ActorCriticConfig
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import setting
-from drqv2.nn.distributions import (
-    SquashedGaussian,
-    squashed_gaussian,
-)
+from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.encoder import Features, encode_states
-from drqv2.nn.heads import (
-    mlp,
-    trunk,
-    twin_q,
-)
+from drqv2.nn.heads import mlp, trunk, twin_q
 from drqv2.nn.transform import Network, network
 from drqv2.specs import Spec
 
@@ -71,10 +55,7 @@ class State(NamedTuple):
 
 
 class SAC(Algorithm):
-    """Soft actor-critic from states, with a learned temperature.
-
-    Made from a config and a `Spec`. `--agent=sac` trains it.
-    """
+    """Soft actor-critic from states, with a learned temperature."""
 
     config_class, observes = SACConfig, ("state",)
     config: SACConfig

@@ -53,10 +53,7 @@ def dequantized(key: jax.Array, images: jax.Array) -> jax.Array:
 
 
 class SACAE(Wrapper):
-    """SAC from pixels, whose encoder also learns to reconstruct the images.
-
-    Made from a config and a `Spec`. `--agent=sac_ae` trains it.
-    """
+    """SAC from pixels, whose encoder also learns to reconstruct the images."""
 
     config_class, observes = SACAEConfig, ("pixels",)
     inner_field = "sac"

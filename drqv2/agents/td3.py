@@ -45,10 +45,7 @@ class State(NamedTuple):
 
 
 class TD3(Algorithm):
-    """DDPG from states, with two critics, noise on the target's action and a delayed actor.
-
-    Made from a config and a `Spec`. `--agent=td3` trains it.
-    """
+    """DDPG from states, with two critics, noise on the target's action and a delayed actor."""
 
     config_class, observes = TD3Config, ("state",)
     config: TD3Config

@@ -8,12 +8,7 @@ import time
 import jax
 import numpy as np
 
-from drqv2.errors import (
-    ActorsError,
-    DivergedError,
-    EvaluatorError,
-    Preempted,
-)
+from drqv2.errors import ActorsError, DivergedError, EvaluatorError, Preempted
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.losses import copied, move_targets, transition_of
+from drqv2.agents.base import Metrics, Params, Preset
+from drqv2.agents.losses import move_targets, transition_of
 from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import fit_actor, fit_critic, q_of_each
+from drqv2.agents.offline.parts import WeightedCloning, q_of_each
 from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig
 from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
@@ -46,13 +46,10 @@ class State(NamedTuple):
     actor_optimizer: optax.OptState
 
 
-class AWAC(Algorithm):
-    """An actor-critic whose actor clones the stored actions, weighted by their advantage.
+class AWAC(WeightedCloning):
+    """An actor-critic whose actor clones the stored actions, weighted by their advantage."""
 
-    Made from a config and a `Spec`. `--agent=awac` trains it.
-    """
-
-    config_class, observes, offline = AWACConfig, ("state", "pixels"), True
+    config_class = AWACConfig
     config: AWACConfig
 
     @staticmethod
@@ -92,15 +89,7 @@ class AWAC(Algorithm):
         self.actor_optimizer = optax.chain(decay, self.optimizer)
 
     def init(self, key: jax.Array) -> State:
-        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
-        return State(
-            encoder=encoder,
-            actor=actor,
-            critic=critic,
-            target_critic=copied(critic),
-            critic_optimizer=self.optimizer.init((encoder, critic)),
-            actor_optimizer=self.actor_optimizer.init(actor),
-        )
+        return State(**self._initial_fields(key))
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -121,7 +110,7 @@ class AWAC(Algorithm):
         next_action = self.actor.apply(state.actor, next_features).sample(key)
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
-        return fit_critic(self, state, transition, target)
+        return self._fit_critic(state, transition, target)
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -134,7 +123,7 @@ class AWAC(Algorithm):
         self, state: State, features: Features, stored: jax.Array, advantage: jax.Array
     ) -> tuple[State, Metrics]:
         weight = len(advantage) * jax.nn.softmax(advantage / self.config.advantage_temperature)
-        state, metrics = fit_actor(self, state, features, stored, weight)
+        state, metrics = self._fit_actor(state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:

@@ -48,10 +48,7 @@ def _without_critic(settings: Preset) -> Preset:
 
 
 class BC(Algorithm):
-    """Behavior cloning: an actor that is fitted to the stored actions, with no critic.
-
-    Made from a config and a `Spec`. `--agent=bc` trains it.
-    """
+    """Behavior cloning: an actor that is fitted to the stored actions, with no critic."""
 
     config_class, observes, offline = BCConfig, ("state", "pixels"), True
     config: BCConfig

@@ -13,32 +13,17 @@ import optax
 
 from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
 from drqv2.agents.drqv2 import DrQV2, DrQV2Config, State as PixelState
-from drqv2.agents.losses import (
-    copied,
-    critic_metrics,
-    fit,
-    move_targets,
-    transition_of,
-)
+from drqv2.agents.losses import copied, critic_metrics, fit, move_targets, transition_of
 from drqv2.agents.offline import parts
 from drqv2.agents.offline.parts import q_of_each
 from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import (
-    same_as,
-)
+from drqv2.agents.settings import same_as
 from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import IMAGES, STATES, setting
-from drqv2.nn.distributions import (
-    SquashedGaussian,
-    noisy_action,
-    squashed_gaussian,
-)
+from drqv2.nn.distributions import SquashedGaussian, noisy_action, squashed_gaussian
 from drqv2.nn.encoder import Features, encode_states
-from drqv2.nn.heads import (
-    mlp,
-    twin_q,
-)
+from drqv2.nn.heads import mlp, twin_q
 from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
@@ -237,10 +222,7 @@ class FromPixels(DrQV2):
 
 
 class CQL(Wrapper):
-    """Conservative Q-learning, whose critic is pushed down on actions outside the data.
-
-    Made from a config and a `Spec`. `--agent=cql` trains it.
-    """
+    """Conservative Q-learning, whose critic is pushed down on actions outside the data."""
 
     config_class, observes, offline = CQLConfig, ("state", "pixels"), True
     inner_field = ""

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.base import Metrics, Params, Preset
 from drqv2.agents.losses import copied, move_targets, transition_of
 from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import fit_actor, fit_critic, q_of_each
+from drqv2.agents.offline.parts import WeightedCloning, q_of_each
 from drqv2.agents.sac import SACConfig
 from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig, same_as
 from drqv2.agents.vision import augmented, make_encoder
@@ -61,13 +61,10 @@ class State(NamedTuple):
     updates: jax.Array
 
 
-class CRR(Algorithm):
-    """Critic regularized regression: cloning of the actions that the critic prefers.
+class CRR(WeightedCloning):
+    """Critic regularized regression: cloning of the actions that the critic prefers."""
 
-    Made from a config and a `Spec`. `--agent=crr` trains it.
-    """
-
-    config_class, observes, offline = CRRConfig, ("state", "pixels"), True
+    config_class = CRRConfig
     config: CRRConfig
 
     @staticmethod
@@ -97,17 +94,8 @@ class CRR(Algorithm):
         self.optimizer = self.actor_optimizer = optax.adam(config.learning_rate)
 
     def init(self, key: jax.Array) -> State:
-        encoder, actor, critic = self._initial_weights(key, "encoder", "actor", "critic")
-        return State(
-            encoder=encoder,
-            actor=actor,
-            critic=critic,
-            target_actor=copied(actor),
-            target_critic=copied(critic),
-            critic_optimizer=self.optimizer.init((encoder, critic)),
-            actor_optimizer=self.optimizer.init(actor),
-            updates=jnp.zeros((), jnp.int32),
-        )
+        fields, updates = self._initial_fields(key), jnp.zeros((), jnp.int32)
+        return State(**fields, target_actor=copied(fields["actor"]), updates=updates)
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -129,7 +117,7 @@ class CRR(Algorithm):
         next_action = self.actor.apply(state.target_actor, next_features).sample(key)[0]
         next_q = self.critic.apply(state.target_critic, next_features, next_action)[0]
         target = transition.reward + transition.discount * next_q
-        return fit_critic(self, state, transition, target)
+        return self._fit_critic(state, transition, target)
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -148,7 +136,7 @@ class CRR(Algorithm):
             weight = jnp.where(advantage > 0, 1.0, 0.0)
         else:
             weight = jnp.exp(advantage / config.advantage_temperature).clip(max=config.max_weight)
-        state, metrics = fit_actor(self, state, features, stored, weight)
+        state, metrics = self._fit_actor(state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:

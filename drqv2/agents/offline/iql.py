@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.losses import copied, fit, move_targets, transition_of
+from drqv2.agents.base import Metrics, Params, Preset
+from drqv2.agents.losses import fit, move_targets, transition_of
 from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import fit_actor, fit_critic
+from drqv2.agents.offline.parts import WeightedCloning
 from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig
 from drqv2.agents.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
@@ -50,13 +50,10 @@ class State(NamedTuple):
     value_optimizer: optax.OptState
 
 
-class IQL(Algorithm):
-    """Implicit Q-learning, which never asks the critic about an action outside the data.
+class IQL(WeightedCloning):
+    """Implicit Q-learning, which never asks the critic about an action outside the data."""
 
-    Made from a config and a `Spec`. `--agent=iql` trains it.
-    """
-
-    config_class, observes, offline = IQLConfig, ("state", "pixels"), True
+    config_class = IQLConfig
     config: IQLConfig
 
     @staticmethod
@@ -95,18 +92,8 @@ class IQL(Algorithm):
         )
 
     def init(self, key: jax.Array) -> State:
-        networks = "encoder", "actor", "critic", "value"
-        encoder, actor, critic, value = self._initial_weights(key, *networks)
-        return State(
-            encoder=encoder,
-            actor=actor,
-            critic=critic,
-            value=value,
-            target_critic=copied(critic),
-            critic_optimizer=self.optimizer.init((encoder, critic)),
-            actor_optimizer=self.actor_optimizer.init(actor),
-            value_optimizer=self.optimizer.init(value),
-        )
+        fields = self._initial_fields(key, "value")
+        return State(**fields, value_optimizer=self.optimizer.init(fields["value"]))
 
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
@@ -135,7 +122,7 @@ class IQL(Algorithm):
     ) -> tuple[State, Metrics]:
         config, advantage = self.config, q - self.value.apply(state.value, features)
         weight = jnp.minimum(jnp.exp(config.inverse_temperature * advantage), config.max_weight)
-        state, metrics = fit_actor(self, state, features, stored, weight)
+        state, metrics = self._fit_actor(state, features, stored, weight)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_critic(
@@ -144,7 +131,7 @@ class IQL(Algorithm):
         next_features = self.encoder.apply(state.encoder, transition.next_observation)
         next_value = self.value.apply(state.value, next_features)
         target = transition.reward + transition.discount * next_value
-        return fit_critic(self, state, transition, target)
+        return self._fit_critic(state, transition, target)
 
     def update_target(self, state: State) -> State:
         return move_targets(state, ["critic"], self.config.target_rate)

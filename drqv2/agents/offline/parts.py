@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from drqv2.agents import presets
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import critic_metrics, fit
+from drqv2.agents.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.losses import copied, critic_metrics, fit
 from drqv2.batch import Transition
 from drqv2.nn.encoder import Features
 from drqv2.nn.transform import Network
@@ -27,35 +28,51 @@ QUICK_NOISE = {"agent.noise_start": 0.3, "agent.noise_end": 0.1, "agent.noise_st
 QUICK_DRQV2 = QUICK_PIXELS | QUICK_NOISE | presets.QUICK_DETERMINISTIC | {"agent.noise_clip": 0.3}
 
 
-def fit_critic(
-    agent: Any, state: Any, transition: Transition, target: jax.Array
-) -> tuple[Any, Features, Metrics]:
-    """Trains the agent's encoder and every Q head on the squared error to `target`.
+class WeightedCloning(Algorithm):
+    """An actor that clones the stored actions, each with a weight that comes from a critic."""
 
-    Also returns the features from before this step.
-    """
+    observes, offline = ("state", "pixels"), True
+    critic: Network
+    optimizer: optax.GradientTransformation
+    actor_optimizer: optax.GradientTransformation
 
-    def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
-        features = agent.encoder.apply(encoder, transition.observation)
-        q = agent.critic.apply(critic, features, transition.action)
-        error = jnp.square(q - target).mean(axis=1).sum()
-        return error, (features, critic_metrics(error, q, target, transition.reward))
+    def _initial_fields(self, key: jax.Array, *more_networks: str) -> dict[str, Any]:
+        names = "encoder", "actor", "critic", *more_networks
+        weights = dict(zip(names, self._initial_weights(key, *names), strict=True))
+        return weights | {
+            "target_critic": copied(weights["critic"]),
+            "critic_optimizer": self.optimizer.init((weights["encoder"], weights["critic"])),
+            "actor_optimizer": self.actor_optimizer.init(weights["actor"]),
+        }
 
-    state, (features, metrics) = fit(state, ["encoder", "critic"], loss, agent.optimizer)
-    return state, features, metrics
+    def _fit_critic(
+        self, state: Any, transition: Transition, target: jax.Array
+    ) -> tuple[Any, Features, Metrics]:
+        """Trains the encoder and every Q head on the squared error to `target`.
 
+        Also returns the features from before this step.
+        """
 
-def fit_actor(
-    agent: Any, state: Any, features: Features, action: jax.Array, weight: jax.Array
-) -> tuple[Any, Metrics]:
-    """Raises the log-likelihood of each stored action, in proportion to its `weight`."""
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, (features, critic_metrics(error, q, target, transition.reward))
 
-    def loss(actor: Params) -> tuple[jax.Array, Metrics]:
-        log_prob = agent.actor.apply(actor, features).log_prob(action)
-        value = -(weight * log_prob).mean()
-        return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
+        return state, features, metrics
 
-    return fit(state, ["actor"], loss, agent.actor_optimizer)
+    def _fit_actor(
+        self, state: Any, features: Features, action: jax.Array, weight: jax.Array
+    ) -> tuple[Any, Metrics]:
+        """Raises the log-likelihood of each stored action, in proportion to its `weight`."""
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            log_prob = self.actor.apply(actor, features).log_prob(action)
+            value = -(weight * log_prob).mean()
+            return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
+
+        return fit(state, ["actor"], loss, self.actor_optimizer)
 
 
 def q_of_each(critic: Network, params: Params, seen: Any, actions: jax.Array) -> jax.Array:

@@ -156,10 +156,7 @@ class FromPixels(DrQV2):
 
 
 class TD3BC(Wrapper):
-    """TD3 with a cloning term in the actor's loss. From pixels, it is DrQ-v2 with that term.
-
-    Made from a config and a `Spec`. `--agent=td3_bc` trains it.
-    """
+    """TD3 with a cloning term in the actor's loss. From pixels, it is DrQ-v2 with that term."""
 
     config_class, observes, offline = TD3BCConfig, ("state", "pixels"), True
     inner_field = ""

@@ -4,14 +4,7 @@ from typing import Any, ClassVar
 
 import jax
 
-from drqv2.agents.base import (
-    Agent,
-    Metrics,
-    Moments,
-    Observations,
-    Params,
-    pictures_of,
-)
+from drqv2.agents.base import Agent, Metrics, Moments, Observations, Params, pictures_of
 from drqv2.batch import Batch
 from drqv2.errors import UserError
 

@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.base import (
-    Agent,
-    Metrics,
-    Moments,
-    Observations,
-    Params,
-)
+from drqv2.agents.base import Agent, Metrics, Moments, Observations, Params
 from drqv2.agents.wrappers.base import Wrapper
 from drqv2.batch import Batch
 from drqv2.errors import UserError
