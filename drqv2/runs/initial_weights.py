@@ -41,7 +41,8 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
             f"{source.path} learned with --env.normalize={scaled}. Give this run the same, or use "
             "--init_weights=encoder."
         )
-    found = _encoder_of(source) if config.init_weights == "encoder" else _state_of(source, theirs)
+    encoder_only = config.init_weights == "encoder"
+    frame, found = _encoder_of(source) if encoder_only else _state_of(source, theirs)
     root = _root(config.exploration, config.env.normalize)
     weights = {}
     for name, like in named_leaves(
@@ -52,11 +53,11 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
         if not (is_weight or (config.env.normalize != "none" and name.startswith(_SCALES))):
             continue
         key = name.removeprefix(root)
-        if config.init_weights == "encoder" and not (key := _within_encoder(key)):
+        if encoder_only and not (key := _within_encoder(key)):
             continue
         if key not in found or found[key].shape != like.shape:
             has = f"has {key} as {found[key].shape}" if key in found else f"has no {key}"
-            helps = config.init_weights == "all" and not _within_encoder(key)
+            helps = not encoder_only and not _within_encoder(key)
             remedy = ", or --init_weights=encoder" * helps
             raise UserError(
                 f"{source.path} {has}, and this run needs {like.shape}.\n"
@@ -65,6 +66,8 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
         weights[name] = found[key]
     if not weights:
         raise UserError("This agent has no encoder with weights. Use --init_weights=all.")
+    what = "encoder starts" if encoder_only else "weights start"
+    _log.info(f"The {what} from frame {frame} of {source.path}.")
     for setting in config.walk():
         if setting.name in _INPUTS and theirs.get(setting.name, setting.value) != setting.value:
             _log.warning(
@@ -96,21 +99,19 @@ def _within_encoder(name: str) -> str:
     return next(("/".join(parts[i + 1 :]) for i, p in enumerate(parts) if p in _ENCODERS), "")
 
 
-def _encoder_of(source: RunFolder) -> dict[str, NDArray[Any]]:
+def _encoder_of(source: RunFolder) -> tuple[int, dict[str, NDArray[Any]]]:
     saved = Checkpoints(source.checkpoints).load_policy("latest")
-    _log.info(f"The encoder starts from frame {saved.frame} of {source.path}.")
-    return {_within_encoder(name): array for name, array in saved.arrays.items()}
+    return saved.frame, {_within_encoder(name): array for name, array in saved.arrays.items()}
 
 
-def _state_of(source: RunFolder, settings: dict[str, Any]) -> dict[str, NDArray[Any]]:
+def _state_of(source: RunFolder, settings: dict[str, Any]) -> tuple[int, dict[str, NDArray[Any]]]:
     saved = Checkpoints(source.checkpoints).load_newest("state")
     if saved is None:
         raise UserError(
             f"{source.checkpoints} has no state file, and a policy lacks the critic. "
             "Restore one, or use --init_weights=encoder."
         )
-    _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
     root = _root(settings.get("exploration", "none"), settings.get("env.normalize", "none"))
-    return {
+    return saved.frame, {
         n.removeprefix(root): a for n, a in saved.arrays.items() if n.startswith((root, *_SCALES))
     }
