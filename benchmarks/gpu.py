@@ -93,7 +93,7 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
     machine = in_a_process("measuring:machine")
     if machine["device"] == "cpu" and not small:
         raise UserError(
-            'JAX has no GPU here. Run `pip install ".[cuda,benchmark]"`, or use --small.'
+            'JAX has no GPU here. Run `pip install -e ".[cuda,benchmark]"`, or use --small.'
         )
     card = "small" if small else re.sub(r"\W+", "_", machine["device"]).lower()
     output = output or RESULTS / f"{card}.json"

@@ -69,6 +69,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], otherwise: str = ""
     """An error that suggests the nearest names. `otherwise` stands in for a long list of all."""
     known = sorted(known)
     spelled_out = re.sub(r"(?<![a-z])lr\b", "learning_rate", name.lower())
+    spelled_out = re.sub(r"^--(total_|time)*steps$", "--frames", spelled_out)
     nearest = [each for each in known if each.endswith(f".{spelled_out.lstrip('-')}")][:3]
     nearest = nearest or difflib.get_close_matches(spelled_out, known, n=3)
     if nearest:

@@ -1,4 +1,4 @@
-"""DrQ-v2, whose encoder also learns to tell the actions between two observations.
+"""DrQ-v2, whose encoder also learns to predict the actions between two observations.
 
 drqv2 train --agent=auxiliary_loss:InverseDrQV2 --preset=quick --agent.horizon=5
 python auxiliary_loss.py [FRAMES]
@@ -18,8 +18,8 @@ from drqv2.agents import DrQV2, DrQV2Config, Wrapper, augmented, minimize
 
 @dataclass(frozen=True)
 class InverseConfig(DrQV2Config):
-    horizon: int = drqv2.setting(4, "Steps whose actions are told.", minimum=1)
-    inverse_learning_rate: float = drqv2.setting(1e-4, "Adam's, for this loss.", above=0)
+    horizon: int = drqv2.setting(4, "How many actions in a row are predicted.", minimum=1)
+    inverse_learning_rate: float = drqv2.setting(1e-4, "Learning rate of the new loss.", above=0)
 
 
 class InverseDrQV2(Wrapper):
@@ -28,11 +28,10 @@ class InverseDrQV2(Wrapper):
 
     def __init__(self, config, spec):
         super().__init__(DrQV2(config, spec))
-        self.config, self.spec = config, spec
         self.batch_spec = drqv2.BatchSpec(config.batch_size, max(config.horizon, config.n_step))
         self.optimizer = optax.adam(config.inverse_learning_rate)
 
-        def head(features):  # Of the first observations, then the last ones.
+        def head(features):  # Its batch is the windows' first observations, then their last ones.
             x = jnp.hstack(jnp.split(nn.trunk(features, config.trunk_size), 2))
             actions = nn.mlp(x, config.hidden_size, config.horizon * spec.action_size)
             return actions.reshape(len(x), config.horizon, -1)
@@ -42,7 +41,8 @@ class InverseDrQV2(Wrapper):
     def init(self, key):
         agent = self.inner.init(key)
         features = self.inner.encoder.apply(agent.encoder, self.spec.blank_observations(2))
-        head = self.head.init(jax.random.fold_in(key, 2**31), features)
+        head_key = jax.random.fold_in(key, 2**31)  # One that DrQ-v2 has not derived from `key`.
+        head = self.head.init(head_key, features)
         optimizer = self.optimizer.init((agent.encoder, head))
         return {"drqv2": agent, "head": head, "optimizer": optimizer}
 
@@ -50,6 +50,7 @@ class InverseDrQV2(Wrapper):
         agent_key, shift_key = jax.random.split(key)
         agent, metrics = self.inner.update(state["drqv2"], batch, agent_key, step)
 
+        # The new loss sees the two ends of each window, augmented together as one batch.
         window = batch.shortened(self.config.horizon)
         ends = window.observation_after(0), window.observation_after(window.mask.sum(axis=1))
         ends = jax.tree.map(lambda *both: jnp.concatenate(both), *ends)
@@ -57,8 +58,8 @@ class InverseDrQV2(Wrapper):
 
         def loss(params):
             encoder, head = params
-            told = self.head.apply(head, self.inner.encoder.apply(encoder, ends))
-            error = jnp.square(told - window.action).mean(axis=-1).mean(where=window.mask)
+            predicted = self.head.apply(head, self.inner.encoder.apply(encoder, ends))
+            error = jnp.square(predicted - window.action).mean(axis=-1).mean(where=window.mask)
             return error, {"inverse_loss": error}
 
         params = agent.encoder, state["head"]

@@ -14,7 +14,7 @@ import drqv2
 
 
 class Reach(gymnasium.Env):
-    """The dot's place is felt. The goal can only be seen."""
+    """The agent gets the dot's position as numbers, but must find the goal in the image."""
 
     observation_space = spaces.Dict(
         camera=spaces.Box(0, 255, (24, 32, 3), np.uint8), position=spaces.Box(-1, 1, (2,))

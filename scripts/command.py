@@ -66,21 +66,24 @@ def parse(
             text = textwrap.indent(textwrap.fill(said, 90), " " * 6)
             print(f"  --{'[no]' * values[name].boolean}{name}\n{text}")
         raise _HelpShown
-    rest = parse_known(values, arguments, known_only=False)
+    form = (usage or "").partition("\n")[0]
+    rest = parse_known(values, arguments, known_only=False, form=form)
     if len(rest) > positional:
-        form = (usage or "").splitlines()[0]
         raise UserError(
             f"Unexpected argument {rest[positional]!r}. Flags are --name=value.\n{form}"
         )
     return rest
 
 
-def parse_known(values: flags.FlagValues, arguments: list[str], known_only: bool) -> list[str]:
+def parse_known(
+    values: flags.FlagValues, arguments: list[str], known_only: bool, form: str = ""
+) -> list[str]:
     try:
         return values(["drqv2", *arguments], known_only=known_only)[1:]
     except flags.UnrecognizedFlagError as error:
         known = [f"--{name}" for name in values]
-        raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
+        otherwise = f"See --help.\n{form}".rstrip()
+        raise unknown_name("flag", f"--{error.flagname}", known, otherwise) from None
     except flags.Error as error:
         message = re.sub(r"\('Non-boolean.*", "it must be true or false", str(error))
         raise UserError(f"{message.rstrip('.')}. See --help.") from None

@@ -41,7 +41,7 @@ def _jax() -> str:
         return device
     if has_nvidia_gpu():
         return f"cpu. An NVIDIA GPU is here, but JAX does not use it.\n{CUDA_HINT}."
-    return f"cpu. Use --preset=quick.\n{CUDA_HINT}, on a machine with an NVIDIA GPU."
+    return f"cpu. Use --preset=quick.\nOnly if you have an NVIDIA GPU: {CUDA_HINT}."
 
 
 def _kernels() -> str:

@@ -1,8 +1,8 @@
 """Usage: drqv2 train [FLAGS]
 
 Trains an agent, or continues the run in --run_dir. The defaults below are the paper's for the
-default task. Later wins: the preset for the agent and task, --config, flags. A frame is one step of
-the simulator, and a step is one action.
+default task. Flags override --config, which overrides the preset. A frame is one step of the
+simulator, and a step is one action.
 """
 
 import sys

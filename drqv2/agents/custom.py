@@ -1,7 +1,9 @@
 """Finds a user's agent, and says what it lacks."""
 
 import dataclasses
+import difflib
 import inspect
+import logging
 import re
 from typing import Any
 
@@ -12,6 +14,7 @@ from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.system.user_code import find
 
+_log = logging.getLogger(__name__)
 _LOGS_OWN = re.compile(r"frame|env|step|updates|physics_errors|fps|total_time|time_.*|.*/count")
 _NEEDED = (
     "config_class",
@@ -60,6 +63,18 @@ def _check_config_class(kind: Any, reference: str) -> None:
                 f"{kind.__name__}.{setting.name} cannot be a flag. "
                 "Declare it as bool, int, float or str."
             )
+
+
+def warn_of_misspelt_overrides(agent: Any) -> None:
+    """Such a method is never called, so the run would train the built-in agent."""
+    kinds = getattr(agent, "__mro__", ())
+    own = [kind for kind in kinds if kind.__module__.partition(".")[0] != "drqv2"]
+    methods = {n: f for kind in own for n, f in vars(kind).items() if inspect.isfunction(f)}
+    built_in = {name for kind in kinds if kind not in own for name in vars(kind)}
+    called = {name for method in methods.values() for name in method.__code__.co_names}
+    for name in sorted(methods.keys() - built_in - called):
+        for meant in difflib.get_close_matches(name, built_in - methods.keys(), 1, cutoff=0.85):
+            _log.warning(f"{agent.__name__}.{name} overrides nothing. Did you mean {meant}?")
 
 
 def own_defaults(agent: Any) -> set[str]:

@@ -11,6 +11,7 @@ import optax
 from drqv2.agents.base import Metrics, Occasional, Params
 from drqv2.agents.settings import ActorCriticConfig
 from drqv2.batch import Batch, Transition
+from drqv2.errors import UserError
 from drqv2.specs import Spec
 
 State = TypeVar("State")
@@ -37,7 +38,13 @@ def minimize(
 
     Returns the new params, the optimizer's new state, and the extras.
     """
-    gradients, extras = jax.grad(loss, has_aux=True)(params)
+
+    def checked(params: Params) -> tuple[jax.Array, Any]:
+        if not isinstance(result := loss(params), tuple | list):
+            raise UserError("The loss returns one value. Return it with its metrics: `value, {}`.")
+        return result
+
+    gradients, extras = jax.grad(checked, has_aux=True)(params)
     changes, optimizer_state = optimizer.update(gradients, optimizer_state, params)
     return optax.apply_updates(params, changes), optimizer_state, extras
 

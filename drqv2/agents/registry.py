@@ -23,7 +23,8 @@ def find_agent(name: str) -> Any:
     if ":" in name:
         return find_custom_agent(name)
     if name not in AGENTS:
-        raise unknown_name("agent", name, AGENTS)
+        known = f"Choose from: {', '.join(AGENTS)}. For your own, write module:Class."
+        raise unknown_name("agent", name, AGENTS, known)
     return AGENTS[name]
 
 

@@ -21,6 +21,7 @@ from drqv2.system.user_code import find
 
 Seen = TypeVar("Seen", Transition, Observations)
 _TABLES: dict[str, Mapping[str, Any]] = {"encoder": ENCODERS, "augment": AUGMENTATIONS}
+_ARGUMENTS = {"encoder": ("images", "config"), "augment": ("key", "images", "config")}
 _log = logging.getLogger(__name__)
 _traced: set[str] = set()  # The settings whose functions have been called, for `check_used`.
 
@@ -106,13 +107,25 @@ def shifts(config: AgentConfig) -> bool:
 def _functions(config: AgentConfig, setting: str) -> list[Any]:
     functions = []
     for name in _names(config, setting):
+        if setting == "augment" and "," in name:
+            raise UserError(f"agent.augment has a comma in {name!r:.60}. Join its names with +.")
         if not _is_known(name, setting):
             known = f"Choose from {', '.join(_TABLES[setting])}, or give module:function."
             raise unknown_name(f"agent.{setting}", name, _TABLES[setting], known)
-        functions.append(find(name) if ":" in name else _TABLES[setting][name])
-        if not callable(functions[-1]):
-            raise UserError(f"agent.{setting} names {name}, which is not a function. Name one.")
+        functions.append(_users_function(name, setting) if ":" in name else _TABLES[setting][name])
     return functions
+
+
+def _users_function(name: str, setting: str) -> Any:
+    function, arguments = find(name), _ARGUMENTS[setting]
+    try:
+        inspect.signature(function).bind(*arguments)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"agent.{setting} names {name}, which is not a function of ({', '.join(arguments)}). "
+            "Name one."
+        ) from None
+    return function
 
 
 def _names(config: AgentConfig, setting: str) -> list[str]:

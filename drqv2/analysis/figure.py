@@ -30,6 +30,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _STYLES = [{"color": c, "marker": m} for m, c in itertools.product(("", "o", "^", "s"), _COLOURS)]
 _PUBLISHED_STYLES = ({"color": "0.15", "linestyle": "--"}, {"color": "0.45", "linestyle": ":"})
 _LOOSE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.7}
+_FEW_POINTS = 6  # Up to so many are marked, or a line would pass for steady learning.
 _MOST_PANELS = 60
 _RC = {
     "text.parse_math": False,  # A label's $ is a dollar.
@@ -125,8 +126,8 @@ def _draw_curve(
     axes: "Axes", curve: Curve, unit: float, style: dict[str, Any], shade: float
 ) -> None:
     x, colour = curve.x / unit, style["color"]
-    if len(x) == 1:  # A line through one point would be invisible.
-        style = style | {"marker": style["marker"] or ".", "clip_on": False}
+    if len(x) <= _FEW_POINTS:
+        style = style | {"marker": style.get("marker") or ".", "clip_on": False}
     axes.plot(x, curve.mean, markevery=max(1, len(x) // 6), **style)
     if curve.seeds > 1 and len(x):
         axes.fill_between(x, curve.low, curve.high, color=colour, alpha=shade, linewidth=0)

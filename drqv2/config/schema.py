@@ -210,7 +210,7 @@ class Config(Settings):
     run_dir: str = setting(
         "", "The folder to write or continue. Empty for a new one under runs/.", defines_run=False
     )
-    label: str = setting("", "Free text to tell runs apart.", defines_run=False)
+    label: str = setting("", "The run's name in plots, which group runs by it.", defines_run=False)
     wandb_project: str = setting(
         "", "Log to this project of Weights & Biases too.", defines_run=False
     )

@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.registry import make_agent
+from drqv2.agents.custom import warn_of_misspelt_overrides
+from drqv2.agents.registry import find_agent, make_agent
 from drqv2.agents.vision import check_used
 from drqv2.agents.wrappers.base import standardizes
 from drqv2.config.schema import Config
@@ -85,6 +86,7 @@ class Experiment:
         timer = StageTimer(self._on_host and config.num_envs > 1, STAGES if actors else ())
         self.spec = self._meet_task(timer)
         self.agent: Any = make_agent(config, self.spec)
+        warn_of_misspelt_overrides(find_agent(config.agent.name))
         check_used(self.agent, config.agent, self.spec)
         for dataset in self.datasets.values():
             dataset.check_fits(self.spec, config)

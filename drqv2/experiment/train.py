@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.config.files import write_config
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, code_of
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.experiment import preflight
 from drqv2.experiment.build import OUT_OF_MEMORY, Experiment
@@ -18,7 +18,7 @@ from drqv2.reporting.progress import show_messages
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.initial_weights import read_initial_weights, with_weights
-from drqv2.runs.provenance import continued
+from drqv2.runs.provenance import continued, report_changed_sources
 from drqv2.system.device import blame_memory
 from drqv2.system.preemption import StopRequest
 from drqv2.system.streams import outliving_readers
@@ -69,6 +69,8 @@ def train(config: Config) -> Path:
                     dataset.return_to(saved.header[flag])
             if saved and preflight.is_finished(saved.header, config):
                 preflight.relabel(config)
+                code = [*code_of(config.agent), config.task]
+                report_changed_sources(folder.recorded_provenance(), code)
                 _log.info(
                     f"The run in {folder.path} is finished, at {clock.at(saved.frame)}. "
                     f"A larger --{clock.unit}s extends it."

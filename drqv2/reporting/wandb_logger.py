@@ -23,7 +23,7 @@ def check_installed() -> None:
     spec = importlib.util.find_spec("wandb")
     if spec is None or spec.origin is None:  # The second is a folder of logs by that name.
         raise UserError(
-            '--wandb_project needs wandb. Run `pip install ".[wandb]"` in the checkout.'
+            '--wandb_project needs wandb. Run `pip install -e ".[wandb]"` in the checkout.'
         )
 
 

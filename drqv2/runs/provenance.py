@@ -97,7 +97,10 @@ def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -
 
 def report_changed_sources(recorded: Mapping[str, Any], names: list[str]) -> None:
     for module in changed_sources(recorded, names):
-        _log.warning(f"The source of {module} has changed since the run last trained.")
+        _log.warning(
+            f"The source of {module} has changed since the run last trained. "
+            "To train the new code from the start, use another --run_dir."
+        )
 
 
 def changed_sources(recorded: Mapping[str, Any], names: list[str]) -> dict[str, str]:

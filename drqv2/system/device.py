@@ -14,7 +14,7 @@ import jax
 
 from drqv2.errors import DeviceMemoryError, UserError
 
-CUDA_HINT = 'Run `pip install ".[cuda]"` in the checkout'
+CUDA_HINT = 'Run `pip install -e ".[cuda]"` in the checkout'
 # cuDNN and cuBLAS fail in their own words when another process has filled the card.
 _SIGNS_OF_NO_MEMORY = (
     "resource_exhausted",

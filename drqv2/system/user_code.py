@@ -48,8 +48,8 @@ def import_module(name: str) -> ModuleType:
             raise
         raise UserError(
             f"Cannot import {name}: there is no {name.replace('.', '/')}.py in {os.getcwd()}, "
-            f"and it is not installed for {sys.executable}.\nRun from the folder that has it, add "
-            "that to PYTHONPATH, or give --env.python the interpreter that has your simulator."
+            f"and it is not installed for {sys.executable}.\nRun from the folder that has it, or "
+            "add that to PYTHONPATH. For a simulator, --env.python can name another interpreter."
         ) from error
 
 

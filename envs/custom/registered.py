@@ -46,8 +46,8 @@ def make_registered(task: str, arguments: Mapping[str, Any]) -> Any:
         gymnasium = importlib.import_module("gymnasium")
     except ImportError as error:
         raise UserError(
-            f'{task} needs Gymnasium. Run `pip install ".[gymnasium]"` in the checkout, or install '
-            "it in your --env.python."
+            f'{task} needs Gymnasium. Run `pip install -e ".[gymnasium]"` in the checkout, or '
+            "install it in your --env.python."
         ) from error
     module, _, name = task.rpartition(":")
     if module:

@@ -43,7 +43,8 @@ def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
     else:
         raise UserError(
             "The environment has no uint8 image in its observation, and does not render.\n"
-            'Use --observation=state, or give it a render() (Gymnasium: render_mode="rgb_array").'
+            "Use --observation=state, or give it a render(). A Gymnasium environment also needs "
+            "its render_mode set, as by --env.arguments.render_mode=rgb_array."
         )
     bounds = _action_bounds(env.actions)
     seen = {n: [env.leaves[key] for key in sources[n]] for n in arrays if not arrays[n].is_image}

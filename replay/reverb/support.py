@@ -25,7 +25,7 @@ def load() -> None:
     except Exception as error:  # With another TensorFlow, its libraries fail in many ways.
         raise UserError(
             f"Reverb is not available ({' '.join(str(error).split()):.120}).\n"
-            'Run `pip install ".[reverb]"` in the checkout, in a virtual environment of its own.'
+            'Run `pip install -e ".[reverb]"` in the checkout, in an environment of its own.'
         ) from error
     with contextlib.suppress(RuntimeError):  # The user's program has started TensorFlow already.
         sys.modules["tensorflow"].config.set_visible_devices([], "GPU")

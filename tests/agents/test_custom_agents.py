@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.agents import DrQV2, minimize
+from drqv2.agents.custom import warn_of_misspelt_overrides
 from tests.support.agents import own
 from tests.support.paths import ROOT
 from tests.support.runs import (
@@ -53,7 +55,27 @@ def test_the_docs_agent_gets_its_flags_and_its_source_is_watched(module, drqv2, 
     assert (recorded["agent"]["name"], recorded["agent"]["reward_scale"]) == ("mine:Scaled", 0.5)
     assert "has changed" not in drqv2("evaluate", "--run_dir=run")[2]
     module(SCALED + "# Edited.\n")
-    assert "The source of mine has changed" in drqv2("evaluate", "--run_dir=run")[2]
+    for command in ("evaluate", "train"):  # The run is finished.
+        assert "The source of mine has changed" in drqv2(command, "--run_dir=run")[2]
+
+
+@pytest.mark.parametrize(
+    ("methods", "warned"),
+    [
+        ({"update_actr": lambda self: None}, ["update_actor"]),
+        ({"update_actor": lambda self: None, "update_actor2": lambda self: None}, []),
+        ({"update": lambda self: self.update_actors(), "update_actors": lambda self: None}, []),
+        ({"update_decoder": lambda self: None}, []),
+    ],
+)
+def test_a_misspelt_override_is_warned_of(methods, warned, caplog):
+    warn_of_misspelt_overrides(type("Mine", (DrQV2,), methods))
+    assert re.findall(r"Did you mean (\w+)", caplog.text) == warned
+
+
+def test_a_loss_without_metrics_is_told_what_to_return():
+    with pytest.raises(package.UserError, match="Return it with its metrics"):
+        minimize(lambda x: x**2, 1.0, None, None)
 
 
 def test_a_declared_default_wins_over_our_preset(module):

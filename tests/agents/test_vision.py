@@ -133,10 +133,11 @@ def test_weights_of_another_encoder_are_refused(refused, tiny_run, tmp_path):
     ("flag", "said"),
     [
         ("encoder=impla", "Did you mean impala"),
-        ("augment=shift,color_jitter", "Did you mean color_jitter|Choose from shift"),
+        ("augment=shift,color_jitter", r"Join its names with \+"),
         ("augment=shift+ none", "Did you mean none"),
         ("augment=blur", "Choose from shift, random_conv, color_jitter, none, or give module:"),
         (f"augment={__name__}:calls", "not a function"),
+        (f"encoder={__name__}:floats", r"not a function of \(images, config\)"),
         (f"augment={__name__}:floats", r"turns uint8\[8, 16, 16, 3, 3\] images into float32"),
         (f"encoder={__name__}:pooled_away", "a row for each image"),
     ],

@@ -31,6 +31,7 @@ def test_it_passes_on_learning_acting_and_a_datasets_moments(kind):
     held = {"agent": state, "mine": 0.0} if kind is Holding else state
     wanted, found = jax.jit(lambda: (story(agent, state), story(wrapper, held)))()
     jax.tree.map(np.testing.assert_array_equal, found, wanted)
+    assert (wrapper.config, wrapper.spec) == (agent.config, agent.spec)
     assert wrapper.offline and found[0]["mean"]["state"][0] == 2
 
 
@@ -47,6 +48,8 @@ def test_what_cannot_be_passed_on_is_refused_only_where_it_matters():
         Hiding(small_agent("td3_bc")).standardized({}, MOMENTS)
     with pytest.raises(drqv2.UserError, match="Set its inner_field"):
         Hiding(small_agent("td3")).policy_params({})
+    with pytest.raises(drqv2.UserError, match=r"inner_field of Holding.*Choose from: inner"):
+        Holding(small_agent("td3")).policy_params({"inner": None})
 
 
 def test_an_agent_that_is_a_wrapper_inside_can_be_extended_like_any_other():

@@ -50,7 +50,7 @@ def test_a_closed_port_a_long_folder_and_a_missing_extra_are_named(refused, monk
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path / "missing"))
     assert "RAY_TMPDIR is too long" in refused("train", *flags(ACTORS))
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert 'pip install ".[ray]"' in refused("train", *flags(ACTORS))
+    assert 'pip install -e ".[ray]"' in refused("train", *flags(ACTORS))
     assert not list(tmp_path.iterdir())
 
 

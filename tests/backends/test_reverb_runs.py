@@ -272,7 +272,7 @@ def test_a_missing_extra_and_another_platform_are_named(refused, tmp_path, monke
         return refused("train", *flags(REVERB), f"--run_dir={tmp_path / 'run'}")
 
     monkeypatch.setitem(sys.modules, "reverb", None)
-    assert 'pip install ".[reverb]"' in train_on("Linux", "x86_64", "11")
+    assert 'pip install -e ".[reverb]"' in train_on("Linux", "x86_64", "11")
     assert "this is Python 3.12 on Linux" in train_on("Linux", "x86_64", "12")
     assert "on Darwin on arm64" in train_on("Darwin", "arm64", "11")
     assert not list(tmp_path.iterdir())

@@ -278,7 +278,7 @@ def test_mistakes(words, said, refused, tmp_path):
 
 def test_a_missing_extra_is_named(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
-    assert 'pip install ".[gymnasium]"' in refused("train", "--task=Pendulum-v1")
+    assert 'pip install -e ".[gymnasium]"' in refused("train", "--task=Pendulum-v1")
 
 
 def test_arguments_are_overridden_one_by_one_and_define_the_run(robot, refused, tmp_path):

@@ -82,4 +82,4 @@ sys.exit(cli.main(sys.argv[1:]))
 
 def test_a_missing_extra_is_named(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    assert 'pip install ".[wandb]"' in refused("train", *flags(TINY), "--wandb_project=pixels")
+    assert 'pip install -e ".[wandb]"' in refused("train", *flags(TINY), "--wandb_project=pixels")

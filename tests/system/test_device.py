@@ -35,11 +35,11 @@ def nvidia_smi(tmp_path, monkeypatch):
 @no_gpu
 def test_asking_for_a_gpu_that_jax_lacks_says_how_to_install_it(refused, tmp_path):
     for command in ("train", "profile"):
-        assert 'pip install ".[cuda]"' in refused(command, *flags(TINY), "--device=gpu")
+        assert 'pip install -e ".[cuda]"' in refused(command, *flags(TINY), "--device=gpu")
     command, variables = [*DRQV2, "train", *flags(TINY)], os.environ | {"JAX_PLATFORMS": "cuda"}
     done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 2, done.stderr
-    assert 'pip install ".[cuda]"' in done.stderr and not list(tmp_path.iterdir())
+    assert 'pip install -e ".[cuda]"' in done.stderr and not list(tmp_path.iterdir())
 
 
 @pytest.mark.full

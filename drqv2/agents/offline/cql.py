@@ -247,5 +247,4 @@ class CQL(Wrapper):
         return parts.VD4RL | {"agent.target_rate": 0.01, "agent.penalty_weight": 10.0}
 
     def __init__(self, config: CQLConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
         super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))

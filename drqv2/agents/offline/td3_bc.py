@@ -175,5 +175,4 @@ class TD3BC(Wrapper):
         return parts.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
-        self.config, self.spec = config, spec
         super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))

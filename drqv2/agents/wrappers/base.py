@@ -6,7 +6,7 @@ import jax
 
 from drqv2.agents.base import Agent, Metrics, Moments, Observations, Params, pictures_of
 from drqv2.batch import Batch
-from drqv2.errors import UserError
+from drqv2.errors import UserError, unknown_name
 
 
 class Wrapper(Agent):
@@ -15,7 +15,7 @@ class Wrapper(Agent):
     A wrapper with weights of its own overrides `init`, to return a dict or a NamedTuple, and sets
     `inner_field` to the name under which that holds the inner agent's state. Whatever it does not
     override is then passed on with that part of the state. If your `init` returns the inner
-    agent's state itself, set `inner_field` to "".
+    agent's state itself, set `inner_field` to "". examples/auxiliary_loss.py is a whole wrapper.
     """
 
     inner_field: ClassVar[str | None] = None
@@ -33,6 +33,9 @@ class Wrapper(Agent):
         self.inner: Agent = inner
         self.batch_spec = inner.batch_spec
         self.offline = self.offline or getattr(inner, "offline", False)
+        for name in ("config", "spec"):
+            if hasattr(inner, name) and not hasattr(self, name):
+                setattr(self, name, getattr(inner, name))
 
     def init(self, key: jax.Array) -> Any:
         return self.inner.init(key)
@@ -84,7 +87,10 @@ class Wrapper(Agent):
             )
         if not self.inner_field:
             return state
-        return (state if isinstance(state, dict) else state._asdict())[self.inner_field]
+        fields = state if isinstance(state, dict) else state._asdict()
+        if self.inner_field not in fields:
+            raise unknown_name(f"inner_field of {type(self).__name__}:", self.inner_field, fields)
+        return fields[self.inner_field]
 
     def _with_inner_state(self, state: Any, inner: Any) -> Any:
         if not self.inner_field:

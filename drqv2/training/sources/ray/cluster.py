@@ -217,4 +217,4 @@ def _job_sends_code() -> bool:
 def _check_installed() -> None:
     spec = importlib.util.find_spec("ray")
     if spec is None or spec.origin is None:  # The second is a folder of logs by that name.
-        raise UserError('Actors need Ray. Run `pip install ".[ray]"` in the checkout.')
+        raise UserError('Actors need Ray. Run `pip install -e ".[ray]"` in the checkout.')
