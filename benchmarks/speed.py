@@ -100,7 +100,7 @@ def run() -> dict[str, Any]:
 
 def agents() -> dict[str, Any]:
     """Each one's own update. Timings come in pairs, since some train the actor every other time."""
-    rows: dict[str, Any] = {n: {"agent": n} for n in AGENTS if not hasattr(AGENTS[n], "offline")}
+    rows: dict[str, Any] = {n: {"agent": n} for n in AGENTS if not AGENTS[n].offline}
     rows |= {f"{name}_re3": {"agent": name, "exploration": "re3"} for name in ("drqv2", "sac")}
     results = in_turns(
         {row: (("ours:update", PAPER | each, 5, 2), {}) for row, each in rows.items()}
