@@ -23,11 +23,13 @@ def official_file(number: int) -> Path:
         images, random = frames.episode(number).transpose(0, 3, 1, 2), np.random.default_rng(number)
         rows = len(images)
         stacks = images[np.maximum(np.arange(rows)[:, None] + [-2, -1, 0], 0)]
+        action = random.uniform(-1, 1, (rows, 6)).astype(np.float32)
+        action[0] = 0  # The reset's row.
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(
             path,
             observation=np.ascontiguousarray(stacks.reshape(rows, 9, 84, 84)),
-            action=random.uniform(-1, 1, (rows, 6)).astype(np.float32),
+            action=action,
             reward=random.random((rows, 1), np.float32),
             discount=np.ones((rows, 1), np.float32),
         )

@@ -3,9 +3,10 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
-from benchmarks import gpu
+from benchmarks import frames, gpu, importing, speed
 from benchmarks.measuring import in_a_process
 from drqv2 import UserError
 
@@ -62,3 +63,15 @@ def test_the_loops_stages_add_up_to_no_more_than_its_wall_time():
     stages = in_a_process("loop:milliseconds_per_step", {"frames": 5000})
     wall = stages.pop("wall")
     assert stages["acting"] > 0 and sum(stages.values()) < 1.05 * wall
+
+
+def test_the_import_benchmarks_files_are_taken_as_official_ones(tmp_path, monkeypatch):
+    images = np.zeros((frames.STEPS + 1, 84, 84, 3), np.uint8)
+    monkeypatch.setattr(frames, "episode", lambda number: images)
+    monkeypatch.setattr(importing, "SCRATCH", tmp_path)
+    assert importing.measure(frames.STEPS)["steps_per_second"] > 0
+
+
+def test_each_online_agents_update_is_timed(monkeypatch):
+    monkeypatch.setattr(speed, "in_turns", lambda calls: {row: {"seconds": [1]} for row in calls})
+    assert {"drqv2", "td3", "sac_re3"} <= (rows := speed.agents().keys()) and "bc" not in rows
