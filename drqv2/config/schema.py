@@ -352,3 +352,8 @@ def code_of(agent: AgentConfig) -> list[str]:
     """The names in an agent's settings that may be a user's module:name."""
     values = (str(getattr(agent, name, "")) for name in ("name", "encoder", "augment"))
     return [name for value in values for name in value.split("+")]
+
+
+def code_of_run(config: Config) -> list[str]:
+    """The agent's, and the task."""
+    return [*code_of(config.agent), config.task]

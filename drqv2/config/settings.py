@@ -165,6 +165,11 @@ def _replace(group: G, nested: Mapping[str, Any]) -> G:
     return dataclasses.replace(group, **changes)
 
 
+def values_of(group: Settings) -> dict[str, Any]:
+    """By their dotted names."""
+    return {each.name: each.value for each in group.walk()}
+
+
 def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for name, value in dotted.items():

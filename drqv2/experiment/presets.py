@@ -7,6 +7,7 @@ from typing import Any
 from drqv2.agents.custom import own_defaults
 from drqv2.agents.registry import find_agent
 from drqv2.config.schema import Config
+from drqv2.config.settings import values_of
 from drqv2.envs import tasks
 from drqv2.experiment.rules import obstacle_to_background, refuse_other_agents_settings
 from drqv2.system.user_code import modules_named
@@ -81,7 +82,7 @@ def _fast(config: Config, task: str) -> dict[str, Any]:
 
 def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
     """What `fast` changes and the run keeps, each with the paper's value and the run's."""
-    values = {setting.name: setting.value for setting in config.walk()}
+    values = values_of(config)
     chosen = with_choices(defaults({"agent.name": config.agent.name}), values | {"preset": "paper"})
     fast = _fast(config, config.task)
     return [
@@ -93,7 +94,7 @@ def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Those that were changed and that the run ignores, each with the flag that it needs."""
-    values, changed = {s.name: s.value for s in config.walk()}, changed_settings(config)
+    values, changed = values_of(config), changed_settings(config)
     return {
         name: "--{}={}".format(*rule.needs)
         for name, _, _, rule in config.walk()
@@ -103,6 +104,6 @@ def idle_settings(config: Config) -> dict[str, str]:
 
 def changed_settings(config: Config) -> list[str]:
     """Those whose values are not what the defaults and the preset give this agent and task."""
-    values = {setting.name: setting.value for setting in config.walk()}
+    values = values_of(config)
     usual = with_preset(with_choices(defaults({"agent.name": config.agent.name}), values))
     return [name for name, _, value, _ in usual.walk() if values[name] != value]

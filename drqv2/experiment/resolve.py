@@ -8,6 +8,7 @@ from typing import Any
 from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
 from drqv2.config.schema import Config
+from drqv2.config.settings import values_of
 from drqv2.data.datasets import Dataset
 from drqv2.errors import UserError
 from drqv2.experiment.presets import CHOICES, defaults, with_choices, with_preset
@@ -46,7 +47,7 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
         if path := with_choices(config, given).dataset:
             given = Dataset("dataset", path).settings(given) | given
         config = with_preset(with_choices(config, given))
-    usual = {setting.name: setting.value for setting in config.walk()}
+    usual = values_of(config)
     config = checked(config.updated(given))
     # A run's config.json has every setting, whether it has an effect or not.
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from drqv2.agents.registry import AGENTS, find_agent
 from drqv2.agents.vision import check_names
-from drqv2.config.schema import Config, ReplayConfig, code_of
+from drqv2.config.schema import Config, ReplayConfig, code_of_run
+from drqv2.config.settings import values_of
 from drqv2.data.datasets import absolute
 from drqv2.envs import tasks
 from drqv2.errors import UserError
@@ -28,7 +29,7 @@ _ONLINE_ONLY = (
 
 def checked(config: Config) -> Config:
     """Checks each setting and how they combine, and resolves the task's name and the renderer."""
-    config = config.updated({setting.name: setting.value for setting in config.walk()})
+    config = config.updated(values_of(config))
     _check_observation(config.agent.name, config.observation)
     check_names(config.agent)
     _check_reverb(config.replay)
@@ -74,13 +75,13 @@ def _refuse_custom_tasks_settings(config: Config, task: str) -> None:
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:
-    before = {setting.name: setting.value for setting in recorded.walk()}
+    before = values_of(recorded)
     changes = [
         f"{setting.name} from {before.get(setting.name)!r} to {setting.value!r}"
         for setting in config.walk()
         if setting.rule.defines_run and setting.value != before.get(setting.name)
     ]
-    after = {setting.name: setting.value for setting in config.walk()}
+    after = values_of(config)
     changes += [  # Actors may come and go, and data may move: it is compared when it is opened.
         f"{name} from {before[name]!r} to {after[name]!r}"
         for name in ("dataset", "demos", "distributed.actors")
@@ -187,7 +188,7 @@ def _is_address(text: str, suffix: str = "") -> bool:
 
 
 def _in_main(config: Config) -> bool:
-    return "__main__" in modules_named([config.task, *code_of(config.agent)])
+    return "__main__" in modules_named(code_of_run(config))
 
 
 def obstacle_to_background(config: Config) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.config.files import write_config
-from drqv2.config.schema import Config, code_of
+from drqv2.config.schema import Config, code_of_run
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.experiment import preflight
 from drqv2.experiment.build import OUT_OF_MEMORY, Experiment
@@ -69,8 +69,7 @@ def train(config: Config) -> Path:
                     dataset.return_to(saved.header[flag])
             if saved and preflight.is_finished(saved.header, config):
                 preflight.relabel(config)
-                code = [*code_of(config.agent), config.task]
-                report_changed_sources(folder.recorded_provenance(), code)
+                report_changed_sources(folder.recorded_provenance(), code_of_run(config))
                 _log.info(
                     f"The run in {folder.path} is finished, at {clock.at(saved.frame)}. "
                     f"A larger --{clock.unit}s extends it."

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.config.schema import Config
-from drqv2.config.settings import nest
+from drqv2.config.settings import nest, values_of
 from drqv2.errors import Preempted, UserError
 from drqv2.system.atomic import atomic_write
 
@@ -30,7 +30,7 @@ def check_installed() -> None:
 def start(config: Config, directory: Path, stack: contextlib.ExitStack) -> "WandbLogger | None":
     if not config.wandb_project:
         return None
-    settings = nest({setting.name: setting.value for setting in config.walk()})
+    settings = nest(values_of(config))
     group = f"{config.task} {config.label or config.agent.name}"[:_LONGEST_GROUP]
     logger = WandbLogger(directory, config.wandb_project, group, settings)
     stack.push(lambda kind, *_: logger.close(failed=kind not in (None, Preempted)))

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 import drqv2
-from drqv2.config.schema import Config, code_of
+from drqv2.config.schema import Config, code_of_run
 from drqv2.envs.custom.foreign import versions_in
 from drqv2.kernels import library
 from drqv2.system.user_code import source_hashes
@@ -76,13 +76,13 @@ def gather(renderer: str, config: Config) -> dict[str, Any]:
         "kernels": describe_kernels(config),
         "git_commit": _git_commit(),
         "versions": package_versions(config.env.python),
-        "sources": source_hashes([*code_of(config.agent), config.task]),
+        "sources": source_hashes(code_of_run(config)),
     }
 
 
 def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -> None:
     """Warns of whatever makes the observations differ from those that the run has seen."""
-    report_changed_sources(recorded, [*code_of(config.agent), config.task])
+    report_changed_sources(recorded, code_of_run(config))
     if NO_RENDERER in (recorded.get("renderer"), renderer):
         return
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
@@ -119,7 +119,7 @@ def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
         last = before.split("+")[-1]
         _log.info(f"The kernels change from {last} to {now}, and so does the rounding.")
         recorded = {**recorded, "kernels": f"{before}+{now}"}
-    changed = changed_sources(recorded, [*code_of(config.agent), config.task])
+    changed = changed_sources(recorded, code_of_run(config))
     longer = {module: f"{recorded['sources'][module]}+{new}" for module, new in changed.items()}
     return {**recorded, "sources": recorded["sources"] | longer} if longer else dict(recorded)
 

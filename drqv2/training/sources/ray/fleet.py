@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from drqv2.config.schema import Config
+from drqv2.config.settings import values_of
 from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import ActorsError, UserError
 from drqv2.specs import Spec
@@ -115,7 +116,7 @@ class Fleet:
         config, now = self._config, self._clock
         self._lives[number] = life = _Life(number, predecessors, failures, began=now, heard=now)
         episodes = self.episodes_begun[number * config.num_envs :][: config.num_envs]
-        settings = {setting.name: setting.value for setting in config.walk()}
+        settings = values_of(config)
         recipe = pickle.dumps(Recipe(number, settings, episodes))
         self._cluster.send("start", life.name, recipe, self._cluster.actors_variables)
 
