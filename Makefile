@@ -30,20 +30,22 @@ install-peers: install-benchmark
 # Apart from the rest, since PyTorch brings CUDA libraries of its own.
 install-cuda: $(CUDA_VENV)/.installed
 
-install-simulators: $(foreach name,metaworld fetch pusht robosuite,.venv-$(name)/.simulator)
+# Those in JAX run inside the training loop, so they cannot have a Python of their own.
+install-simulators: $(VENV)/.installed $(foreach name,metaworld fetch pusht robosuite,.venv-$(name)/.simulator)
+	$(BIN)/pip install -c requirements.lock -r examples/simulators/jax.txt
 
 compile-for-gpu: install-cuda
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not (slow or full or ray or reverb)"
+	$(PYTEST) -m "not (slow or full or ray or hosts or reverb)"
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
 
-# These get a network with nothing but loopback, in case Ray reaches out after all.
+# These get a network with nothing but loopback, in case Ray or JAX reaches out after all.
 test-ray: $(VENV)/.installed-dev
-	$(ISOLATED_PYTEST) -m "ray and not (reverb or full)"
+	$(ISOLATED_PYTEST) -m "(ray or hosts) and not (reverb or full)"
 
 # Reverb's server listens on every interface, so these get a network of their own. The reference
 # updates run too, since the extra brings the oldest JAX that we support.
@@ -53,9 +55,9 @@ test-reverb: $(REVERB_VENV)/.installed
 
 # What is too slow for every change. Comparing weights and peers needs git's history.
 test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers install-cuda install-simulators
-	$(PYTEST) -m "full and not (ray or reverb)"
+	$(PYTEST) -m "full and not (ray or hosts or reverb)"
 	XLA_FLAGS= $(PYTEST) tests/agents tests/kernels/test_values.py -k "official or test_values"
-	$(ISOLATED_PYTEST) -m "full and ray and not reverb"
+	$(ISOLATED_PYTEST) -m "full and (ray or hosts) and not reverb"
 	$(REVERB_PYTEST) -m "full and reverb"
 	$(REVERB_PYTEST) $(foreach name,drqv2 soft_agents state_agents offline_agents re3,tests/agents/test_$(name).py)
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check

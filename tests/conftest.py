@@ -37,10 +37,10 @@ def pytest_runtest_setup(item):
         leave_out(f"left out for want of OpenGL ({gl.INSTALL_HINT})")
     if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
         leave_out("left out for want of PyTorch (make install-benchmark)")
-    if item.get_closest_marker("ray") and not isolated.is_inside():
+    if any(map(item.get_closest_marker, ("ray", "hosts"))) and not isolated.is_inside():
         if not isolated.is_allowed():
-            pytest.skip("left out: Ray runs only in a network namespace, and none is allowed here")
-        leave_out("left out: Ray runs only in a network namespace (make test-ray)")
+            pytest.skip("left out: it runs only in a network namespace, and none is allowed here")
+        leave_out("left out: it runs only in a network namespace (make test-ray)")
     if item.get_closest_marker("reverb"):
         if not importlib.util.find_spec("reverb"):
             leave_out("left out for want of Reverb (make test-reverb)")

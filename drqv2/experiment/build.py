@@ -19,8 +19,9 @@ from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.factory import environment_of
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import is_custom_task
-from drqv2.experiment import device_run, placement, rules
+from drqv2.experiment import placement, rules
 from drqv2.experiment.clock import clock_of
+from drqv2.experiment.device_run import DeviceRun
 from drqv2.kernels.library import xla_only
 from drqv2.replay.base import Position, Replay
 from drqv2.replay.fixed import FixedReplay
@@ -32,7 +33,7 @@ from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.provenance import NO_RENDERER
 from drqv2.sampling.draws import Draws, Needs, resized
 from drqv2.specs import Spec
-from drqv2.system.device import mesh_of, start_jax, takes_several_processes
+from drqv2.system.device import check_devices, mesh_of, start_jax, takes_several_processes
 from drqv2.system.preemption import StopRequest
 from drqv2.training.background_evaluator import BackgroundEvaluator
 from drqv2.training.evaluation import open_evaluation_envs
@@ -43,8 +44,6 @@ from drqv2.training.places.single import Place
 from drqv2.training.places.spread import Spread
 from drqv2.training.policy import Policy
 from drqv2.training.sources.base import Source
-from drqv2.training.sources.device.evaluator import DeviceEvaluator, Match
-from drqv2.training.sources.device.program import Program
 from drqv2.training.sources.device.source import DeviceWorlds
 from drqv2.training.sources.host import HostEnvs
 from drqv2.training.sources.offline import Offline
@@ -87,17 +86,20 @@ class Experiment:
         paths = {"dataset": config.dataset, "demos": config.demos}
         self.datasets = {flag: Dataset(flag, path) for flag, path in paths.items() if path}
         start_jax(config.device)
-        self._mesh = mesh_of(config.devices)
+        check_devices(config.devices)
         self.in_background = evaluates_in_background(config)
         self.renderer_description = NO_RENDERER
         self.envs: EnvironmentPool | None = None  # Training's, or else evaluation's.
         actors = config.distributed.actors
-        self._on_device, self._like = config.simulator == "device", like
-        self._on_host = not (config.dataset or actors or self._on_device)
+        self._on_host = not (config.dataset or actors or config.simulator == "device")
         # With a dataset, the evaluation's environment may be the one robot.
         self._may_reset = is_custom_task(config.task) and not config.dataset
         timer = StageTimer(self._on_host and config.num_envs > 1, STAGES if actors else ())
-        self.spec = self._meet_task(timer)
+        self.spec: Spec
+        if like and like.on_device:  # The seeds share its worlds.
+            self.spec, self.renderer_description = like.spec, like.renderer_description
+        else:
+            self.spec = self._meet_task(timer)
         self.agent: Any = like.agent if like else make_agent(config, self.spec)
         self.needs: Needs = needs_of(self.agent)
         if like:
@@ -110,22 +112,28 @@ class Experiment:
             rules.check_extras(config, self.needs, dataset.directory, dataset.manifest)
         rules.check_batches(config, self.needs)
         placement.check_backend(config, self.spec)
-        self.program: Program | None = like.program if like else None
-        if self._on_device and not like:
-            self.program = device_run.make_program(config, self.agent, self.spec, self.needs)
-        self._match: Match | None = None
+        self.on_device: DeviceRun | None = like.on_device if like else None
+        if config.simulator == "device" and not like:
+            self.on_device = DeviceRun(config, self.agent, self.spec, self.needs)
+            self.renderer_description = self.on_device.renderer or self.renderer_description
         self.source = self._make_source(timer)
 
-    def make_learner(self, place: Place | None = None) -> Learner:
+    @property
+    def updates_per_dispatch(self) -> int:
+        """0 if the device's own loop makes them."""
         config, on_cpu = self.config, jax.default_backend() == "cpu"
         most = config.updates_per_dispatch or (1 if on_cpu else _UPDATES_PER_GPU_DISPATCH)
         due = most if config.dataset else math.floor(config.num_envs * config.updates_per_step)
         if isinstance(self.needs, Draws):  # A later batch would need this group's priorities.
             most = min(most, config.replay.lag)
+        return 0 if self.on_device else max(1, min(most, due))
+
+    def make_learner(self, place: Place | None = None) -> Learner:
+        config = self.config
         if place is None:
-            repeats = config.deterministic
-            place = Place(repeats) if self._mesh is None else Spread(self._mesh, repeats)
-        how = config.seed, place, 0 if self.program else max(1, min(most, due)), config.agent.name
+            mesh, repeats = mesh_of(config.devices), config.deterministic
+            place = Place(repeats) if mesh is None else Spread(mesh, repeats)
+        how = config.seed, place, self.updates_per_dispatch, config.agent.name
         with xla_only(config.xla_only):
             return Learner(self.agent, self.spec, *how)
 
@@ -136,10 +144,8 @@ class Experiment:
         if not config.eval_episodes:
             return None
         evaluator: Evaluator
-        if self.program:
-            first, parts = self._like or self, (self.program.worlds, learner.policy_params)
-            first._match = first._match or Match(config, self.agent, *parts)
-            evaluator = DeviceEvaluator(config, first._match, stop)
+        if self.on_device:
+            evaluator = self.on_device.evaluator(config, learner.policy_params, stop)
         elif self.in_background:
             evaluator = BackgroundEvaluator(config, self.spec, checkpoints, stop, self._may_reset)
         else:
@@ -170,8 +176,8 @@ class Experiment:
                     config, self.needs, directory, Manifest.from_json(position["store"])
                 )
                 replays[name] = (
-                    Mirror(directory, position, self.program.ring)
-                    if self.program
+                    Mirror(directory, position, self.on_device.ring)
+                    if self.on_device
                     else placement.open_replay(directory, position, *how)
                 )
             self.stack.callback(replays[name].close)
@@ -199,14 +205,13 @@ class Experiment:
                 return spec
             if self._on_host:
                 self.envs = make_pool(config, config.num_envs, lambda: timer.stage("rendering"))
-            elif config.eval_episodes and not (self.in_background or self._on_device):
+            elif config.eval_episodes and not self.in_background and config.simulator == "host":
                 self.envs = open_evaluation_envs(config, self._may_reset)
             envs = self.envs or make_pool(config, 1)
             (self.stack if self.envs else passing).callback(envs.close)
             self.renderer_description = envs.renderer_description
-            if self._on_device:
-                self.renderer_description = device_run.describe_renderer(config, envs)
-            elif config.eval_episodes and config.video_size and not envs.spec.images:
+            films = config.eval_episodes and config.video_size and config.simulator == "host"
+            if films and not envs.spec.images:
                 envs.render(config.video_size)  # Only the videos will need the renderer.
             return envs.spec
 
@@ -214,8 +219,8 @@ class Experiment:
         config = self.config
         if config.dataset:
             return Offline(config, self.clock, timer)
-        if self.program:
-            return DeviceWorlds(config, self.clock, timer, self.program)
+        if self.on_device:
+            return DeviceWorlds(config, self.clock, timer, self.on_device.program)
         if self._on_host and self.envs:
             return HostEnvs(config, self.clock, timer, self.envs)
         cluster = self.stack.enter_context(contextlib.closing(Cluster(config)))

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 
+from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.custom.simulator import make_task
 from drqv2.envs.device.own import Own
 from drqv2.envs.device.tasks import TASKS
 from drqv2.envs.device.worlds import Worlds
-from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import UserError
 from drqv2.replay.ring import Ring
@@ -20,11 +20,29 @@ from drqv2.sampling.draws import Draws, Needs
 from drqv2.sampling.selectors import Prioritized
 from drqv2.specs import Spec
 from drqv2.system import device
+from drqv2.system.preemption import Interruptible
 from drqv2.system.warp_runtime import start_warp
+from drqv2.training.sources.device.evaluator import DeviceEvaluator, Match
 from drqv2.training.sources.device.program import Program
 
 
-def make_program(config: Config, agent: Any, spec: Spec, needs: Needs) -> Program:
+class DeviceRun:
+    """Seeds that train together share one."""
+
+    def __init__(self, config: Config, agent: Any, spec: Spec, needs: Needs) -> None:
+        self.ring, self._agent = _make_ring(config, spec, needs), agent
+        self.program = Program(config, agent, _make_worlds(config, spec), self.ring)
+        self._match: Match | None = None
+        draws = config.observation == "pixels" and not is_custom_task(config.task)
+        card = f"mujoco-warp on {jax.local_devices()[0].device_kind}"
+        self.renderer = card if draws and jax.default_backend() != "cpu" else ""  # Or the host's.
+
+    def evaluator(self, config: Config, params: Params, stop: Interruptible) -> DeviceEvaluator:
+        self._match = self._match or Match(config, self._agent, self.program.worlds, params)
+        return DeviceEvaluator(config, self._match, stop)
+
+
+def _make_ring(config: Config, spec: Spec, needs: Needs) -> Ring:
     for name, draw in needs.by_name.items() if isinstance(needs, Draws) else ():
         if type(draw.select) not in (type(None), Prioritized):
             raise UserError(
@@ -39,14 +57,7 @@ def make_program(config: Config, agent: Any, spec: Spec, needs: Needs) -> Progra
             f"The replay needs {needed / 1e9:,.1f} GB on the device, which has {room / 1e9:,.1f} "
             "GB free. Lower --replay.capacity or --env.image_size, or use --simulator=host."
         )
-    return Program(config, agent, _make_worlds(config, spec), ring)
-
-
-def describe_renderer(config: Config, on_host: EnvironmentPool) -> str:
-    draws = config.observation == "pixels" and not is_custom_task(config.task)
-    on_gpu = jax.default_backend() != "cpu"
-    card = f"mujoco-warp on {jax.devices()[0].device_kind}"
-    return card if draws and on_gpu else on_host.renderer_description
+    return ring
 
 
 def _make_worlds(config: Config, spec: Spec) -> Worlds:

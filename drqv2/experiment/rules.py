@@ -286,13 +286,17 @@ def check_batches(config: Config, needs: Needs) -> None:
             )
 
 
+def check_distinct(seeds: Sequence[int]) -> None:
+    if repeated := [seed for seed in seeds if seeds.count(seed) > 1]:
+        raise UserError(f"The seed {repeated[0]} is given twice. Leave one out.")
+
+
 def check_can_pack(configs: Sequence[Config]) -> None:
     """Seeds that share a compiled update must make the same updates at the same moments."""
     if not 0 < len(configs) <= MOST_SEEDS:
         raise UserError(f"{len(configs):,} seeds cannot train together. Give 1 to {MOST_SEEDS}.")
-    first, seeds = configs[0], [config.seed for config in configs]
-    if repeated := [seed for seed in seeds if seeds.count(seed) > 1]:
-        raise UserError(f"The seed {repeated[0]} is given twice. Leave one out.")
+    check_distinct([config.seed for config in configs])
+    first = configs[0]
     if first.distributed.actors or first.replay.backend != "local":
         raise UserError("Seeds cannot train together with actors or Reverb. Use `drqv2 sweep`.")
     ours = values_of(first)

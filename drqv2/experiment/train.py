@@ -13,6 +13,7 @@ from drqv2.config.schema import Config, code_of_run
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.experiment import preflight
 from drqv2.experiment.build import OUT_OF_MEMORY, Experiment
+from drqv2.experiment.many.hosts import team_of
 from drqv2.experiment.rules import checked
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.progress import ProgressBar, show_messages
@@ -47,14 +48,20 @@ def train(config: Config) -> Path:
         UserError: Something that you can fix stopped the run. The message says how.
         Preempted: A signal, such as Ctrl-C, stopped the run. It can continue from its checkpoint.
     """
-    config = prepared(config)
     with contextlib.ExitStack() as stack:
         stack.enter_context(outliving_readers())
         stop = stack.enter_context(StopRequest())
+        team = stack.enter_context(team_of(config, stop))
+        if team and not team.leads:
+            return team.follow()
         bar = stack.enter_context(contextlib.closing(ProgressBar()))
-        with opened(Experiment(config, stack), stop, bar) as (folder, run):
+        experiment = Experiment(prepared(config), stack)
+        place = team.lead(experiment) if team else None
+        with opened(experiment, stop, bar, place) as (folder, run):
             if run:
                 run.train()
+        if team:
+            team.folder = folder
     return folder
 
 

@@ -37,7 +37,7 @@ _PACKAGES = (
 
 
 def describe_device() -> str:
-    device = jax.devices()[0]
+    device = jax.local_devices()[0]
     return "cpu" if device.platform == "cpu" else f"{device.platform}: {device.device_kind}"
 
 

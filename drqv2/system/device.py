@@ -50,17 +50,19 @@ def start_jax(device: str = "auto") -> None:
         raise UserError("device is cpu, but JAX is on a GPU already. Set JAX_PLATFORMS=cpu.")
 
 
-def mesh_of(count: int) -> jax.sharding.Mesh | None:
-    """The first so many devices, or None for one."""
-    if count == 1:
-        return None
-    if not hasattr(jax, "shard_map"):
+def check_devices(count: int, across_hosts: bool = True) -> None:
+    if count > 1 and not hasattr(jax, "shard_map"):
         raise UserError(f"--devices needs JAX 0.7 or newer, and this is {jax.__version__}.")
-    if count > (found := jax.local_device_count()):
+    if count > (found := jax.device_count() if across_hosts else jax.local_device_count()):
         on_cpu = jax.default_backend() == "cpu"
         remedy = f"set JAX_NUM_CPU_DEVICES={count}" if on_cpu else "check CUDA_VISIBLE_DEVICES"
         raise UserError(f"devices is {count}, but JAX has {found}. Lower --devices, or {remedy}.")
-    return jax.sharding.Mesh(jax.local_devices()[:count], ("devices",))
+
+
+def mesh_of(count: int) -> jax.sharding.Mesh | None:
+    """This host's first so many devices, or None for one."""
+    check_devices(count, across_hosts=False)
+    return jax.sharding.Mesh(jax.local_devices()[:count], ("devices",)) if count > 1 else None
 
 
 def room_bytes() -> float:

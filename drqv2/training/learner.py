@@ -161,7 +161,7 @@ def _count(batches: Delivery) -> int:
 def _initial_state(agent: Agent, key: jax.Array) -> Any:
     """Made on the CPU, since compiling orthogonal weights takes half a minute for a GPU."""
     try:
-        host = jax.devices("cpu")[0]
+        host = jax.local_devices(backend="cpu")[0]
     except RuntimeError:  # JAX_PLATFORMS leaves it out.
         host = key.device
     with jax.default_device(host):

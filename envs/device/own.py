@@ -74,15 +74,22 @@ class Own:
     def __init__(self, env: Any, spec: Spec) -> None:
         self._one = one = Functions(env)
         self.spec, self.seconds_per_frame = spec, one.seconds_per_frame
+        self._one_state = one.shapes, jax.ShapeDtypeStruct((), jnp.int32)
 
     def reset(self, keys: jax.Array) -> State:
-        return jax.vmap(self._one.reset)(keys)
+        return self._without_shared(jax.vmap(self._one.reset)(keys))
 
     def advance(self, state: State, actions: jax.Array) -> tuple[State, Result]:
-        return jax.vmap(self._one.advance)(state, actions)
+        whole = jax.tree.map(
+            lambda one, x: jnp.zeros(one.shape, one.dtype) if x is None else x,
+            self._one_state,
+            state,
+        )
+        after, result = jax.vmap(self._one.advance)(whole, actions)
+        return self._without_shared(after), result
 
     def observe(self, state: State) -> dict[str, jax.Array]:
-        return jax.vmap(self._observe)(state[0])
+        return jax.vmap(self._observe)(self._one.leaves(state[0]))
 
     def picture(self, state: State, size: int) -> jax.Array:
         """What the agent sees, enlarged."""
@@ -90,8 +97,15 @@ class Own:
         colours = images[..., :3] if images.shape[-1] >= 3 else images[..., :1].repeat(3, axis=-1)
         return jnp.asarray(jax.image.resize(colours, (len(colours), size, size, 3), "nearest"))
 
-    def _observe(self, own: Any) -> dict[str, jax.Array]:
-        leaves, observation = self._one.leaves(own), {}
+    def _without_shared(self, state: State) -> State:
+        """MJX on Warp has arrays for all the worlds, such as contacts, which a step fills anew."""
+        kept: State = jax.tree.map(
+            lambda one, x: None if x.ndim == one.ndim else x, self._one_state, state
+        )
+        return kept
+
+    def _observe(self, leaves: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        observation = {}
         for name, array in self.spec.observation.items():
             parts = [leaves[source] for source in self.spec.sources[name]]
             if array.is_image:

@@ -178,6 +178,12 @@ def test_a_sweep_packs_the_runs_that_differ_only_in_their_seeds(drqv2, tmp_path)
         ("--seeds=1,2 --distributed.actors=1", "cannot train together with actors"),
         ("--seeds=1,2 --devices=2", "devices is 2, but JAX has 1"),
         ("--devices=2", "devices is 2, but JAX has 1"),
+        ("--host=1", "need --hosts"),
+        ("--hosts=2", "a --host of its own, from 0 to 1"),
+        ("--hosts=2 --host=2", "a --host of its own, from 0 to 1"),
+        ("--hosts=2 --host=1", "--coordinator must be host 0's name and a free port"),
+        ("--hosts=3 --host=0 --seeds=1,2", "need a seed each"),
+        ("--hosts=2 --host=0 --seeds=1,1", "seed 1 is given twice"),
         ("--seeds=1-64", "64 seeds need at least"),
     ],
 )

@@ -112,7 +112,7 @@ def _train_pack(
         bar = everything.enter_context(contextlib.closing(ProgressBar()))
         stacks = {seed: everything.enter_context(contextlib.ExitStack()) for seed in seeds}
         first = Experiment(runs[seeds[0]], stacks[seeds[0]])
-        ring = first.program.ring if first.program else None
+        ring = first.on_device.ring if first.on_device else None
         placement.check_room_for_seeds(first.config, first.agent, first.spec, stack, ring)
         others = [Experiment(runs[seed], stacks[seed], like=first) for seed in seeds[1:]]
         root, going = None, dict[int, Run]()

@@ -18,7 +18,7 @@ class Spread(Place):
         self._by_window = NamedSharding(mesh, PartitionSpec(None, *mesh.axis_names))
 
     def put(self, name: str, tree: Any) -> None:
-        super().put(name, jax.device_put(tree, self._everywhere))
+        super().put(name, self._placed(tree, jax.tree.map(lambda _: self._everywhere, tree)))
 
     def get(self, name: str, pick: Callable[[Any], Any] = whole) -> Any:
         """The first device's copy, since acting needs no more."""
@@ -35,4 +35,7 @@ class Spread(Place):
             return jax.lax.with_sharding_constraint(program(arrays, own, shared), self._everywhere)
 
         run = super().compile(spread, examples, shared)
-        return lambda own, shared: run(jax.device_put(own, parts), shared)
+        return lambda own, shared: run(self._placed(own, parts), shared)
+
+    def _placed(self, tree: Any, shardings: Any) -> Any:
+        return jax.device_put(tree, shardings)

@@ -1,0 +1,93 @@
+"""Joins the processes of several machines through `jax.distributed`, and lets them talk."""
+
+import contextlib
+import json
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from drqv2.errors import UserError, WorkerError
+from drqv2.system.preemption import StopRequest
+
+_log = logging.getLogger(__name__)
+_SILENT_SECONDS = 30  # JAX then ends every host's process.
+_MESSAGE_BYTES = 1024  # A longer one takes a second round.
+
+
+def join(coordinator: str, hosts: int, host: int) -> None:
+    """Call it before JAX computes anything. It waits for all the hosts."""
+    if not hasattr(jax, "shard_map"):
+        raise UserError(f"--hosts needs JAX 0.7 or newer, and this is {jax.__version__}.")
+    match = re.fullmatch(r"([\w.-]+):(\d{1,5})", coordinator, re.ASCII)
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise UserError(
+            f"--coordinator must be host 0's name and a free port, as in node1:7000, not "
+            f"{coordinator!r:.60}."
+        )
+    if host == 0:
+        try:
+            socket.create_server((match[1], int(match[2]))).close()  # Or JAX would crash.
+        except OSError as error:
+            raise UserError(
+                f"Host 0 cannot listen at {coordinator}: {error.strerror}.\n"
+                "Give --coordinator this machine's name and a free port."
+            ) from error
+    _log.info(f"Host {host} of {hosts} waits up to five minutes for the rest at {coordinator}.")
+    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        host,
+        cluster_detection_method="deactivate",  # Under Slurm, that would hide all cards but one.
+        heartbeat_timeout_seconds=_SILENT_SECONDS,
+        coordinator_bind_address=coordinator,  # And not every interface.
+    )
+
+
+def has_joined() -> bool:
+    return hasattr(jax, "shard_map") and jax.distributed.is_initialized()
+
+
+class Hosts:
+    """Every host must make the same calls in the same order."""
+
+    def __init__(self, stop: StopRequest) -> None:
+        self._stop, self.in_touch = stop, True
+
+    def exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
+        """Returns each host's. A signal that one host has had reaches all."""
+        text = json.dumps(message | {"signal": self._stop.signal_name}).encode()
+        text = b"%16d" % len(text) + text
+        texts = self._gathered(text, _MESSAGE_BYTES)
+        if (longest := 16 + max(int(each[:16]) for each in texts)) > _MESSAGE_BYTES:
+            texts = self._gathered(text, longest)
+        messages = [json.loads(each[16:]) for each in texts]
+        for each in messages:
+            self._stop.signal_name = self._stop.signal_name or each["signal"]
+        return messages
+
+    def from_the_first(self, tree: Any) -> Any:
+        """Host 0's arrays. The others give arrays of the same shapes."""
+        with self._talking():
+            return multihost_utils.broadcast_one_to_all(jax.device_get(tree))
+
+    def _gathered(self, text: bytes, size: int) -> list[bytes]:
+        with self._talking():
+            rows = multihost_utils.process_allgather(np.frombuffer(text.ljust(size), "u1", size))
+        return [row.tobytes() for row in rows]
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        self.in_touch = False  # If this is cut short, the hosts are out of step for good.
+        try:
+            yield
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise WorkerError(f"Another host no longer answers ({cause:.200}).") from error
+        self.in_touch = True
