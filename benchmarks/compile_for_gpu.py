@@ -32,12 +32,14 @@ from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError, unknown_name
+from drqv2.experiment.build import Experiment
 from drqv2.replay import device as ring
 from drqv2.scripts.command import command, parse
-from drqv2.system import compilation
+from drqv2.system import compilation, device
 from drqv2.system.packing import pack
 from drqv2.training import learner, policy
 from drqv2.training.places import single
+from drqv2.training.places.stack import Stack, _is_counter
 
 # An H100 SXM, from NVIDIA's data sheet. A GPU multiplies float32 as TF32.
 _BYTES_PER_SECOND, _FLOPS, _BFLOAT16_FLOPS = 3.35e12, 495e12, 989e12
@@ -102,6 +104,30 @@ def replay_sample() -> Program:
     return Program(gather, (_ring(), pack((slots, rest))), repeats=_GROUP)
 
 
+def device_loop(seeds: int) -> Program:
+    """A call of --simulator=device. Its figures are for one step of the worlds, and one update."""
+    import warp
+
+    settings = {"task": "cheetah_run", "preset": "fast", "simulator": "device"}
+    config = drqv2.make_config(settings | {"frames": 2 * _RING_STEPS // seeds})
+    with (
+        contextlib.ExitStack() as stack,
+        _instead_of_compiling(single) as programs,
+        mock.patch.object(single.Place, "allocate", single.Place.put),
+        mock.patch.object(device, "room_bytes", lambda: math.inf),
+        mock.patch.object(warp, "is_cuda_available", lambda: True),
+        mock.patch("drqv2.envs.device.bridge._usual_device", lambda: "cpu"),
+    ):
+        experiment = Experiment(config, stack)
+        experiment.source.attach(experiment.make_learner(), None)
+        (function, (arrays, own, shared), donate, _), pack = programs[0], Stack(seeds, None)
+        if seeds > 1:
+            function, arrays = pack._for_all(function, _is_counter), pack.stacked_shapes(arrays)
+        function = jax.jit(function, inline=True)
+        function.eval_shape(arrays, own, shared)  # Warp allocates now, for so many worlds.
+    return Program(function, (arrays, own, shared), donate)
+
+
 _AGENTS = ("drqv2", "drq", "sac_ae", "mrq", "tdmpc2")
 PROGRAMS: dict[str, Callable[[], Program]] = {
     "drqv2_update_float32": functools.partial(update, "drqv2", "float32"),
@@ -109,6 +135,8 @@ PROGRAMS: dict[str, Callable[[], Program]] = {
     **{f"{agent}_act": functools.partial(act, agent) for agent in _AGENTS},
     "replay_insert": replay_insert,
     "replay_sample": replay_sample,
+    "device_loop": functools.partial(device_loop, 1),
+    "device_loop_ten_seeds": functools.partial(device_loop, 10),
 }
 
 
@@ -125,6 +153,8 @@ def report(program: Program, show_kernels: bool = False) -> dict[str, Any]:
         for k in sorted(kernels, key=lambda k: -k.bytes * k.calls)[:60]:
             print(f"{k.bytes / 1e6:8.1f} MB x{k.calls} {k.kind:12}{k.name:44}{k.result:.90}")
     refuse_copies(program, kernels, memory.alias_size_in_bytes)
+    if transfer := hlo.transfer_in(compiled.as_text()):
+        raise UserError(f"It calls on the host: {transfer}")
     counts = collections.Counter[str]()
     for kernel in kernels:
         counts[kernel.kind] += kernel.calls
@@ -139,16 +169,24 @@ def report(program: Program, show_kernels: bool = False) -> dict[str, Any]:
 
 
 def warp_kernels() -> dict[str, int]:
-    """Compiles what a batch of pictures launches. Returns each module's bytes of machine code."""
+    """Compiles what drawing and stepping launch. Returns each module's bytes of machine code."""
     import warp
 
     config = drqv2.make_config({"task": "cup_catch", "renderer": "warp_batch", "device": "cpu"})
     with (
         mock.patch.object(warp, "launch", wraps=warp.launch) as launch,
+        mock.patch.object(warp, "launch_tiled", wraps=warp.launch_tiled) as tiled,
         contextlib.closing(make_pool(config, 1)) as envs,
     ):
+        from drqv2.envs.device.suite import Suite
+
         envs.reset({0: 0})
-    kernels = [call.kwargs.get("kernel") or call.args[0] for call in launch.call_args_list]
+        for task, actions in (("cartpole_swingup", 1), ("cheetah_run", 6)):
+            worlds = Suite(task, envs.spec, starts=1)
+            state = worlds.reset(jax.random.split(jax.random.PRNGKey(0), 2))
+            jax.eval_shape(worlds.advance, state, np.zeros((2, actions), np.float32))
+    calls = launch.call_args_list + tiled.call_args_list
+    kernels = [call.kwargs.get("kernel") or call.args[0] for call in calls]
     sizes = {}
     for module in {kernel.module for kernel in kernels}:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,9 @@
 """Usage: python -m benchmarks.gpu [--output=FILE]
 
 Measures `fast` and then `paper` on cheetah_run on one GPU, and stops within eight minutes. MR.Q
-and TD-MPC2 get a short stretch of `fast`. The file is written after each part. A part that fails is
-recorded. Running again adds what is missing, or starts afresh if the code has changed.
+and TD-MPC2 get a short stretch of `fast`, and the cartpole runs wholly on the device. The file is
+written after each part. A part that fails is recorded. Running again adds what is missing, or
+starts afresh if the code has changed.
 """
 
 import hashlib
@@ -66,6 +67,16 @@ def parts(small: bool) -> dict[str, Part]:
         seeding = {"seed_frames": 200 if small else 1000}  # Each of `paper`'s takes much longer.
         return Part(("ours:whole_run", fast | sizes | seeding | {"agent": agent}, seconds))
 
+    def on_device(seeds: int, in_warp: bool = True) -> Part:
+        """Without Warp, the example's environment stands in for the cartpole."""
+        settings = fast | {"simulator": "device", "task": "cartpole_swingup", "video_size": 0}
+        settings |= {"frames": 400, "eval_max_frames": 20} if small else {"frames": 160_000}
+        if not in_warp:
+            settings |= {"task": "examples.jax_environment:Reach", "stagger_frames": 50}
+            settings |= {"observation": "state"} | ({} if small else {"frames": 20_000})
+        call = "worlds:train", settings, min(seeds, 2) if small else seeds
+        return Part(call, share=0.9, module="mujoco_warp" if in_warp else "drqv2")
+
     def baseline(row: str) -> Part:
         call = "baseline.speed:update", paper, _BASELINES[row], repeats, burst
         return Part(call, module="torch")
@@ -82,6 +93,10 @@ def parts(small: bool) -> dict[str, Part]:
         "update_fast_bfloat16": Part(("ours:update", fast | grouped, repeats, burst)),
         **{f"run_fast_{agent}": run_of(agent) for agent in ("mrq", "tdmpc2")},
         "run_fast_warp_batch": Part(train(**in_warp), 0.6, "rendering_warp_batch", "mujoco_warp"),
+        "device_own_one_seed": on_device(1, in_warp=False),
+        "device_own_ten_seeds": on_device(10, in_warp=False),
+        "device_cartpole_one_seed": on_device(1),
+        "device_cartpole_ten_seeds": on_device(10),
         "update_fast_bfloat16_default_options": Part(
             ("ours:update", fast | grouped, repeats, burst, {})
         ),

@@ -41,7 +41,7 @@ _Computation = dict[str, _Instruction]
 
 
 def kernels_of(text: str) -> list[Kernel]:
-    """Of a conditional, the branch that moves the most bytes."""
+    """Of a conditional, the branch that moves the most bytes. Of an open-ended loop, one turn."""
     computations: dict[str, _Computation] = {}
     for entry, name, body in _COMPUTATION.findall(re.sub(r"/\*.*?\*/", "", text)):
         computations["entry" if entry else name] = {
@@ -49,6 +49,12 @@ def kernels_of(text: str) -> list[Kernel]:
             for name, result, operation, operands, rest in _INSTRUCTION.findall(body)
         }
     return list(_launches(computations, "entry", calls=1))
+
+
+def transfer_in(text: str) -> str:
+    """The first sign that the program sends anything to the host, or ""."""
+    found = re.search(r" (infeed|outfeed|send|recv)\(|xla_(ffi_)?python_\w+callback|:S\(5\)", text)
+    return found[0].strip() if found else ""
 
 
 def bytes_moved(kernels: list[Kernel]) -> int:
@@ -68,9 +74,8 @@ def _launches(computations: dict[str, _Computation], name: str, calls: int) -> I
     for each in scope.values():
         if each.operation == "while":
             trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', each.details)
-            if not trips:
-                raise ValueError(f"{each.name} is a loop of unknown length.")
-            yield from _launches(computations, each.called("body")[0], calls * int(trips[1]))
+            turns = int(trips[1]) if trips else 1
+            yield from _launches(computations, each.called("body")[0], calls * turns)
         elif each.operation in ("call", "conditional"):
             branches = [name for role in _BRANCHES for name in each.called(role)]
             yield from max(

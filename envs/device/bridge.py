@@ -72,7 +72,7 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
         warp.capture_launch(graph)
         warp.copy(wanted, result)
 
-    work, _, _, result = recorded("cpu" if jax.default_backend() == "cpu" else "cuda:0")
+    work, _, _, result = recorded(_usual_device())
     mode = warp.JaxCallableGraphMode.NONE
     call = warp.jax_callable(launch, graph_mode=mode, output_dims=result.shape)
 
@@ -87,6 +87,10 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
         return outputs
 
     return function
+
+
+def _usual_device() -> str:
+    return "cpu" if jax.default_backend() == "cpu" else "cuda:0"
 
 
 def _words(arrays: Mapping[str, Any]) -> list[Any]:

@@ -25,7 +25,12 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, m
         gpu.measure(output, small=True, budget=0)
     results = json.loads(output.read_text())
     assert set(results["missing"].values()) == {"out of time", "needs workers_start"}
-    assert list(results["left_out"]) == ["rendering_warp_batch", "run_fast_warp_batch"]
+    assert list(results["left_out"]) == [
+        "rendering_warp_batch",
+        "run_fast_warp_batch",
+        "device_cartpole_one_seed",
+        "device_cartpole_ten_seeds",
+    ]
 
     results = json.loads(gpu.measure(output, small=True, budget=3000).read_text())
     assert results["missing"] == results["left_out"] == {} and results["full_copy"]["same_as_disk"]
@@ -34,6 +39,8 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, m
     rates = [part["fps"] for name, part in results.items() if name.startswith(("run_", "render"))]
     assert len(rates) == 8 and min(rates) > 0
     assert results["run_fast"]["seconds_by_stage"]["time_updating"] > 0
+    on_device = [part for name, part in results.items() if name.startswith("device_")]
+    assert [part["seeds"] for part in on_device if part["fps_of_each_seed"] > 0] == [1, 2, 1, 2]
     updates = [part for name, part in results.items() if name.startswith("update_")]
     assert len(updates) == 6 and all(part["seconds"]["median"] > 0 for part in updates)
     assert results["prefetcher"]["gb_per_second"] > 0

@@ -65,6 +65,14 @@ def test_the_counter_knows_slices_loops_workspaces_and_copies():
     ]
 
 
+def test_a_call_on_the_host_is_found():
+    def chatty(x):
+        return jax.pure_callback(np.sin, x, x)
+
+    texts = [jax.jit(f).lower(np.float32(1)).compile().as_text() for f in (chatty, jax.numpy.sin)]
+    assert [bool(hlo.transfer_in(text)) for text in texts] == [True, False]
+
+
 def test_a_program_that_copies_its_state_is_refused():
     program = Program(None, (np.zeros((1000, 64), np.uint8),), donate=(0,))
     *sound, copy = hlo.kernels_of(HLO)

@@ -66,13 +66,17 @@ class Program:
             done = ticks.first + index
             steps = done * self.ring.worlds
             actions, players = self._act(arrays, steps)
-            learn = functools.partial(self._learn, learner, steps)
-            arrays = jax.lax.fori_loop(
-                ticks.updates[index], ticks.updates[index + 1], learn, arrays
+            first, stop = ticks.updates[index], ticks.updates[index + 1]
+            made, arrays = jax.lax.while_loop(
+                lambda at: at[0] < stop,
+                lambda at: (at[0] + 1, self._learn(learner, steps, *at)),
+                (first, arrays),
             )
             playing = arrays["playing"]._replace(players=players)
             playing, rows = self._step(playing, actions, arrays["keys"], done)
-            ring, masses = self.ring.add(arrays["ring"], arrays["masses"], done + 1, rows)
+            # `made` is `stop`. Unless the write waits for the updates, XLA copies the whole ring.
+            now = done + 1 + jnp.minimum(made - stop, 0)
+            ring, masses = self.ring.add(arrays["ring"], arrays["masses"], now, rows)
             return arrays | {"playing": playing, "ring": ring, "masses": masses}
 
         return jax.lax.fori_loop(0, ticks.count, tick, arrays), ()
