@@ -67,13 +67,13 @@ def parts(small: bool) -> dict[str, Part]:
         seeding = {"seed_frames": 200 if small else 1000}  # Each of `paper`'s takes much longer.
         return Part(("ours:whole_run", fast | sizes | seeding | {"agent": agent}, seconds))
 
-    def on_device(seeds: int, in_warp: bool = True) -> Part:
+    def on_device(seeds: int, frames: int, in_warp: bool = True) -> Part:
         """Without Warp, the example's environment stands in for the cartpole."""
         settings = fast | {"simulator": "device", "task": "cartpole_swingup", "video_size": 0}
-        settings |= {"frames": 400, "eval_max_frames": 20} if small else {"frames": 160_000}
+        settings |= {"frames": 400, "eval_max_frames": 20} if small else {"frames": frames}
         if not in_warp:
             settings |= {"task": "examples.jax_environment:Reach", "stagger_frames": 50}
-            settings |= {"observation": "state"} | ({} if small else {"frames": 20_000})
+            settings |= {"observation": "state"}
         call = "worlds:train", settings, min(seeds, 2) if small else seeds
         return Part(call, share=0.9, module="mujoco_warp" if in_warp else "drqv2")
 
@@ -93,10 +93,10 @@ def parts(small: bool) -> dict[str, Part]:
         "update_fast_bfloat16": Part(("ours:update", fast | grouped, repeats, burst)),
         **{f"run_fast_{agent}": run_of(agent) for agent in ("mrq", "tdmpc2")},
         "run_fast_warp_batch": Part(train(**in_warp), 0.6, "rendering_warp_batch", "mujoco_warp"),
-        "device_own_one_seed": on_device(1, in_warp=False),
-        "device_own_ten_seeds": on_device(10, in_warp=False),
-        "device_cartpole_one_seed": on_device(1),
-        "device_cartpole_ten_seeds": on_device(10),
+        "device_own_one_seed": on_device(1, 80_000, in_warp=False),
+        "device_own_ten_seeds": on_device(10, 80_000, in_warp=False),
+        "device_cartpole_one_seed": on_device(1, 640_000),
+        "device_cartpole_ten_seeds": on_device(10, 160_000),
         "update_fast_bfloat16_default_options": Part(
             ("ours:update", fast | grouped, repeats, burst, {})
         ),

@@ -15,8 +15,16 @@ import sys
 import time
 from pathlib import Path
 
+import drqv2
 from benchmarks.measuring import RESULTS, SCRATCH, save
-from drqv2.experiment.presets import FAST, FAST_PIXELS
+from drqv2.experiment.presets import FAST, FAST_PIXELS, for_many_worlds
+
+
+def _on_the_device(agent: str) -> list[str]:
+    settings = for_many_worlds(drqv2.make_config({"agent": agent, "preset": "quick"}))
+    settings |= {"agent": agent, "simulator": "device", "eval_episodes": 30, "video_size": 0}
+    return [f"--{name}={value}" for name, value in settings.items()]
+
 
 VARIANTS = {
     "quick": [],
@@ -40,6 +48,7 @@ VARIANTS = {
     "ddpg_gaussian": ["--agent=ddpg", "--agent.noise=gaussian"],
     "sac_fetch": ["--agent=sac", "--env.python=.venv-fetch/bin/python", "--env.normalize=running"],
     "drqv2_state": ["--observation=state"],
+    **{f"{agent}_64_worlds": _on_the_device(agent) for agent in ("drqv2", "sac")},
 }
 
 
@@ -62,6 +71,11 @@ def _actors_figures(folder: Path, seed_frames: int) -> dict[str, float]:
         "most_updates_per_step": max(ratios),
         "policy_lag": _rounded(statistics.fmean(float(row["policy_lag"]) for row in rows)),
     }
+
+
+def _in_dm_control(folder: Path, *flags: str) -> float:
+    command = [sys.executable, "-m", "drqv2.scripts.evaluate", f"--run_dir={folder}", "--json"]
+    return _rounded(json.loads(subprocess.check_output([*command, *flags]))["mean_return"])
 
 
 def run(variant: str, task: str, seed: int) -> None:
@@ -97,6 +111,10 @@ def run(variant: str, task: str, seed: int) -> None:
         figures["success_by_frame"] = {
             row["frame"]: float(row["is_success"]) for row in evaluations
         }
+    if "--simulator=device" in flags:
+        figures["in_dm_control"] = _in_dm_control(folder, "--episodes=30")
+        if json.loads((folder / "config.json").read_text())["observation"] == "pixels":
+            figures["in_dm_control_with_gl"] = _in_dm_control(folder, "--renderer=gl")
     save(name, figures | _actors_figures(folder, seed_frames))
 
 

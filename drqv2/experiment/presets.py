@@ -24,6 +24,7 @@ FAST = {
     "checkpoint_every": 100_000,
 }
 FAST_PIXELS = {"agent.precision": "bfloat16", "env.shadow_size": 512, "video_every": 100_000}
+_WORLDS, _STRETCH = 64, 4
 
 
 def with_choices(config: Config, given: Mapping[str, Any]) -> Config:
@@ -48,7 +49,8 @@ def with_preset(config: Config) -> Config:
     if config.observation == "pixels" and "pixel_preset" in vars(author):
         preset = preset | author.pixel_preset(name, task)
     if config.preset == "fast":
-        preset = preset | _fast(config, task)
+        paper = config.updated({name: x for name, x in preset.items() if name not in kept})
+        preset = preset | _fast(paper, task)
     preset = {name: value for name, value in preset.items() if name not in kept}
     if config.dataset:
         usual = config.updated(preset)  # An online agent makes as many updates as it would online.
@@ -66,18 +68,31 @@ def with_preset(config: Config) -> Config:
     return config.updated(preset)
 
 
+def for_many_worlds(config: Config) -> dict[str, Any]:
+    """As many updates, spread over more frames, since each world plays only a few episodes."""
+    values = values_of(config)
+    lengths = "frames", "eval_every", "checkpoint_every", "video_every", "agent.noise_steps"
+    return {
+        "num_envs": _WORLDS,
+        "stagger_frames": FAST["stagger_frames"],
+        "updates_per_step": config.updates_per_step / _STRETCH,
+        **{name: values[name] * _STRETCH for name in lengths if values.get(name)},
+    }
+
+
 def _fast(config: Config, task: str) -> dict[str, Any]:
-    """Leaves out what has no effect on this run, or would stop it."""
+    """For the `paper` config. Leaves out what has no effect on this run, or would stop it."""
     fast: dict[str, Any] = FAST | (FAST_PIXELS if config.observation == "pixels" else {})
     if config.dataset or not tasks.is_dm_control(task):  # A dataset's images are drawn already.
         fast.pop("env.shadow_size", None)
     if config.dataset:
         del fast["stagger_frames"]
-    if config.simulator == "device":
-        fast.pop("env.shadow_size", None)
     if obstacle_to_background(config) or config.simulator == "device":
         del fast["eval_mode"]
-    if modules_named([task]) == ["__main__"]:  # No worker could import it.
+    if config.simulator == "device":
+        fast.pop("env.shadow_size", None)
+        fast |= for_many_worlds(config.updated(fast))
+    elif modules_named([task]) == ["__main__"]:  # No worker could import it.
         del fast["num_envs"]
     return fast
 
@@ -86,10 +101,11 @@ def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
     """What `fast` changes and the run keeps, each with the paper's value and the run's."""
     values = values_of(config)
     chosen = with_choices(defaults({"agent.name": config.agent.name}), values | {"preset": "paper"})
-    fast = _fast(config, config.task)
+    paper = with_preset(chosen)
+    fast = _fast(paper, config.task)
     return [
         (name, (value, values[name]))
-        for name, _, value, _ in with_preset(chosen).walk()
+        for name, _, value, _ in paper.walk()
         if name in fast and fast[name] == values[name] != value
     ]
 

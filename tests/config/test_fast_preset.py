@@ -23,6 +23,14 @@ def test_fast_is_each_agents_paper_with_its_own_few_settings(agent):
     assert fast == paper | changes | {"preset": "fast"}
 
 
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if not kind.offline])
+def test_on_the_device_fast_spreads_the_papers_updates_over_more_frames(agent):
+    paper, fast = (values_of(agent=agent, simulator="device", preset=p) for p in ("paper", "fast"))
+    assert (fast["num_envs"], fast["frames"]) == (64, 4 * paper["frames"])
+    assert fast["updates_per_step"] * 4 == paper["updates_per_step"]
+    assert fast.get("agent.noise_steps", 0) == 4 * paper.get("agent.noise_steps", 0)
+
+
 def test_fast_leaves_out_what_would_stop_a_run_or_do_nothing():
     own = values_of(
         preset="fast", task="tests.support.custom_tasks:Robot", eval_in_training_env=True
