@@ -1,3 +1,4 @@
+import itertools
 import re
 from pathlib import Path
 
@@ -14,7 +15,17 @@ PACKAGES = [
 # platforms the extra is empty, and a run says why.
 REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
 HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
-RAY = "ray>=2.61,<3"
+TESTED = {  # The extras that every run of the tests needs.
+    "gymnasium": ["gymnasium>=1,<2"],
+    "hdf5": ["h5py>=3.10,<4"],
+    "lerobot": ["pyarrow>=15"],
+    "minari": ["minari[arrow,hdf5]>=0.5.3,<1"],
+    "onnx": ["onnx>=1.14,<2"],
+    "pretrained": ["huggingface_hub>=0.20", "safetensors>=0.4,<1"],
+    "ray": ["ray>=2.61,<3"],
+    "rlds": ["tfrecord>=1.14.5,<2"],
+    "wandb": ["wandb>=0.20,<1"],
+}
 CHECKS = ("build", "mkdocs<2", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard")
 
 setup(
@@ -30,6 +41,7 @@ setup(
     package_data={
         "drqv2": ["py.typed"],
         "drqv2.analysis": ["published/*"],
+        "drqv2.pretrained": ["*/config.json", "*/checkpoints/*.npz"],
         "drqv2.kernels": ["native/*.h", "native/freestanding/*.h"],
     },
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
@@ -47,6 +59,7 @@ setup(
         "numpy>=1.26,<3",
         "optax>=0.2.5,<0.3",
         "pillow>=10,<14",
+        "ruamel.yaml>=0.18,<1",
         "tensorboardX>=2.6,<3",
         "tqdm>=4.66,<5",
         "warp-lang>=1.20.1,<2",
@@ -55,12 +68,9 @@ setup(
     extras_require={
         "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
-        "dev": [*CHECKS, "gymnasium", "h5py", "pygame-ce", RAY, "wandb"],
-        "gymnasium": ["gymnasium>=1,<2"],
-        "hdf5": ["h5py>=3.10,<4"],
+        "dev": [*CHECKS, *itertools.chain(*TESTED.values()), "onnxruntime", "optuna", "pygame-ce"],
         "peers": ["sbx-rl>=0.28,<1", "stable-baselines3>=2.9,<3"],
-        "ray": [RAY],
         "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
-        "wandb": ["wandb>=0.20,<1"],
+        **TESTED,
     },
 )

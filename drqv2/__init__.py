@@ -11,7 +11,7 @@ and `load_policy` loads the result:
 
 Call `help` on any of these names to learn more, as in `help(drqv2.make_config)`:
 
-    Training:           make_config, Config, train, train_seeds, UserError, Preempted
+    Training:           make_config, Config, train, train_seeds, Event, UserError, Preempted
     Acting:             load_policy, environment_of
     Stored experience:  StoreReader, ReplayBuffer, Prefetcher, as_tf_dataset, write_dataset
     Shapes and batches: Spec, ArraySpec, BatchSpec, Batch, Transition
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from drqv2.replay.prefetcher import Prefetcher
     from drqv2.replay.reader import StoreReader
     from drqv2.replay.tf_data import as_tf_dataset
+    from drqv2.reporting.callbacks import Event
     from drqv2.sampling.draws import Draw, Sample
     from drqv2.sampling.selectors import Prioritized, Selector
     from drqv2.specs import ArraySpec, BatchSpec, Spec
@@ -52,6 +53,7 @@ __all__ = [
     "BatchSpec",
     "Config",
     "Draw",
+    "Event",
     "Preempted",
     "Prefetcher",
     "Prioritized",
@@ -82,6 +84,7 @@ _MODULES = {
     "replay.prefetcher": ("Prefetcher",),
     "replay.reader": ("StoreReader",),
     "replay.tf_data": ("as_tf_dataset",),
+    "reporting.callbacks": ("Event",),
     "sampling.draws": ("Draw", "Sample"),
     "sampling.selectors": ("Prioritized", "Selector"),
     "specs": ("ArraySpec", "BatchSpec", "Spec"),

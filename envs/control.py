@@ -1,5 +1,6 @@
 """dm_control's suite and manipulation tasks."""
 
+import contextlib
 import functools
 import importlib
 import logging
@@ -15,12 +16,14 @@ from numpy.typing import NDArray
 from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.rendering import gl
+from drqv2.envs.rendering.shifts import Shifts
 from drqv2.errors import PhysicsError, UserError, unknown_name
 
 if TYPE_CHECKING:
     from drqv2.envs.rendering.stage import Stage
 
 _RESET_ATTEMPTS = 10
+_PLANE = 0  # MuJoCo's mjGEOM_PLANE.
 
 
 class Renderer(Protocol):
@@ -28,9 +31,20 @@ class Renderer(Protocol):
 
     def render(self, physics: Any, size: int) -> NDArray[np.uint8]: ...
 
+    def geoms(self, physics: Any, size: int) -> NDArray[np.int32]:
+        """What each pixel shows: a geom's number, -1 for the sky, or a larger one for a site."""
+
 
 class DmControl(Environment):
-    def __init__(self, task: str, renderer: str, camera: str = "", shadow_size: int = 0) -> None:
+    def __init__(
+        self,
+        task: str,
+        renderer: str,
+        camera: str = "",
+        shadow_size: int = 0,
+        shifts: Shifts | None = None,
+    ) -> None:
+        self._shifts = shifts
         gl.load_backend()
         composer = importlib.import_module("dm_control.composer")
         # That import turns every DeprecationWarning on, and NumPy 2.5 gives dm_control one a step.
@@ -77,7 +91,12 @@ class DmControl(Environment):
 
     def scene(self) -> NDArray[np.float32]:
         """All that Warp needs to draw the present moment."""
-        return self.stage.capture(self.physics)
+        with self._shifted():
+            return self.stage.capture(self.physics)
+
+    def _shifted(self) -> contextlib.AbstractContextManager[None]:
+        shifts = self._shifts
+        return shifts.applied(self.physics, self.camera) if shifts else contextlib.nullcontext()
 
     @property
     def physics(self) -> Any:
@@ -85,10 +104,14 @@ class DmControl(Environment):
 
     def seed(self, seed: int) -> None:
         self._random.seed(seed)
+        if self._shifts:
+            self._shifts.seed(seed)
         # The reassemble tasks shuffle this in place, which would let earlier episodes show through.
         getattr(self._env.task, "_initial_order", []).sort()
 
     def reset(self) -> dm_env.TimeStep:
+        if self._shifts:
+            self._shifts.begin_episode()
         for _ in range(_RESET_ATTEMPTS):  # Each draws a new start, so a seed still has one result.
             try:
                 return self._env.reset()
@@ -137,7 +160,17 @@ class DmControl(Environment):
         return spec.replace(minimum=-1, maximum=1) if self._unbounded else spec
 
     def render(self, size: int) -> NDArray[np.uint8]:
-        return self._renderer.render(self.physics, size)
+        renderer, physics = self._renderer, self.physics
+        with self._shifted():
+            picture = renderer.render(physics, size)
+            if self._shifts:
+                return self._shifts.behind(picture, physics.data.time, self._foreground)
+            return picture
+
+    def _foreground(self, size: int) -> NDArray[np.bool_]:
+        model, geoms = self.physics.model, self._renderer.geoms(self.physics, size)
+        floors = np.flatnonzero(model.geom_type == _PLANE)
+        return ~np.isin(geoms, [-1, *floors])
 
     def seconds_per_step(self) -> float:
         return float(self._env.control_timestep())

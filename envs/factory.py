@@ -9,6 +9,7 @@ from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
 from drqv2.envs.custom.environment import CustomEnvironment
+from drqv2.envs.rendering.shifts import Shifts
 from drqv2.envs.wrappers import (
     SCENE,
     ActionRepeat,
@@ -75,9 +76,9 @@ def _with_its_own_actions(
         return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)
-    env = simulator = (
-        fake() if fake else DmControl(task, renderer, config.camera, config.shadow_size)
-    )
+    looks = config.color_shift, config.camera_shift, config.backgrounds
+    view = config.camera, config.shadow_size, Shifts(*looks) if any(looks) else None
+    env = simulator = fake() if fake else DmControl(task, renderer, *view)
     if isinstance(env, DmControl) and observation != "state":
         env.stop_observing()
     actions = env.action_spec()

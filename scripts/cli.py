@@ -3,6 +3,7 @@
   train      Train an agent, or continue a run.
   evaluate   Score a saved policy.
   video      Film a saved policy.
+  export     Write a saved policy as ONNX or StableHLO.
   profile    Measure where training's time goes.
   sweep      Train a grid of runs.
   plot       Draw learning curves, and write a table of scores.
@@ -21,6 +22,7 @@ _MODULES = {
     "train": "train",
     "evaluate": "evaluate",
     "video": "video",
+    "export": "export",
     "profile": "profile_fps",  # profile.py would shadow a standard module.
     "sweep": "sweep",
     "plot": "plot",

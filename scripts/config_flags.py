@@ -37,7 +37,9 @@ def parse_config(
     dotted = re.findall(r"^--?(?:no)?(agent\.\w+)", "\n".join(arguments), re.MULTILINE)
     refuse_other_agents_settings(defaults.agent.name, dotted)
 
-    flags.DEFINE_string("config", None, "A JSON file of settings. Flags override it.", values)
+    flags.DEFINE_string(
+        "config", None, "A JSON or YAML file of settings. Flags override it.", values
+    )
     define_flags(defaults, values, choices_with(defaults.agent.name))
     define_argument_flags(values, arguments)
     parse(values, arguments, usage)
@@ -50,6 +52,13 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string("checkpoint", "latest", "latest (the default), best, or a frame.", values)
     flags.DEFINE_string("task", None, "Another task, with the same sizes.", values)
     flags.DEFINE_string("env.camera", None, "Another camera.", values)
+    for name in ("color", "camera"):
+        flags.DEFINE_float(
+            f"env.{name}_shift", None, f"Changes the {name} at random: 0 to 1.", flag_values=values
+        )
+    flags.DEFINE_string(
+        "env.backgrounds", None, "A folder of images or videos, for behind the scene.", values
+    )
     flags.DEFINE_string("env.python", None, "Where the task's own Python now lies.", values)
     flags.DEFINE_integer("env.action_repeat", None, "Another action repeat.", flag_values=values)
     flags.DEFINE_string(
@@ -62,7 +71,15 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
 def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
-    names = ("task", "env.camera", "env.python", "env.action_repeat", "renderer", "seed")
+    names: tuple[str, ...] = (
+        "task",
+        "env.camera",
+        "env.python",
+        "env.action_repeat",
+        "renderer",
+        "seed",
+    )
+    names += ("env.color_shift", "env.camera_shift", "env.backgrounds")
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)

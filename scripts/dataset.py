@@ -1,38 +1,51 @@
 """Usage: drqv2 dataset import SRC DST [--task=T] [--action_repeat=N] [--skip_bad]
-       drqv2 dataset export SRC DST --format=drqv2
+       drqv2 dataset export SRC DST --format=drqv2|minari
        drqv2 dataset info DIR [--json]
+       drqv2 dataset video DIR FILE [--episode=N]
        drqv2 dataset verify DIR [--drop_damaged]
 
-import makes a store of the episodes under SRC: DrQ-v2's, V-D4RL's, Dreamer's or ExORL's.
-export writes a store as DrQ-v2's files. info describes one, and verify reads all of it to check it.
+import makes a store of the episodes under SRC, from Minari, D4RL, robomimic, OGBench, LeRobot,
+RLDS, DrQ-v2, V-D4RL, Dreamer or ExORL. export writes a store in another format. info describes one,
+video shows one of its episodes, and verify reads all of it to check it.
 A store may be a dataset, a run's folder or its replay/.
 """
 
 import contextlib
+import functools
+import itertools
 import json
+import math
 import sys
 from pathlib import Path
 
+import numpy as np
 from absl import flags
 
 from drqv2.data.from_arrays import stated_source
 from drqv2.data.resimulation import Resimulation
 from drqv2.errors import UserError, unknown_name
+from drqv2.observations import as_rgb
 from drqv2.replay.datasets.conversion import Reading
-from drqv2.replay.datasets.exporting import export_drqv2
+from drqv2.replay.datasets.exporting import episode_rows, export_drqv2
 from drqv2.replay.datasets.importing import import_files
+from drqv2.replay.datasets.to_minari import export_minari
 from drqv2.replay.store.inspection import check_chunks, count_dropped, describe, drop_chunk
-from drqv2.replay.store.reading import store_in
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.reading import Store, store_in
+from drqv2.reporting.video import beside, video_writer
 from drqv2.runs.folder import RunFolder
 from drqv2.scripts.command import command, parse
 
+_EXPORTS = {"drqv2": export_drqv2, "minari": export_minari}
 _READING_FLAGS = ("action_bounds", "action_leads", "reward_column")
+_READING_FLAGS += ("keys", "done", "split", "time_limit", "max_steps")
 _IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "observation", "image_size", "renderer")
 # Each one's folders, and its flags.
 _ACTIONS = {
     "import": ("SRC DST", _IMPORT_FLAGS + _READING_FLAGS),
     "export": ("SRC DST", ("format",)),
     "info": ("DIR", ("json",)),
+    "video": ("DIR FILE", ("episode", "size", "fps")),
     "verify": ("DIR", ("drop_damaged",)),
 }
 
@@ -44,7 +57,8 @@ def _info(directory: Path, as_json: bool) -> None:
         return
     arrays = report.pop("observation").items()
     report |= {name: f"{array['dtype']} {tuple(array['shape'])}" for name, array in arrays}
-    source = report.pop("source")
+    source, returns = report.pop("source"), report["returns"] or {}
+    report["returns"] = ", ".join(f"{k} {x:.5g}" for k, x in returns.items()) or "no whole episode"
     for name, value in (report | source).items():
         print(f"{name:<16}{value}")
 
@@ -70,25 +84,51 @@ def _verify(directory: Path, drop_damaged: bool) -> None:
 
 
 def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
-    facts = stated_source(values.task, values.action_repeat, values.action_bounds)
-    bounds = values.action_bounds and tuple(map(float, values.action_bounds))
-    how = Reading(bounds, values.action_leads, values.reward_column)
+    as_seen = values.action_bounds == ["seen"]
+    given = None if as_seen else values.action_bounds
+    facts = stated_source(values.task, values.action_repeat, given)
+    facts |= {"seen_bounds": True} if as_seen else {}
+    how = Reading(given and tuple(map(float, given)))
+    how = how._replace(**{name: values[name].value for name in Reading._fields[1:]})
     prepare = Resimulation(facts, values.observation, values.image_size, values.renderer)
     with contextlib.closing(prepare):
-        left_out = import_files(source, destination, facts, values.skip_bad, prepare, how)
+        options = values.skip_bad, prepare, how, values.max_steps or math.inf
+        episodes, steps, left_out = import_files(source, destination, facts, *options)
     for line in left_out:
         print(f"Left out {line}")
-    report = describe(destination)
+    size = sum(path.stat().st_size for path in destination.glob("chunk-*"))
     print(
-        f"Imported {report['episodes']} episodes, {report['steps']} steps, into {destination} "
-        f"({report['bytes'] / 1e6:.1f} MB)."
+        f"Imported {episodes} episodes, {steps} steps, into {destination} ({size / 1e6:.1f} MB)."
         + (f" Files left out: {len(left_out)}." if left_out else "")
     )
+    if Manifest.read(destination).source.get("no_rewards"):
+        print("The files have no rewards, so each is 0. --agent=bc learns without them.")
 
 
-def _export(source: Path, destination: Path) -> None:
-    lengths = export_drqv2(source, destination)
+def _export(source: Path, destination: Path, kind: str) -> None:
+    lengths = _EXPORTS[kind](source, destination)
     print(f"Exported {len(lengths)} episodes, {sum(lengths)} steps, into {destination}.")
+
+
+def _video(directory: Path, output: Path, values: flags.FlagValues) -> None:
+    with contextlib.closing(Store(directory)) as store:
+        if not store.manifest.images:
+            raise UserError(f"{directory} holds states, and no image to show.")
+        rows = next(itertools.islice(episode_rows(store), values.episode, None), None)
+        if rows is None:
+            count = sum(1 for _ in episode_rows(store))
+            raise UserError(
+                f"{directory} has {count} episodes. Give an --episode from 0 to {count - 1}."
+            )
+        with video_writer(output, values.fps) as add:
+            for row in rows:
+                views = [as_rgb(image) for image in store.images(np.array(row)).values()]
+                add(functools.reduce(beside, views, np.zeros((values.size, 0, 3), np.uint8)))
+        reward = store.rows.get("reward", rows[1:]).sum()
+    steps = len(rows) - 1
+    print(
+        f"Wrote {output}: episode {values.episode}, of {steps} steps, with a return of {reward:.5g}"
+    )
 
 
 def _define_flags() -> flags.FlagValues:
@@ -110,7 +150,7 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_list(
         "action_bounds",
         None,
-        "With import: LOW,HIGH of the files' actions (default: -1,1).",
+        "With import: LOW,HIGH of the files' actions, or `seen` for the range that they span.",
         values,
     )
     flags.DEFINE_bool(
@@ -127,13 +167,13 @@ def _define_flags() -> flags.FlagValues:
         "observation",
         None,
         ["pixels", "state"],
-        "With import: pixels renders ExORL's states for --task (default: what the files hold).",
+        "With import: state keeps only the vectors, and pixels renders ExORL's states for --task.",
         values,
     )
     flags.DEFINE_integer(
         "image_size",
         None,
-        "With import: the side of rendered images (default: 84).",
+        "With import: the side to resize images to, or to render ExORL's at (default: 84).",
         8,
         512,
         values,
@@ -141,7 +181,22 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_enum(
         "renderer", None, ["gl", "warp"], "With import: what renders them (default: gl).", values
     )
-    flags.DEFINE_enum("format", "drqv2", ["drqv2"], "With export: the files' format.", values)
+    keys = "With import: the observation's arrays to keep, in order, each as KEY or KEY=NAME."
+    flags.DEFINE_list("keys", [], keys, values)
+    done = "With import: what the files' done flags mean, where their format leaves it open."
+    flags.DEFINE_enum("done", None, ["terminate", "mask", "ignore"], done, values)
+    flags.DEFINE_string(
+        "split", None, "With import: a split of RLDS, or a mask of robomimic.", values
+    )
+    limit = "With import: the most steps in an episode, for D4RL's files without timeouts."
+    flags.DEFINE_integer("time_limit", None, limit, 1, None, values)
+    flags.DEFINE_integer(
+        "max_steps", None, "With import: take only the first so many.", 1, None, values
+    )
+    flags.DEFINE_integer("episode", 0, "With video: which, from 0 (the default).", 0, 2**31, values)
+    flags.DEFINE_integer("size", 256, "With video: its height (default: 256).", 16, 2048, values)
+    flags.DEFINE_integer("fps", 25, "With video: steps a second (default: 25).", 1, 240, values)
+    flags.DEFINE_enum("format", "drqv2", list(_EXPORTS), "With export: the files' format.", values)
     flags.DEFINE_bool("json", False, "With info: print JSON.", values)
     flags.DEFINE_bool("drop_damaged", False, "With verify: set damaged chunks aside.", values)
     return values
@@ -167,7 +222,9 @@ def main(arguments: list[str]) -> None:
         return
     directory = store_in(paths[0])
     if action == "export":
-        _export(directory, paths[1])
+        _export(directory, paths[1], values.format)
+    elif action == "video":
+        _video(directory, paths[1], values)
     elif action == "info":
         _info(directory, values.json)
     else:

@@ -12,11 +12,13 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.analysis import figure, tables
-from drqv2.analysis.curves import group_curve, published_curves
+from drqv2.analysis.baselines import baseline_groups
+from drqv2.analysis.curves import Curve, group_curve, published_curves
 from drqv2.analysis.groups import Group, group_runs
-from drqv2.analysis.metric import RETURN, Metric, read_metric
+from drqv2.analysis.metric import RETURN, Metric, read_metric, with_tests
 from drqv2.analysis.names import read_renames, renamed
-from drqv2.analysis.runs import LOGS, find_runs
+from drqv2.analysis.normalizing import normalized, read_range
+from drqv2.analysis.runs import LOGS, Run, find_runs, with_task_from
 from drqv2.analysis.scores import EPISODES, score_rows
 from drqv2.config.settings import Rule, Setting
 from drqv2.errors import UserError
@@ -40,6 +42,17 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_list("ignore", [], "Settings in which seeds may differ: init_from,...", values)
     flags.DEFINE_multi_string("rename", [], "OLD=NEW, for a group, a task or the metric.", values)
     flags.DEFINE_bool("published", True, "Draw the curves that agents' authors published.", values)
+    flags.DEFINE_multi_string("baseline", [], "NAME=FILE: another method's curves, in CSV.", values)
+    unit = "The frames in a step of the baselines, as N, or as NAME=N for one of them."
+    flags.DEFINE_multi_string("frames_per_step", [], unit, values)
+    flags.DEFINE_string(
+        "task_argument", None, "The env.arguments.NAME that names the task.", values
+    )
+    scale = "LOW,HIGH, which become 0 and 1, or a CSV file with the columns task, low and high."
+    flags.DEFINE_string("normalize", None, scale, values)
+    flags.DEFINE_string("xlim", None, "LOW,HIGH of the x axis, in frames or seconds.", values)
+    flags.DEFINE_string("ylim", None, "LOW,HIGH of the y axis.", values)
+    flags.DEFINE_string("curves", None, "A .csv file for the curves' means and intervals.", values)
     return values
 
 
@@ -65,14 +78,10 @@ def _caption(metric: Metric, frame: int | None, unit: str) -> str:
     )
 
 
-def _draw(
-    groups: Sequence[Group],
-    metric: Metric,
-    names: dict[str, str],
-    by_time: bool,
-    published: bool,
-    suffix: str,
-) -> bytes:
+def _curves(
+    groups: Sequence[Group], metric: Metric, names: dict[str, str], by_time: bool
+) -> tuple[list[Curve], str]:
+    """Also returns what the runs count."""
     unit, *others = {run.unit for group in groups for run in group.runs}
     if others and not by_time:
         raise UserError(
@@ -87,19 +96,41 @@ def _draw(
             _log.warning(tables.printable(f"{group.task} ({group.name}): {note}."))
     if not curves:
         raise UserError(f"No run has a finite {metric.column} to draw. Choose another --metric.")
-    published &= metric.is_evaluation_return and (by_time or unit == "frame")
+    return curves, unit
+
+
+def _warn_of_unlike_published(groups: Sequence[Group], by_time: bool) -> None:
     unlike = {
         group.task
         for group in groups
         if group.runs[0].settings.get("preset") == "quick"
         or group.runs[0].settings.get("observation") == "state"
     }
-    if published and any(any(published_curves(task, by_time, float("inf"))) for task in unlike):
+    if any(any(published_curves(task, by_time, float("inf"))) for task in unlike):
         _log.warning(
             "The published curves used larger OpenGL images and the papers' settings, unlike runs "
             "from states or with --preset=quick. --nopublished leaves them out."
         )
-    return figure.render(curves, metric.title, by_time, published, suffix, unit)
+
+
+def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group], Metric]:
+    """The runs' groups, their tests' and the baselines'."""
+    groups = group_runs(runs, values.ignore)
+    groups, metric = with_tests(groups, read_metric(runs, values.metric))
+    if values.baseline and (values.x == "time" or not metric.is_evaluation_return):
+        raise UserError("A --baseline has only returns by step. Leave out --metric and --x.")
+    others = baseline_groups(values.baseline, values.frames_per_step, {run.task for run in runs})
+    if taken := {group.name for group in groups} & {group.name for group in others}:
+        raise UserError(
+            f"A group of the runs is called {min(taken)}. Give --baseline another name."
+        )
+    given = {run.key: run.returns for group in others for run in group.runs if run.returns}
+    groups, metric = groups + others, metric._replace(columns=metric.columns | given)
+    if values.normalize:
+        metric = normalized(
+            metric, [run for group in groups for run in group.runs], values.normalize
+        )
+    return groups, metric
 
 
 @command
@@ -110,18 +141,28 @@ def main(arguments: list[str]) -> None:
         raise UserError("Give the folders of the runs: `drqv2 plot runs --output=curves.pdf`.")
     output = _destination("output", values.output, figure.FORMATS)
     table = _destination("table", values.table, tables.FORMATS)
+    exported = _destination("curves", values.curves, [".csv"])
+    limits = tuple(
+        read_range(n, values[n].value) if values[n].value else None for n in ("xlim", "ylim")
+    )
     frame = None if values.frame is None else _FRAME.parsed(values.frame)
 
     runs = find_runs([Path(directory).expanduser() for directory in directories])
-    if table and table.resolve() in {run.log(log).resolve() for run in runs for log in LOGS}:
-        raise UserError(f"A run's log is a link to {table}. Give --table another name.")
-    groups = group_runs(runs, values.ignore)
+    inputs = [text.partition("=")[2] for text in values.baseline] + [values.normalize or ""]
+    taken = {run.log(log).resolve() for run in runs for log in LOGS}
+    taken |= {Path(name).expanduser().resolve() for name in inputs}
+    for flag, path in (("table", table), ("curves", exported)):
+        if path and path.resolve() in taken:
+            raise UserError(f"{path} is a link to a log, or is in use. Give --{flag} another name.")
+        taken |= {path.resolve()} if path else set()
+    runs = with_task_from(values.task_argument, runs) if values.task_argument else runs
+    groups, metric = _compared(runs, values)
     if output:
         figure.check_size(len({g.task for g in groups}), len({g.name for g in groups}))
     known = {values.metric, *(name for group in groups for name in (group.task, group.name))}
     names = read_renames(values.rename, known)
     groups = renamed(groups, names)
-    metric = read_metric(runs, values.metric)._replace(own_title=names.get(values.metric, ""))
+    metric = metric._replace(own_title=names.get(values.metric, metric.own_title))
     unit = " or ".join(sorted({run.unit for run in runs}))
     rows, caption = score_rows(groups, metric, frame), _caption(metric, frame, unit)
     rows = [row._replace(task=names.get(row.task, row.task)) for row in rows]
@@ -129,12 +170,16 @@ def main(arguments: list[str]) -> None:
         cause = tables.printable(f"{rows[0].task} ({rows[0].group}): {rows[0].notes[-1]}")
         raise UserError(f"No run has a score. Choose another --frame or --metric.\n{cause}")
 
-    files = {}
+    files, by_time = {}, values.x == "time"
+    curves, unit = _curves(groups, metric, names, by_time) if output or exported else ([], unit)
     if output:
-        by_time = values.x == "time"
-        files[output] = _draw(
-            groups, metric, names, by_time, values.published, output.suffix.lower()
-        )
+        published = values.published and metric.is_evaluation_return and not values.normalize
+        if published := published and (by_time or unit == "frame"):
+            _warn_of_unlike_published(groups, by_time)
+        how = by_time, published, output.suffix.lower(), unit, limits
+        files[output] = figure.render(curves, metric.title, *how)
+    if exported:
+        files[exported] = tables.curves_as_csv(curves, "seconds" if by_time else unit).encode()
     if table:
         files[table] = tables.FORMATS[table.suffix.lower()](rows, caption).encode()
     for path, content in files.items():

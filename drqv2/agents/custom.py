@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.agents.base import Metrics
-from drqv2.agents.settings import OPTIONS, USED, HighRatioConfig, PrioritizedConfig, is_ours
+from drqv2.agents.settings import OPTIONAL, OPTIONS, USED, is_ours
 from drqv2.agents.vision import chosen_functions
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
@@ -25,6 +25,7 @@ _HOW_TO_USE = {
     "encoder": "keep its `encoder`",
     "augment": "call drqv2.agents.augmented",
     "prioritized_replay": "extend a built-in one, or have `draws` and `learn`",
+    "svea": "call the built-in `update_critic`",
     "critics": "keep its `critic`",
     "reset_every": "call the built-in `update`",
 }
@@ -114,7 +115,7 @@ def _chosen_options(config: AgentConfig) -> dict[str, Any]:
     chosen = {}
     for name in OPTIONS:
         declaring = [kind for kind in type(config).__mro__ if name in inspect.get_annotations(kind)]
-        ours = next((k for k in declaring if k in (PrioritizedConfig, HighRatioConfig)), None)
+        ours = next((k for k in declaring if k in OPTIONAL), None)
         if ours and not is_ours(config, name):
             _log.warning(
                 f"{declaring[0].__name__} declares {name} itself, so only your own code reads it. "

@@ -10,8 +10,13 @@ import optax
 from drqv2.agents import presets
 from drqv2.agents.base import Algorithm, Metrics, Params, Preset
 from drqv2.agents.losses import copied, critic_metrics, fit, move_targets, transition_of
-from drqv2.agents.settings import AugmentedConfig, DeterministicConfig, PrioritizedConfig
-from drqv2.agents.vision import augmented, make_encoder
+from drqv2.agents.settings import (
+    AugmentedConfig,
+    DeterministicConfig,
+    PrioritizedConfig,
+    SVEAConfig,
+)
+from drqv2.agents.vision import augmented, make_encoder, views_for_critic
 from drqv2.batch import Batch, Transition
 from drqv2.config import task_tables
 from drqv2.config.settings import setting
@@ -23,7 +28,7 @@ from drqv2.specs import Spec
 
 
 @dataclass(frozen=True)
-class DrQV2Config(PrioritizedConfig, AugmentedConfig, DeterministicConfig):
+class DrQV2Config(SVEAConfig, PrioritizedConfig, AugmentedConfig, DeterministicConfig):
     """The settings of DrQ-v2. Each is a flag: --agent.NAME."""
 
     n_step: int = 3
@@ -114,11 +119,18 @@ class DrQV2(Algorithm):
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
 
+        size, seen = (
+            len(target),
+            views_for_critic(key, transition.observation, self.config, self.spec),
+        )
+
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
-            features = self.encoder.apply(encoder, transition.observation)
-            q = self.critic.apply(critic, features, transition.action)
-            error, metrics = self._critic_loss(q, target)
-            return error, (features, metrics | critic_metrics(error, q, target, transition.reward))
+            features = self.encoder.apply(encoder, seen)
+            views = len(features.images) // size  # 2 with SVEA, and otherwise 1.
+            q = self.critic.apply(critic, features, jnp.tile(transition.action, (views, 1)))
+            error, metrics = self._critic_loss(q.reshape(-1, size), target)
+            metrics |= critic_metrics(error / views, q[:, :size], target, transition.reward)
+            return error / views, (jax.tree.map(lambda x: x[:size], features), metrics)
 
         state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics

@@ -11,6 +11,7 @@ from drqv2.config.settings import IMAGES, Rule, setting
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound=type)
 _PRIORITIZED = ("agent.prioritized_replay", True)
+_RESNET = ("agent.encoder", "resnet18")
 USED: set[str] = set()  # The settings that have been read, for `check_used`.
 
 
@@ -51,8 +52,18 @@ class ActorCriticConfig(AgentConfig):
 class EncoderConfig(AgentConfig):
     encoder: str = _added(
         "drq",
-        "The network that reads images: drq, mrq, tdmpc2, small, impala or module:function.",
+        "The network that reads images: drq, mrq, tdmpc2, small, impala, the frozen resnet18, or "
+        "module:function.",
         needs=IMAGES,
+    )
+    encoder_file: str = _added(
+        "",
+        "The weights of resnet18, in safetensors. Empty to download timm/resnet18.a1_in1k.",
+        needs=_RESNET,
+        defines_run=False,
+    )
+    encoder_sha256: str = _added(
+        "", "Their hash. A run records it, and then takes no others.", needs=_RESNET
     )
     channels: int = setting(
         32, "Channels of each convolution.", minimum=1, maximum=1024, needs=IMAGES
@@ -123,19 +134,25 @@ class HighRatioConfig(AgentConfig):
     )
 
 
+@dataclass(frozen=True)
+class SVEAConfig(AgentConfig):
+    svea: str = _added(
+        "",
+        "A strong augmentation for SVEA, such as random_conv. The critic then learns from each "
+        "image both with it and without. Empty for off.",
+        needs=IMAGES,
+    )
+
+
+OPTIONAL = PrioritizedConfig, HighRatioConfig, SVEAConfig
 _ADDED = {
     each.name: each.default
-    for kind in (AugmentedConfig, PrioritizedConfig, HighRatioConfig)
+    for kind in (AugmentedConfig, *OPTIONAL)
     for each in fields(kind)
     if each.kw_only
 }
 # For the agents that extend the config of one with these, and have no use for them.
-OPTIONS = tuple(
-    each.name
-    for kind in (PrioritizedConfig, HighRatioConfig)
-    for each in fields(kind)
-    if each.kw_only
-)
+OPTIONS = tuple(each.name for kind in OPTIONAL for each in fields(kind) if each.kw_only)
 
 
 def is_ours(config: AgentConfig, name: str) -> bool:
@@ -149,6 +166,11 @@ def is_ours(config: AgentConfig, name: str) -> bool:
 def added(config: AgentConfig, name: str) -> Any:
     """The value of a setting that is newer than the first release, unless a user's has its name."""
     USED.add(name)
+    return own_setting(config, name)
+
+
+def own_setting(config: AgentConfig, name: str) -> Any:
+    """As `added`, for a look that does not count as using it."""
     return getattr(config, name) if is_ours(config, name) else _ADDED[name]
 
 

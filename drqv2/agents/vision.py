@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.agents.base import Observations
-from drqv2.agents.settings import USED, AugmentedConfig, added, is_ours
+from drqv2.agents.settings import USED, AugmentedConfig, added, is_ours, own_setting
 from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError, unknown_name
+from drqv2.nn import resnet
 from drqv2.nn.augmentations import AUGMENTATIONS, augment_images, augment_transition
 from drqv2.nn.encoder import (
     ENCODERS,
@@ -21,14 +22,21 @@ from drqv2.nn.encoder import (
     check_image_sizes,
     encode_by,
     encode_with,
+    features_by,
 )
 from drqv2.nn.transform import Network, network
 from drqv2.specs import Spec
 from drqv2.system.user_code import find
 
 Seen = TypeVar("Seen", Transition, Observations)
-_TABLES: dict[str, Mapping[str, Any]] = {"encoder": ENCODERS, "augment": AUGMENTATIONS}
-_ARGUMENTS = {"encoder": ("images", "config"), "augment": ("key", "images", "config")}
+_TABLES: dict[str, Mapping[str, Any]] = {
+    "encoder": ENCODERS | {"resnet18": resnet.features},
+    **dict.fromkeys(("augment", "svea"), AUGMENTATIONS),
+}
+_ARGUMENTS = {
+    "encoder": ("images", "config"),
+    **dict.fromkeys(("augment", "svea"), ("key", "images", "config")),
+}
 _log = logging.getLogger(__name__)
 
 
@@ -45,8 +53,14 @@ def encoder_layers(config: Any, spec: Spec, **options: Any) -> Callable[[Observa
     check_image_sizes(spec, shift, chosen.smallest_image if tuned else 1)
     inputs = spec.frame_stack, config.motion_gain, config.precision
 
+    def frozen(_: str, images: jax.Array) -> jax.Array:
+        """Its weights are constants of the program, so no optimizer or checkpoint has them."""
+        return resnet.features(_resnet(config)[0], images, *inputs)
+
     def encoder(observation: Observations) -> Features:
         USED.add("encoder")
+        if chosen is resnet.features:
+            return features_by(frozen, observation, config.precision)
         if tuned:
             return encode_by(chosen, observation, config.channels, *inputs, **options)
         return encode_with(lambda images: chosen(images, config), observation, *inputs)
@@ -54,12 +68,37 @@ def encoder_layers(config: Any, spec: Spec, **options: Any) -> Callable[[Observa
     return encoder
 
 
+def pinned_weights(config: AgentConfig) -> dict[str, str]:
+    """The setting by which a run records its frozen encoder, if it has one."""
+    frozen = own_setting(config, "encoder") == "resnet18"
+    return {"agent.encoder_sha256": _resnet(config)[1]} if frozen else {}
+
+
+def _resnet(config: AgentConfig) -> tuple[resnet.Layers, str]:
+    return resnet.load(*(own_setting(config, f"encoder_{name}") for name in ("file", "sha256")))
+
+
 def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
     """Applies `--agent.augment` to the images of a batch of observations, or of a `Transition`.
 
     A transition's two observations are augmented independently. Vectors stay as they are.
     """
-    functions = _functions(config, "augment")
+    return _augmented_by("augment", key, seen, config, spec)
+
+
+def views_for_critic(key: jax.Array, seen: Observations, config: Any, spec: Spec) -> Observations:
+    """With `--agent.svea`, [2 B, ...]: the batch, and then the same under its strong augmentation.
+
+    That is SVEA, by Hansen, Su and Wang, 2021 (arXiv 2107.00644).
+    """
+    if not added(config, "svea"):
+        return seen
+    strong = _augmented_by("svea", jax.random.fold_in(key, 2**31), seen, config, spec)
+    return {name: jnp.concatenate([seen[name], strong[name]]) for name in seen}
+
+
+def _augmented_by(setting: str, key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
+    functions = _functions(config, setting)
 
     def chain(key: jax.Array, images: jax.Array) -> jax.Array:
         frames = images.reshape(*images.shape[:3], spec.frame_stack, -1)
@@ -68,7 +107,7 @@ def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
             after = function(its_key, frames, config)
             if (found := _described(after)) != _described(frames):
                 raise UserError(
-                    f"agent.augment turns {_described(frames)} images into {found}. "
+                    f"agent.{setting} turns {_described(frames)} images into {found}. "
                     "It should return the same type and shape."
                 )
             frames = after
@@ -98,7 +137,7 @@ def check_names(config: AgentConfig) -> None:
 def chosen_functions(config: AgentConfig, spec: Spec) -> dict[str, str]:
     """The two settings, where they differ from the agent's own."""
     chosen = {}
-    for setting in _TABLES if spec.images else ():
+    for setting in ("encoder", "augment") if spec.images else ():
         usual = getattr(type(config) if is_ours(config, setting) else AugmentedConfig, setting)
         if (value := getattr(config, setting, usual)) != usual and is_ours(config, setting):
             chosen[setting] = value
@@ -118,8 +157,8 @@ def shifts(config: AgentConfig) -> bool:
 def _functions(config: AgentConfig, setting: str) -> list[Any]:
     functions = []
     for name in _names(config, setting):
-        if setting == "augment" and "," in name:
-            raise UserError(f"agent.augment has a comma in {name!r:.60}. Join its names with +.")
+        if setting != "encoder" and "," in name:
+            raise UserError(f"agent.{setting} has a comma in {name!r:.60}. Join its names with +.")
         if not _is_known(name, setting):
             known = f"Choose from {', '.join(_TABLES[setting])}, or give module:function."
             raise unknown_name(f"agent.{setting}", name, _TABLES[setting], known)
@@ -141,7 +180,9 @@ def _users_function(name: str, setting: str) -> Any:
 
 def _names(config: AgentConfig, setting: str) -> list[str]:
     value: str = added(config, setting)
-    return value.split("+") if setting == "augment" else [value]
+    if setting == "svea" and not value:
+        return []
+    return [value] if setting == "encoder" else value.split("+")
 
 
 def _is_known(name: str, setting: str) -> bool:

@@ -61,7 +61,7 @@ def _rows(
     path: Path, name: str, names: set[str], notes: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line and cells. Adds to `names` and `notes` on the way."""
-    text = _text(path)
+    text = read_text(path)
     lines = io.StringIO(text).readlines()
     if "\n" not in text.lstrip():
         return  # Not even the header is whole yet.
@@ -98,7 +98,7 @@ def _rows(
         raise _unreadable(path, f"on line {start + reader.line_num}, {error}") from None
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     if not path.is_file():
         return ""
     if path.stat().st_size > _LARGEST_FILE:

@@ -76,7 +76,7 @@ def _between(x: Floats, y: Floats, start: float, end: float) -> Line:
 
 
 def _line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line | None:
-    column = metric.by_folder[run.folder]
+    column = metric.columns[run.key]
     finite = np.isfinite(column.values)
     if not finite.all():
         notes.append(f"the curve of {run.name} skips {(~finite).sum()} NaN or infinite values")

@@ -57,6 +57,9 @@ _RC = {
 }
 
 
+Limits = tuple[tuple[float, float] | None, ...]  # Of x, in frames or seconds, and of y.
+
+
 def check_size(tasks: int, names: int) -> None:
     if tasks > _MOST_PANELS or names > len(_STYLES):
         raise UserError(
@@ -66,7 +69,13 @@ def check_size(tasks: int, names: int) -> None:
 
 
 def render(
-    curves: Sequence[Curve], title: str, by_time: bool, published: bool, suffix: str, counted: str
+    curves: Sequence[Curve],
+    title: str,
+    by_time: bool,
+    published: bool,
+    suffix: str,
+    counted: str,
+    limits: Limits,
 ) -> bytes:
     from matplotlib import style
 
@@ -74,7 +83,7 @@ def render(
     # "default" sets a user's matplotlibrc aside, which might send labels to TeX.
     with style.context(["default", _RC]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        figure = draw(curves, title, by_time, published, counted)
+        figure = draw(curves, title, by_time, published, counted, limits)
         figure.savefig(file, format=suffix[1:], metadata=FORMATS[suffix], bbox_inches="tight")
     if messages := [str(each.message) for each in caught if each.category is UserWarning]:
         _log.warning(f"Check the figure: {printable(messages[0])}")  # As for a missing glyph.
@@ -82,7 +91,12 @@ def render(
 
 
 def draw(
-    curves: Sequence[Curve], title: str, by_time: bool, published: bool, counted: str = "frame"
+    curves: Sequence[Curve],
+    title: str,
+    by_time: bool,
+    published: bool,
+    counted: str = "frame",
+    limits: Limits = (None, None),
 ) -> "Figure":
     from matplotlib.figure import Figure
 
@@ -94,7 +108,8 @@ def draw(
     names = dict.fromkeys(curve.name for curve in curves)
     styles: dict[str, dict[str, Any]] = dict(zip(names, _STYLES, strict=False))
     their_styles = dict(zip(PUBLISHED, _PUBLISHED_STYLES, strict=True))
-    ends = {task: max(map(_end, tasks[task])) for task in tasks}
+    across, up = limits
+    ends = {task: across[1] if across else max(map(_end, tasks[task])) for task in tasks}
     unit, x_title = _unit(max(ends.values()), by_time, counted)
     theirs: list[Curve] = []
     for index, task in enumerate(sorted(tasks)):
@@ -107,7 +122,11 @@ def draw(
         for curve in tasks[task]:
             _draw_curve(axes, curve, unit, styles[curve.name], min(0.2, 0.8 / len(tasks[task])))
         axes.set_title(_wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
-        axes.set_xlim(0, ends[task] / unit or 1)
+        axes.set_xlim(across[0] / unit if across else 0, ends[task] / unit or 1)
+        if up:
+            axes.set_ylim(*up)
+        for line in axes.lines if across or up else ():
+            line.set_clip_on(True)
         axes.locator_params(nbins=5, steps=[1, 2, 2.5, 5, 10])
         if not by_time:
             axes.xaxis.set_major_formatter(lambda frames, _: _short(frames))

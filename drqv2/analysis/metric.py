@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drqv2.analysis.columns import Column, read_column
+from drqv2.analysis.groups import Group
 from drqv2.analysis.runs import LOGS, Run
 from drqv2.errors import UserError, unknown_name
 
@@ -14,7 +15,7 @@ RETURN = "episode_reward"
 class Metric(NamedTuple):
     log: str
     column: str
-    by_folder: dict[Path, Column]
+    columns: dict[tuple[Path, str], Column]  # By each run's key.
     own_title: str = ""
 
     @property
@@ -36,7 +37,7 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
         logs = logs[:1]  # Training's returns must never stand in for missing evaluations.
     known: set[str] = set()
     for log in logs:
-        columns = {run.folder: read_column(run.log(log), column) for run in runs}
+        columns = {run.key: read_column(run.log(log), column) for run in runs}
         if any(len(each.values) for each in columns.values()):
             return Metric(log, column, columns | _with_zeros(runs, log, column, columns))
         known.update(*(each.names for each in columns.values()))
@@ -53,20 +54,35 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
     )
 
 
+def with_tests(groups: Sequence[Group], metric: Metric) -> tuple[list[Group], Metric]:
+    """Adds a group for each test of --eval_tasks, after the one that it tests."""
+    columns, every, prefix = dict(metric.columns), [], f"{metric.column}/"
+    for group in groups:
+        names = {name for run in group.runs for name in columns[run.key].names}
+        every.append(group)
+        for name in sorted(n for n in names if n.startswith(prefix) and metric.log == "eval"):
+            runs = [run._replace(part=name) for run in group.runs]
+            columns |= {run.key: read_column(run.log("eval"), name) for run in runs}
+            every.append(
+                group._replace(name=f"{group.name} on {name.removeprefix(prefix)}", runs=runs)
+            )
+    return every, metric._replace(columns=columns)
+
+
 def _with_zeros(
-    runs: Sequence[Run], log: str, column: str, columns: dict[Path, Column]
-) -> dict[Path, Column]:
+    runs: Sequence[Run], log: str, column: str, columns: dict[tuple[Path, str], Column]
+) -> dict[tuple[Path, str], Column]:
     """An environment's value is 0 until it is first given, or failures would be left out."""
     stems = {column, column.removesuffix("_max"), column.removesuffix("_sum")}
     giving = {
         run.task
         for run in runs
-        if any({s, f"{s}_max", f"{s}_sum"} <= columns[run.folder].names for s in stems)
+        if any({s, f"{s}_max", f"{s}_sum"} <= columns[run.key].names for s in stems)
     }
     filled = {}
     for run in runs:
         if log != "metrics" and run.task in giving:
-            filled[run.folder] = read_column(run.log(log), column, empty=0)
-            if column not in filled[run.folder].names:
-                filled[run.folder].notes.append(f"was never given {column}, which counts as 0")
+            filled[run.key] = read_column(run.log(log), column, empty=0)
+            if column not in filled[run.key].names:
+                filled[run.key].notes.append(f"was never given {column}, which counts as 0")
     return filled

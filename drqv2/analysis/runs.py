@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from drqv2.analysis.columns import Column
 from drqv2.config.files import ConfigFile, read_config
 from drqv2.config.schema import Config
 from drqv2.config.task_tables import DRQV2_TASKS
-from drqv2.errors import UserError
+from drqv2.errors import UserError, unknown_name
 from drqv2.experiment.clock import clock_of
 
 _log = logging.getLogger(__name__)
@@ -37,6 +38,12 @@ class Run(NamedTuple):
     unit: str = "frame"  # What its logs count as frames: "update" for a run on a dataset.
     mujoco: str = ""  # Its version.
     usual: frozenset[str] = frozenset()  # The settings that are known to be as its preset has them.
+    part: str = ""  # Which of its folder's curves this is: a test of --eval_tasks, or a baseline's.
+    returns: Column | None = None  # A baseline's. It has no logs.
+
+    @property
+    def key(self) -> tuple[Path, str]:
+        return self.folder, self.part
 
     @property
     def name(self) -> str:
@@ -60,6 +67,23 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
             )
         runs = {run.folder.resolve(): run for run in found} | runs
     return sorted(_told_apart(list(runs.values())), key=lambda run: (run.seed or 0, run.folder))
+
+
+def with_task_from(argument: str, runs: Sequence[Run]) -> list[Run]:
+    """For a family of tasks under one name, such as Meta-World's."""
+    name = f"env.arguments.{argument}"
+    if not any(name in run.settings for run in runs):
+        known = {n.rpartition(".")[2] for run in runs for n in run.settings if ".arguments." in n}
+        raise unknown_name(
+            "--task_argument", argument, known, "" if known else "The runs have none."
+        )
+    return [
+        run._replace(
+            task=str(run.settings.get(name, run.task)),
+            settings={key: value for key, value in run.settings.items() if key != name},
+        )
+        for run in runs
+    ]
 
 
 def _told_apart(runs: list[Run]) -> list[Run]:

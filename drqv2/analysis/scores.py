@@ -65,7 +65,7 @@ def _row(group: Group, metric: Metric, frame: int | None) -> Row:
 
 
 def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, list[str]]:
-    column = metric.by_folder[run.folder]
+    column = metric.columns[run.key]
     notes, reached = list(column.notes), column.last_frame
     if not len(column.values):
         return None, [*notes, f"has no {metric.column} in {metric.log}.csv, and is left out"]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from drqv2.analysis.bootstrap import Estimate
+from drqv2.analysis.curves import Curve
 from drqv2.analysis.scores import Row
 
 _CSV_HEADER = (
@@ -60,6 +61,18 @@ def as_csv(rows: Sequence[Row], caption: str) -> str:
         shown = [None if number is None else f"{number:.10g}" for number in numbers]
         task, group, notes = map(_no_formula, (row.task, row.group, " ".join(row.notes)))
         writer.writerow([task, group, *counts, *span, *shown, notes])
+    return text.getvalue()
+
+
+def curves_as_csv(curves: Sequence[Curve], axis: str) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["task", "group", "seeds", axis, "mean", "low", "high"])
+    for curve in curves:
+        names = map(_no_formula, (curve.title or curve.task, curve.name))
+        start, band = [*names, curve.seeds], (curve.low, curve.high) if curve.seeds > 1 else ()
+        for numbers in zip(curve.x, curve.mean, *band, strict=True):
+            writer.writerow([*start, *(f"{x:.10g}" for x in numbers), *["", ""][len(band) :]])
     return text.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""Settings in JSON: a user's file, and a run's config.json."""
+"""Settings in a file: a user's JSON or YAML, and a run's config.json."""
 
 import json
 from collections.abc import Mapping
@@ -27,6 +27,7 @@ def dotted_settings(nested: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> ConfigFile:
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
     try:
         with path.open("rb") as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -35,17 +36,33 @@ def read_config(path: Path) -> ConfigFile:
     try:
         if len(text) > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MB")
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        data = _from_yaml(text) if is_yaml else json.loads(text, object_pairs_hook=_without_repeats)
         if not isinstance(data, dict) or not isinstance(data.get("provenance", {}), dict):
             raise ValueError("it is not an object of settings")
         check_version(data.pop("format_version", FORMAT_VERSION), path)
         provenance = data.pop("provenance", {})
         return ConfigFile(path, dotted_settings(data), provenance)
     except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"Cannot read {path}: {error}.\n"
-            'It should be JSON like {"seed": 2, "agent": {"name": "drq", "batch_size": 128}}.'
-        ) from error
+        form = 'JSON like {"seed": 2, "agent": {"name": "drq", "batch_size": 128}}'
+        form = "YAML with lines like `agent.batch_size: 128`" if is_yaml else form
+        raise UserError(f"Cannot read {path}: {error}.\nIt should be {form}.") from error
+
+
+def _from_yaml(text: bytes) -> Any:
+    """Version 1.2, in which 1e-4 is a number. It builds nothing but plain values."""
+    from ruamel import yaml
+
+    try:
+        events = yaml.YAML(typ="safe", pure=True).parse(text)
+        if any(isinstance(event, yaml.events.AliasEvent) for event in events):
+            raise ValueError("it has an alias (*NAME), which is not read")  # A few can fill memory.
+        return yaml.YAML(typ="safe", pure=True).load(text)
+    except yaml.YAMLError as error:
+        mark, cause = (
+            getattr(error, "problem_mark", None),
+            getattr(error, "problem", "it is not UTF-8"),
+        )
+        raise ValueError(f"on line {mark.line + 1}, {cause:.100}" if mark else cause) from None
 
 
 def write_config(path: Path, config: Config, provenance: Mapping[str, Any]) -> None:

@@ -88,6 +88,18 @@ class EnvConfig(Settings):
         minimum=1,
         defines_run=False,
     )
+    color_shift: float = setting(
+        0.0,
+        "How far a dm_control task's colours change at random in each episode.",
+        minimum=0,
+        maximum=1,
+    )
+    camera_shift: float = setting(
+        0.0, "How far its camera moves at random in each episode.", minimum=0, maximum=1
+    )
+    backgrounds: str = setting(
+        "", "A folder of images or videos, one of which replaces its sky and floor in each episode."
+    )
 
 
 @dataclass(frozen=True)
@@ -345,6 +357,12 @@ class Config(Settings):
         maximum=64,
         defines_run=False,
     )
+    eval_tasks: str = setting(
+        "",
+        "More tests for each evaluation, separated by commas. Each is a task, or settings "
+        "joined by +, as in env.camera=1+env.color_shift=0.3.",
+        defines_run=False,
+    )
 
     @property
     def seed_steps(self) -> int:
@@ -362,7 +380,7 @@ class Config(Settings):
 
 def code_of(agent: AgentConfig) -> list[str]:
     """The names in an agent's settings that may be a user's module:name."""
-    values = (str(getattr(agent, name, "")) for name in ("name", "encoder", "augment"))
+    values = (str(getattr(agent, name, "")) for name in ("name", "encoder", "augment", "svea"))
     return [name for value in values for name in value.split("+")]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from drqv2.config.schema import IMAGE_SIDES, Config
 from drqv2.envs import tasks
 from drqv2.errors import UserError
@@ -66,8 +68,10 @@ class Dataset:
     def spec(self, config: Config) -> Spec:
         """For a run with no task to ask."""
         arrays, size = self.manifest.observation, self.manifest.action_size
-        bounds = ((-1.0, 1.0),) * size
-        return Spec(arrays, size, config.env.frame_stack, config.env.action_repeat, bounds)
+        source, env = self.manifest.source, config.env
+        bounds = tuple(map(tuple, source.get("action_bounds", [(-1.0, 1.0)] * size)))
+        keys = {name: tuple(each) for name, each in source.get("keys", {}).items()}
+        return Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
 
     def check_fits(self, spec: Spec, config: Config) -> None:
         if config.run_dir:
@@ -90,11 +94,38 @@ class Dataset:
                     f"{remedy}, or give --{self.flag} other data."
                 )
 
+        if source.get("seen_bounds") and not self._has_bounds_of(spec):
+            raise UserError(
+                f"The actions in {self.directory} were scaled by the range that they span, which "
+                f"is not that of {config.task}.\nImport them again with its --action_bounds."
+            )
+        theirs, ours = source.get("keys", {}).get("state", ()), spec.sources.get("state", ())
+        if sorted(theirs) == sorted(ours) and list(theirs) != list(ours):
+            raise UserError(
+                f"The state in {self.directory} has its parts in another order than the task's.\n"
+                f"Import it again with --keys={','.join(ours)}."
+            )
+
+    def _has_bounds_of(self, spec: Spec) -> bool:
+        return np.allclose(
+            self.manifest.source.get("action_bounds", spec.action_bounds), spec.action_bounds
+        )
+
     def warn_of_differences(self, spec: Spec, config: Config) -> None:
         source = self.manifest.source
         for name, ours in source_of(config, spec).items() if config.task else ():
-            if (theirs := source.get(name, ours)) != ours:
+            if (theirs := source.get(name, ours)) != ours and name != "action_bounds":
                 _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
+        if not self._has_bounds_of(spec):
+            _log.warning(
+                f"{self.directory} has actions within {source['action_bounds']}. The policy's are "
+                f"stretched to the task's own bounds, {list(map(list, spec.action_bounds))}."
+            )
+        if source.get("no_rewards") and config.agent.name != "bc":
+            _log.warning(
+                f"{self.directory} HAS NO REWARDS, and {config.agent.name} gets 0 for each of its "
+                "steps. --agent=bc needs none."
+            )
         if source.get("collectors_rewards") and config.task:
             _log.warning(
                 f"{self.directory} has the rewards of the task that collected it, which may not be "
@@ -107,7 +138,8 @@ class Dataset:
             )
 
     def warn_of_raw_actions(self, spec: Spec, lowest: Any, highest: Any) -> None:
-        scaled = self.manifest.source.get("scaled_actions") or self.directory.name == "replay"
+        stated = {"scaled_actions", "action_bounds"} & self.manifest.source.keys()
+        scaled = stated or self.directory.name == "replay"
         if not scaled and spec.may_be_unscaled(lowest, highest):
             _log.warning(
                 f"All actions in {self.directory} lie within the task's own bounds, but are read "
@@ -129,6 +161,8 @@ class Dataset:
 def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     """What a store records of the run that fills it."""
     source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
+    if set(spec.action_bounds) - {(-1, 1)}:
+        source["action_bounds"] = list(map(list, spec.action_bounds))
     if config.env.arguments:
         source["arguments"] = config.env.arguments
     if config.env.as_images:

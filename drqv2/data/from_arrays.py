@@ -64,7 +64,7 @@ def write_dataset(
                 if actions[0].any() and not action_leads:
                     _doubt_alignment(actions, warn=not doubted)
                     doubted = True
-                dataset.add(episode)
+                dataset.add(episode._replace(source=how.scale(episode.action.shape[1])))
             except BadDataError as error:
                 raise UserError(f"Episode {number}: {error}") from None
 

@@ -31,12 +31,15 @@ class Resimulation:
         self._task, self._repeat = source.get("task", ""), source.get("action_repeat", 1)
         self._observation, self._size = observation, image_size or _IMAGE_SIZE
         self._told_how_to_draw, self._warned = bool(image_size or renderer), False
-        if self._told_how_to_draw and observation != "pixels":
-            raise UserError("--image_size and --renderer are for --observation=pixels. Add that.")
+        self._told_renderer = bool(renderer)
         self._renderer = tasks.choose_renderer(renderer or "gl", self._task or "no task", False)
 
     def __call__(self, piece: Piece) -> Episode:
-        if "pixels" in piece.rows.observation:
+        if piece.is_ready and not self._told_renderer:
+            return piece.rows
+        if self._told_how_to_draw and self._observation != "pixels":
+            raise UserError("--image_size and --renderer are for --observation=pixels. Add that.")
+        if any(array.is_image for array in piece.rows.layout.values()):
             if self._observation == "state" or self._told_how_to_draw:
                 raise UserError(
                     "These files hold images, which are stored as they are. Leave out "

@@ -36,6 +36,7 @@ from drqv2.specs import Spec
 from drqv2.system.device import check_devices, mesh_of, start_jax, takes_several_processes
 from drqv2.system.preemption import StopRequest
 from drqv2.training.background_evaluator import BackgroundEvaluator
+from drqv2.training.eval_tasks import open_tests
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluator, InlineEvaluator
 from drqv2.training.learner import Learner
@@ -112,6 +113,10 @@ class Experiment:
             rules.check_extras(config, self.needs, dataset.directory, dataset.manifest)
         rules.check_batches(config, self.needs)
         placement.check_backend(config, self.spec)
+        self._test_configs = rules.eval_task_configs(config)
+        with contextlib.ExitStack() as passing:  # A background evaluator opens its own.
+            keeper = passing if self.in_background else stack
+            self._tests = open_tests(self._test_configs, self.spec, keeper)
         self.on_device: DeviceRun | None = like.on_device if like else None
         if config.simulator == "device" and not like:
             self.on_device = DeviceRun(config, self.agent, self.spec, self.needs)
@@ -145,15 +150,17 @@ class Experiment:
             return None
         evaluator: Evaluator
         if self.on_device:
-            evaluator = self.on_device.evaluator(config, learner.policy_params, stop)
+            evaluator = self.on_device.evaluator(config, learner.policy_params, stop, self._tests)
         elif self.in_background:
-            evaluator = BackgroundEvaluator(config, self.spec, checkpoints, stop, self._may_reset)
+            evaluator = BackgroundEvaluator(
+                config, self.spec, checkpoints, stop, self._may_reset, self._test_configs
+            )
         else:
             policy = Policy(self.agent, self.spec, learner.policy_params, config, explore=False)
             if envs is None or (self._on_host and not config.eval_in_training_env):
                 envs = open_evaluation_envs(config, self._may_reset, beside_training=True)
                 self.stack.callback(envs.close)
-            evaluator = InlineEvaluator(config, policy, envs, stop)
+            evaluator = InlineEvaluator(config, policy, envs, stop, self._tests)
         self.stack.callback(evaluator.close)
         return evaluator
 

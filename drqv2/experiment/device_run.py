@@ -15,6 +15,7 @@ from drqv2.envs.device.tasks import TASKS
 from drqv2.envs.device.worlds import Worlds
 from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import UserError
+from drqv2.experiment.rules import on_host
 from drqv2.replay.ring import Ring
 from drqv2.sampling.draws import Draws, Needs
 from drqv2.sampling.selectors import Prioritized
@@ -22,6 +23,8 @@ from drqv2.specs import Spec
 from drqv2.system import device
 from drqv2.system.preemption import Interruptible
 from drqv2.system.warp_runtime import start_warp
+from drqv2.training.eval_tasks import Tests
+from drqv2.training.policy import Policy
 from drqv2.training.sources.device.evaluator import DeviceEvaluator, Match
 from drqv2.training.sources.device.program import Program
 
@@ -37,9 +40,14 @@ class DeviceRun:
         card = f"mujoco-warp on {jax.local_devices()[0].device_kind}"
         self.renderer = card if draws and jax.default_backend() != "cpu" else ""  # Or the host's.
 
-    def evaluator(self, config: Config, params: Params, stop: Interruptible) -> DeviceEvaluator:
+    def evaluator(
+        self, config: Config, params: Params, stop: Interruptible, tests: Tests
+    ) -> DeviceEvaluator:
         self._match = self._match or Match(config, self._agent, self.program.worlds, params)
-        return DeviceEvaluator(config, self._match, stop)
+        policy = (
+            Policy(self._agent, self.ring.spec, params, on_host(config), False) if tests else None
+        )
+        return DeviceEvaluator(config, self._match, stop, tests, policy)
 
 
 def _make_ring(config: Config, spec: Spec, needs: Needs) -> Ring:

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from drqv2.envs.batch_pool import make_pool
-from drqv2.errors import UserError
 from drqv2.experiment.clock import clock_of
 from drqv2.experiment.resolve import recorded_config
-from drqv2.experiment.rules import checked
+from drqv2.experiment.rules import checked, on_host
+from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
 from drqv2.system.device import blame_memory, start_jax
-from drqv2.training.evaluation import Keep, Outcome, Watch, play_episodes
+from drqv2.training.evaluation import Keep, Outcome, Watch, check_policy_fits, play_episodes
 from drqv2.training.policy import restore_policy
 
 _OUT_OF_MEMORY = "Free some of it, or set JAX_PLATFORMS=cpu."
@@ -29,9 +29,9 @@ class Playback:
         explore: bool = False,
     ) -> None:
         """`changes` are dotted settings, such as another task, camera or seed."""
+        run_dir = folder_of(run_dir)
         trained, folder = recorded_config(run_dir), RunFolder(run_dir)
-        on_host = {"simulator": "host", "num_envs": 1} if trained.simulator == "device" else {}
-        config = checked(trained.updated({**on_host, **changes}))
+        config = checked(on_host(trained).updated(changes))
         recorded = folder.recorded_provenance()
         config = self.config = provenance.as_trained(config, recorded)
         saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
@@ -41,7 +41,7 @@ class Playback:
         count = min(config.num_envs, most_envs)
         self.envs = envs = make_pool(config, count)
         try:
-            _check_sizes(saved.header["spec"], envs.spec.to_json(), config.task)
+            check_policy_fits(saved.header["spec"], envs.spec.to_json(), config.task)
             provenance.report_changes(recorded, envs.renderer_description, config)
             self._policy, self._params = restore_policy(config, envs.spec, saved, step)
         except BaseException:
@@ -63,15 +63,3 @@ class Playback:
 
     def close(self) -> None:
         self.envs.close()
-
-
-def _check_sizes(trained: Mapping[str, Any], played: Mapping[str, Any], task: str) -> None:
-    def sizes(spec: Mapping[str, Any]) -> str:
-        shapes = {name: "x".join(map(str, a["shape"])) for name, a in spec["observation"].items()}
-        return ", ".join(f"{k} {v}" for k, v in (shapes | {"action": spec["action_size"]}).items())
-
-    if sizes(trained) != sizes(played):
-        raise UserError(
-            f"The policy ({sizes(trained)}) does not fit {task} ({sizes(played)}). "
-            "Choose a task of the same sizes."
-        )

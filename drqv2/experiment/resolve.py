@@ -12,7 +12,7 @@ from drqv2.config.settings import values_of
 from drqv2.data.datasets import Dataset
 from drqv2.errors import UserError
 from drqv2.experiment.presets import CHOICES, defaults, with_choices, with_preset
-from drqv2.experiment.rules import cannot_change, checked, refuse_idle_settings
+from drqv2.experiment.rules import cannot_change, checked, eval_task_configs, refuse_idle_settings
 from drqv2.runs.folder import RunFolder
 
 
@@ -30,7 +30,7 @@ def make_config(
     Args:
         settings: Values by their flags' names, either dotted, as above, or nested, as in
             `{"agent": {"batch_size": 128}}`. `{"agent": "sac"}` chooses an agent.
-        file: The path of a JSON file of such settings.
+        file: The path of a JSON or YAML file of such settings.
 
     Raises:
         UserError: A name is unknown, a value is not allowed, or the file cannot be read.
@@ -53,6 +53,7 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
     # A program may hand back every setting of a config, and so these at their usual values.
     refuse_idle_settings(config, chosen, [n for n in chosen if given.get(n) != usual.get(n)])
+    eval_task_configs(config)
     return config
 
 

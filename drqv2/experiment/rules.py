@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from drqv2.agents.registry import AGENTS, find_agent
+from drqv2.agents.settings import own_setting
 from drqv2.agents.vision import check_names
+from drqv2.config.eval_tasks import changes_by_test
 from drqv2.config.schema import Config, ReplayConfig, code_of_run
 from drqv2.config.settings import values_of
 from drqv2.data.datasets import absolute
 from drqv2.envs import tasks
 from drqv2.envs.device.tasks import TASKS as DEVICE_TASKS
+from drqv2.envs.rendering.shifts import backgrounds_in
 from drqv2.errors import UserError
 from drqv2.replay.store.manifest import Manifest
 from drqv2.sampling.draws import Draws, Needs, batch_specs
@@ -27,6 +30,9 @@ _ON_THE_DEVICE = {  # The values that --simulator=device allows.
     "demos": ("",),
     "distributed.actors": (0,),
     "env.as_images": ("",),
+    "env.backgrounds": ("",),
+    "env.camera_shift": (0,),
+    "env.color_shift": (0,),
     "env.python": ("",),
     "eval_in_training_env": (False,),
     "eval_mode": ("auto", "inline"),
@@ -76,6 +82,7 @@ def checked(config: Config) -> Config:
     if config.init_weights != "all" and not config.init_from:
         raise UserError("init_weights has no effect alone. Name a run with --init_from.")
     _check_simulator(config, task)
+    _check_shifts(config, task)
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
     if config.simulator == "device" and config.renderer == "auto" and task in DEVICE_TASKS:
         renderer = "warp"  # For the host to show a policy what it was trained on.
@@ -84,7 +91,47 @@ def checked(config: Config) -> Config:
     resolved = {"task": task, "renderer": renderer, "env.camera": camera}
     paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
     paths["env.python"] = absolute(shutil.which(config.env.python) or config.env.python)
+    paths["env.backgrounds"] = absolute(config.env.backgrounds)
+    if file := own_setting(config.agent, "encoder_file"):
+        paths["agent.encoder_file"] = absolute(file)
     return config.updated(resolved | paths | ({} if task else {"eval_episodes": 0}))
+
+
+def eval_task_configs(config: Config) -> dict[str, Config]:
+    """By the tests' names. They always play on the host."""
+    configs = {}
+    for name, changes in changes_by_test(config.eval_tasks).items():
+        try:
+            if not config.eval_episodes:
+                raise UserError(
+                    "the run makes no evaluations. Give it a --task and --eval_episodes."
+                )
+            configs[name] = test = checked(on_host(config).updated(changes))
+            if test.env.backgrounds:
+                backgrounds_in(test.env.backgrounds)
+        except UserError as error:
+            raise UserError(f"For {name} in eval_tasks: {error}") from error
+    return configs
+
+
+def on_host(config: Config) -> Config:
+    return (
+        config.updated({"simulator": "host", "num_envs": 1})
+        if config.simulator == "device"
+        else config
+    )
+
+
+def _check_shifts(config: Config, task: str) -> None:
+    for name in ("color_shift", "camera_shift", "backgrounds"):
+        if getattr(config.env, name) and not (
+            config.observation == "pixels" and tasks.is_dm_control(task)
+        ):
+            raise UserError(
+                f"env.{name} is for an agent that sees pixels of dm_control. Leave it out."
+            )
+    if config.env.backgrounds and config.renderer == "warp_batch":
+        raise UserError("warp_batch cannot draw env.backgrounds. Use --renderer=warp or gl.")
 
 
 def _check_simulator(config: Config, task: str) -> None:

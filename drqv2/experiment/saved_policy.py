@@ -10,6 +10,7 @@ from drqv2.config.schema import Config, code_of
 from drqv2.errors import UserError
 from drqv2.experiment.resolve import config_as_recorded
 from drqv2.observations import MisfitError, convert
+from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
@@ -31,9 +32,8 @@ class SavedPolicy:
         frame: How long it had trained when it was saved, in frames, or in updates on a dataset.
     """
 
-    def __init__(self, config: Config, saved: Saved) -> None:
-        with blame(saved.path):
-            self.spec = Spec.from_json(saved.header["spec"])
+    def __init__(self, config: Config, spec: Spec, saved: Saved) -> None:
+        self.spec = spec
         self.frame, self.action_repeat = saved.frame, self.spec.action_repeat
         self._policy, self._params = restore_policy(config, self.spec, saved)
         self._step = 0
@@ -79,7 +79,7 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest
     any custom agent, encoder or augmentation, which it imports. It makes no environment.
 
     Args:
-        run_dir: The run's folder.
+        run_dir: The run's folder, or "pretrained:NAME" for a policy that comes with drqv2.
         checkpoint: "latest", "best" for the one with the best evaluation, or the frame of a policy
             that the run kept.
 
@@ -89,10 +89,16 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest
     Raises:
         UserError: The folder holds no run, or that checkpoint is missing or damaged.
     """
-    config, folder = config_as_recorded(os.fspath(run_dir)), RunFolder(os.fspath(run_dir))
-    saved = Checkpoints(folder.checkpoints).load_policy(str(checkpoint))
+    config, spec, saved = open_policy(os.fspath(run_dir), str(checkpoint))
+    start_jax()
+    return SavedPolicy(config.updated({"num_envs": 1}), spec, saved)
+
+
+def open_policy(run_dir: str, checkpoint: str) -> tuple[Config, Spec, Saved]:
+    run_dir = folder_of(run_dir)
+    config, folder = config_as_recorded(run_dir), RunFolder(run_dir)
+    saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
     recorded = folder.recorded_provenance()
     provenance.report_changed_sources(recorded, code_of(config.agent))
-    config = provenance.as_trained(config, recorded)
-    start_jax()
-    return SavedPolicy(config.updated({"num_envs": 1}), saved)
+    with blame(saved.path):
+        return provenance.as_trained(config, recorded), Spec.from_json(saved.header["spec"]), saved

@@ -4,10 +4,11 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from drqv2.agents.vision import pinned_weights
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config, code_of_run
 from drqv2.errors import TaskError, UserError, WorkerError
@@ -16,6 +17,7 @@ from drqv2.experiment.build import OUT_OF_MEMORY, Experiment
 from drqv2.experiment.many.hosts import team_of
 from drqv2.experiment.rules import checked
 from drqv2.reporting import wandb_logger
+from drqv2.reporting.callbacks import Callback, Callbacks
 from drqv2.reporting.progress import ProgressBar, show_messages
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
@@ -30,7 +32,7 @@ from drqv2.training.run import Run
 _log = logging.getLogger(__name__)
 
 
-def train(config: Config) -> Path:
+def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
     """Trains an agent as `drqv2 train` does, or continues the run in `config.run_dir`.
 
         run_dir = drqv2.train(drqv2.make_config({"preset": "quick", "run_dir": "runs/mine"}))
@@ -40,6 +42,8 @@ def train(config: Config) -> Path:
     Args:
         config: The settings, from `make_config`. If `run_dir` is empty, the run gets a new folder
             under runs/.
+        callbacks: Functions that are called with an `Event` for each row of the logs. They may add
+            values to it, or stop the run.
 
     Returns:
         The run's folder, which holds its logs and checkpoints. `load_policy` takes it.
@@ -55,9 +59,9 @@ def train(config: Config) -> Path:
         if team and not team.leads:
             return team.follow()
         bar = stack.enter_context(contextlib.closing(ProgressBar()))
-        experiment = Experiment(prepared(config), stack)
+        listeners, experiment = Callbacks(callbacks), Experiment(prepared(config), stack)
         place = team.lead(experiment) if team else None
-        with opened(experiment, stop, bar, place) as (folder, run):
+        with opened(experiment, stop, bar, place, listeners) as (folder, run):
             if run:
                 run.train()
         if team:
@@ -69,6 +73,7 @@ def prepared(config: Config) -> Config:
     """Refuses what can be refused before anything is started."""
     show_messages()
     config = checked(config)
+    config = config.updated(pinned_weights(config.agent))
     if config.wandb_project:
         wandb_logger.check_installed()
     if config.run_dir:
@@ -82,7 +87,11 @@ def folder_name(config: Config, ending: str) -> str:
 
 @contextlib.contextmanager
 def opened(
-    experiment: Experiment, stop: StopRequest, bar: ProgressBar, place: Place | None = None
+    experiment: Experiment,
+    stop: StopRequest,
+    bar: ProgressBar,
+    place: Place | None,
+    callbacks: Callbacks,
 ) -> Iterator[tuple[Path, Run | None]]:
     """The folder and its run, which is None if it has finished. Errors gain their remedies."""
     config, clock, weights = experiment.config, experiment.clock, _initial_weights(experiment)
@@ -106,7 +115,10 @@ def opened(
         else:
             preflight.record_and_announce(folder, experiment, saved)
             with blame_memory(OUT_OF_MEMORY):
-                yield folder.path, _run(experiment, folder, saved, weights, stop, bar, place)
+                yield (
+                    folder.path,
+                    _run(experiment, folder, saved, weights, stop, bar, place, callbacks),
+                )
     except TaskError as error:
         raise UserError(
             f"{error} The run was at {clock.at(experiment.source.frame)}, and has not stored "
@@ -138,6 +150,7 @@ def _run(
     stop: StopRequest,
     bar: ProgressBar,
     place: Place | None,
+    callbacks: Callbacks,
 ) -> Run:
     began, checkpoints = time.monotonic(), Checkpoints(folder.checkpoints)
     learner, config = experiment.make_learner(place), experiment.config
@@ -154,4 +167,16 @@ def _run(
     if saved:  # Only now that the checkpoint has proved usable is anything newer given up.
         checkpoints.discard_after(saved.frame)
         write_config(folder.config, config, continued(folder.recorded_provenance(), config))
-    return Run(loop, evaluator, folder, checkpoints, saved, stop, began, experiment.stack, cut, bar)
+    return Run(
+        loop,
+        evaluator,
+        folder,
+        checkpoints,
+        saved,
+        stop,
+        began,
+        experiment.stack,
+        cut,
+        bar,
+        callbacks,
+    )

@@ -115,10 +115,10 @@ def encode_by(
         x = convolve(images, params, recipe)
         return jnp.moveaxis(x, -1, 1) if layers.channels_first else x
 
-    return _features(convolutions, observation, precision)
+    return features_by(convolutions, observation, precision)
 
 
-def _features(
+def features_by(
     of_images: Callable[[str, jax.Array], jax.Array], observation: Mapping[str, Any], precision: str
 ) -> Features:
     nothing = jnp.zeros((next(iter(observation.values())).shape[0], 0), precision)
@@ -155,7 +155,7 @@ def encode_with(
             )
         return features
 
-    return _features(of_images, observation, precision)
+    return features_by(of_images, observation, precision)
 
 
 def impala(x: jax.Array, config: Any) -> jax.Array:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from drqv2.reporting import events
+from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.table import End, Row, Table
 from drqv2.reporting.video import Image
 from drqv2.reporting.wandb_logger import WandbLogger
@@ -22,8 +23,10 @@ class Logs:
         vouched: Mapping[str, int],
         mirror: WandbLogger | None = None,
         frame: int = 0,
+        callbacks: Callbacks | None = None,
     ) -> None:
         """`vouched`, from `commit`, says how much of each file the checkpoint of `frame` holds."""
+        self._directory, self._callbacks = directory, callbacks or Callbacks()
         self._mirror, self._images, self._board = (
             mirror,
             directory / "images",
@@ -41,7 +44,8 @@ class Logs:
     def write(self, table: str, row: Row, values: Row | None = None) -> None:
         """`row` must have a "frame". `values` are the environment's, and 0 where it gave none."""
         absent = None if values is None else 0
-        row = self._tables[table].write(_joined(row, values or {}), absent)
+        row = self._callbacks.attend(table, _joined(row, values or {}), self._directory)
+        row = self._tables[table].write(row, absent)
         scalars = {
             f"{table}/{name}": value
             for name, value in row.items()

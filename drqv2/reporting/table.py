@@ -39,7 +39,10 @@ class Table:
         self._columns = self._columns if rows else []
 
     def write(self, row: Row, absent: float | None) -> Row:
-        """Returns the row with every column. A new one leaves the rows before it shorter."""
+        """Returns the row with every column. A new one leaves the rows before it shorter.
+
+        A column with a / is a test's or a callback's, and stays empty where it is absent.
+        """
         ours = {name.lower(): name for name in row if name not in self._columns}
         columns = [name if name in row else ours.pop(name.lower(), name) for name in self._columns]
         columns += [name for name in row if name not in columns]
@@ -47,7 +50,7 @@ class Table:
             with atomic_write(self.path) as file:
                 file.write(_csv_lines([columns]) + self.path.read_bytes().partition(b"\n")[2])
             self._columns = columns
-        cells = [row.get(name, absent) for name in columns]
+        cells = [row.get(name, None if "/" in name else absent) for name in columns]
         append(self.path, _csv_lines([cells]))
         self._count(int(row["frame"] or 0))
         return dict(zip(columns, cells, strict=True))

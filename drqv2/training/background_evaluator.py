@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from drqv2.specs import Spec
 from drqv2.system.children import describe_death, follow_parent, shrug_off_signals, start_child
 from drqv2.system.device import blame_memory, start_jax
 from drqv2.system.preemption import Interruptible
+from drqv2.training.eval_tasks import open_tests
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluation, InlineEvaluator
 from drqv2.training.policy import restore_policy
@@ -44,6 +46,7 @@ class BackgroundEvaluator:
         checkpoints: Checkpoints,
         stop: Interruptible,
         may_reset: bool,
+        tests: Mapping[str, Config],
     ) -> None:
         self._spec, self._checkpoints, self._stop = spec, checkpoints, stop
         self._timeout = config.env.timeout + _GRACE_SECONDS
@@ -66,7 +69,7 @@ class BackgroundEvaluator:
         # The same device and arithmetic as here, or the scores would differ.
         device = "cpu" if jax.default_backend() == "cpu" else "gpu"
         options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
-        self._send((config, device, options, checkpoints, may_reset))
+        self._send((config, device, options, checkpoints, may_reset, tests))
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         if frame not in self._checkpoints.frames("policy"):
@@ -168,7 +171,7 @@ class _Link:
 
 
 def _serve(link: _Link) -> None:
-    config, device, options, checkpoints, may_reset = link.next_request()
+    config, device, options, checkpoints, may_reset, configs = link.next_request()
     for name, value in options.items():
         if jax.config.values.get(name, value) != value:
             jax.config.update(name, value)
@@ -176,13 +179,13 @@ def _serve(link: _Link) -> None:
     start_jax(device)
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config, may_reset)))
-        evaluator = None
+        evaluator, tests = None, open_tests(configs, envs.spec, stack)
         while True:
             frame, video = link.next_request()
             saved = checkpoints.load("policy", frame)
             if evaluator is None:
                 policy, params = restore_policy(config, envs.spec, saved)
-                evaluator = InlineEvaluator(config, policy, envs, link)
+                evaluator = InlineEvaluator(config, policy, envs, link, tests)
                 stack.callback(evaluator.close)
             params = jax.device_put(saved.tree("policy", params))
             evaluator.submit(frame, params, video)

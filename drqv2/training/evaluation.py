@@ -1,7 +1,7 @@
 """Plays a policy, to score it or to record it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
@@ -11,7 +11,7 @@ from drqv2.agents.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.errors import PhysicsError
+from drqv2.errors import PhysicsError, UserError
 from drqv2.specs import Observation
 from drqv2.training.policy import Policy
 from drqv2.training.seeds import Purpose, derive_seed
@@ -98,3 +98,15 @@ def open_evaluation_envs(
         envs.close()
         raise
     return envs
+
+
+def check_policy_fits(trained: Mapping[str, Any], played: Mapping[str, Any], task: str) -> None:
+    def sizes(spec: Mapping[str, Any]) -> str:
+        shapes = {name: "x".join(map(str, a["shape"])) for name, a in spec["observation"].items()}
+        return ", ".join(f"{k} {v}" for k, v in (shapes | {"action": spec["action_size"]}).items())
+
+    if sizes(trained) != sizes(played):
+        raise UserError(
+            f"The policy ({sizes(trained)}) does not fit {task} ({sizes(played)}). "
+            "Choose a task of the same sizes."
+        )

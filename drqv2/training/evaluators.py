@@ -1,7 +1,7 @@
 """What a run knows of an evaluator, and the one that plays while training waits."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from drqv2.errors import TaskError, WorkerError
 from drqv2.reporting.video import Film
 from drqv2.specs import Observation
 from drqv2.system.preemption import Interruptible
+from drqv2.training.eval_tasks import Tests, play_tests
 from drqv2.training.evaluation import Outcome, play_episodes
 from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy
@@ -21,6 +22,7 @@ class Evaluation(NamedTuple):
     frame: int
     outcomes: list[Outcome]
     glimpses: Observation  # A few of the first environment's, for the agent's pictures.
+    tests: Mapping[str, list[Outcome]] = {}  # Of --eval_tasks.
 
 
 class Evaluator(Protocol):
@@ -76,10 +78,16 @@ class InlineEvaluator(WhileTrainingWaits):
     """The environments stay their maker's to close."""
 
     def __init__(
-        self, config: Config, policy: Policy, envs: EnvironmentPool, stop: Interruptible
+        self,
+        config: Config,
+        policy: Policy,
+        envs: EnvironmentPool,
+        stop: Interruptible,
+        tests: Tests,
     ) -> None:
         super().__init__()
         self._config, self._policy, self._envs, self._stop = config, policy, envs, stop
+        self._tests = tests
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         config, glimpses = self._config, Glimpses()
@@ -89,7 +97,8 @@ class InlineEvaluator(WhileTrainingWaits):
         ) as film:
             outcomes = self._play(params, first, glimpses, film)
         outcomes += self._play(params, range(len(first), config.eval_episodes), glimpses, None)
-        self._results.append(Evaluation(frame, outcomes, glimpses.batch()))
+        tests = play_tests(self._tests, self._policy, params, self._stop)
+        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), tests))
 
     def _play(
         self, params: Params, numbers: range, glimpses: Glimpses, film: Film | None

@@ -83,13 +83,17 @@ class Exploring(Policy):
         return super().act(params, next(self._steps))
 
 
+def params_of(agent: Agent, saved: Saved) -> Params:
+    like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
+    return jax.device_put(saved.tree("policy", like))
+
+
 def restore_policy(
     config: Config, spec: Spec, saved: Saved, exploring_from: int | None = None
 ) -> tuple[Policy, Params]:
     """With its parameters on the device."""
     agent = make_agent(config, spec)
-    like = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
-    params = jax.device_put(saved.tree("policy", like))
+    params = params_of(agent, saved)
     if exploring_from is None:
         return Policy(agent, spec, params, config, explore=False), params
     return Exploring(agent, spec, params, config, exploring_from), params

@@ -11,6 +11,7 @@ import numpy as np
 
 from drqv2.errors import ActorsError, DivergedError, EvaluatorError, Preempted
 from drqv2.reporting import wandb_logger
+from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.logs import Logs
 from drqv2.reporting.progress import ProgressBar
 from drqv2.runs.checkpoints import Checkpoints, Saved
@@ -43,14 +44,18 @@ class Run:
         stack: contextlib.ExitStack,
         cut: Sequence[Episode],
         bar: ProgressBar,
+        callbacks: Callbacks,
     ) -> None:
+        self._callbacks = callbacks
         self.loop, self._folder, self._checkpoints, self._stop = loop, folder, checkpoints, stop
         self._config, self._clock = loop.source.config, loop.source.clock
         self._last = Schedule.of(saved.header) if saved else Schedule()
         self._finite_at = -1
         self._began = began - self._last.seconds
         mirror = wandb_logger.start(self._config, folder.path, stack)
-        self._logs = Logs(folder.path, saved.header["logs"] if saved else {}, mirror, loop.frame)
+        self._logs = Logs(
+            folder.path, saved.header["logs"] if saved else {}, mirror, loop.frame, callbacks
+        )
         self._scorekeeper: Scorekeeper | None = None
         if evaluator:
             parts = loop, folder, self._checkpoints, self._logs, self._last, self._seconds
@@ -67,7 +72,7 @@ class Run:
     def train(self) -> None:
         with self.saving_if_sound():
             self.attend()
-            while not self.finished:
+            while not (self.finished or self._callbacks.want_to_stop):
                 self.attend(self.loop.tick())
         self.conclude()
 
@@ -91,7 +96,8 @@ class Run:
         self._bar.close()
         score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
         end = self._clock.at(self.loop.frame)
-        _log.info(f"Finished at {end}{score}. The run is in {self._folder.path}")
+        verb = "Finished" if self.finished else "A callback stopped it"
+        _log.info(f"{verb} at {end}{score}. The run is in {self._folder.path}")
 
     @property
     def finished(self) -> bool:
@@ -118,7 +124,7 @@ class Run:
         if keep:
             last.kept = loop.frame
         stopping = bool(self._stop.signal_name)
-        ending = self.finished or stopping
+        ending = self.finished or stopping or self._callbacks.want_to_stop
         checkpoint = ending or self._is_due(last.checkpointed, config.checkpoint_every)
         if best or keep or checkpoint:
             with loop.timer.stage("checkpointing"):

@@ -109,6 +109,9 @@ class Scorekeeper:
             "episode_reward_std": statistics.pstdev(rewards),
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
         } | dict.fromkeys(loop.source.clock.columns, pending.frame)
+        for test, played in evaluation.tests.items():
+            means = {"episode_reward": statistics.fmean(outcome.reward for outcome in played)}
+            row |= {f"{name}/{test}": x for name, x in (mean_values(played) | means).items()}
         self._logs.write("eval", row, mean_values(outcomes))
         last.pending.remove(pending)
         last.score = score

@@ -94,13 +94,26 @@ class GLRenderer:
         self._cameras: dict[int, Any] = {}  # By size. Making one takes milliseconds.
 
     def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
+        image: NDArray[np.uint8] = (
+            self._camera(physics, size).render().copy()
+        )  # It reuses its buffer.
+        return image
+
+    def geoms(self, physics: Any, size: int) -> NDArray[np.int32]:
+        import mujoco
+
+        numbers, kinds = np.moveaxis(self._camera(physics, size).render(segmentation=True), -1, 0)
+        return np.where(
+            np.isin(kinds, (-1, int(mujoco.mjtObj.mjOBJ_GEOM))), numbers, physics.model.ngeom
+        )
+
+    def _camera(self, physics: Any, size: int) -> Any:
         if physics.model is not self._model:  # A manipulation task makes a new one at each reset.
             self._model, self._cameras = physics.model, {}
             self._set_shadows(physics)
         if size not in self._cameras:
             self._cameras[size] = self._new_camera(physics, size)
-        image: NDArray[np.uint8] = self._cameras[size].render().copy()  # It reuses its buffer.
-        return image
+        return self._cameras[size]
 
     def _set_shadows(self, physics: Any) -> None:
         """Before the model has a context, which makes the shadow map."""

@@ -25,19 +25,19 @@ class Canvas:
             for name in stage.widths
         }
 
-    def context(self, camera: int, size: int) -> Any:
-        """Its `rgb_data` will have a word for each pixel."""
+    def context(self, camera: int, size: int, segments: bool = False) -> Any:
+        """Its `rgb_data` will have a word for each pixel, or its `seg_data` a geom and a kind."""
         return mujoco_warp.create_render_context(
             self._stage.model,
             nworld=self._count,
             cam_res=(size, size),
             cam_active=[camera],
-            render_rgb=True,
+            render_rgb=not segments,
             render_depth=False,
-            render_seg=False,
+            render_seg=segments,
             use_shadows=True,
             render_skybox=True,
-            samples_per_pixel=_SAMPLES_PER_AXIS,
+            samples_per_pixel=1 if segments else _SAMPLES_PER_AXIS,
         )
 
     def draw(self, context: Any) -> None:
@@ -61,39 +61,47 @@ class WarpPainter:
         self._inputs = {name: self._on_host(x) for name, x in self._canvas.fields.items()}
         # On the host, `numpy()` is a view of Warp's own memory.
         self._views = [array.numpy().reshape(count, -1) for array in self._inputs.values()]
-        self._drawings: dict[int, Any] = {}  # By image size.
+        self._drawings: dict[tuple[int, bool], Any] = {}
 
     def draw(self, scenes: NDArray[np.float32], size: int) -> NDArray[np.uint8]:
         """[count, scene] -> [count, size, size, 3]"""
-        start = 0
-        for view in self._views:
-            view[...] = scenes[:, start : (start := start + view.shape[1])]
-        if size not in self._drawings:
-            self._drawings[size] = self._record(size)
-        graph, _, bgra = self._drawings[size]
-        warp.capture_launch(graph)
-        if self._device.is_cuda:  # Not the whole device, where JAX's updates are under way.
-            warp.synchronize_stream(self._device.stream)
+        bgra = self._traced(scenes, size, segments=False).view(np.uint8)
         rgb = np.empty((self._count, size, size, 3), np.uint8)
         for channel in range(3):  # Four times as quick as a copy of the reversed view.
             rgb[..., channel] = bgra[..., 2 - channel]
         return rgb
 
+    def geoms(self, scenes: NDArray[np.float32], size: int) -> NDArray[np.int32]:
+        return self._traced(scenes, size, segments=True)[..., 0].copy()
+
+    def _traced(self, scenes: NDArray[np.float32], size: int, segments: bool) -> NDArray[Any]:
+        start = 0
+        for view in self._views:
+            view[...] = scenes[:, start : (start := start + view.shape[1])]
+        if (size, segments) not in self._drawings:
+            self._drawings[size, segments] = self._record(size, segments)
+        graph, _, words = self._drawings[size, segments]
+        warp.capture_launch(graph)
+        if self._device.is_cuda:  # Not the whole device, where JAX's updates are under way.
+            warp.synchronize_stream(self._device.stream)
+        return np.asarray(words)
+
     def _on_host(self, array: Any) -> Any:
         return warp.empty_like(array, device="cpu", pinned=self._device.is_cuda)
 
-    def _record(self, size: int) -> tuple[Any, Any, NDArray[np.uint8]]:
+    def _record(self, size: int, segments: bool) -> tuple[Any, Any, NDArray[Any]]:
         """A graph of the copies and launches, which replays with no Python, and its arrays."""
         with warp.ScopedDevice(self._device):
-            context = self._canvas.context(self._camera, size)
-            pictures = self._on_host(context.rgb_data)
+            context = self._canvas.context(self._camera, size, segments)
+            result = context.seg_data if segments else context.rgb_data
+            pictures = self._on_host(result)
             with warp.ScopedCapture(force_module_load=False) as capture:
                 for name, array in self._inputs.items():
                     warp.copy(self._canvas.fields[name], array)
                 self._canvas.draw(context)
-                warp.copy(pictures, context.rgb_data)
-        bgra = pictures.numpy().view(np.uint8).reshape(self._count, size, size, 4)
-        return capture.graph, (context, pictures), bgra
+                warp.copy(pictures, result)
+        words = pictures.numpy().reshape(self._count, size, size, -1)
+        return capture.graph, (context, pictures), words
 
 
 class WarpRenderer:
@@ -106,3 +114,7 @@ class WarpRenderer:
     def render(self, physics: Any, size: int) -> NDArray[np.uint8]:
         image: NDArray[np.uint8] = self._painter.draw(self._stage.capture(physics)[None], size)[0]
         return image
+
+    def geoms(self, physics: Any, size: int) -> NDArray[np.int32]:
+        geoms: NDArray[np.int32] = self._painter.geoms(self._stage.capture(physics)[None], size)[0]
+        return geoms

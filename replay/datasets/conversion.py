@@ -1,6 +1,6 @@
 """From arrays as people save them to the types and the layout of a store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,12 @@ class Reading(NamedTuple):
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None  # If they are not -1 and 1.
     action_leads: bool = False  # Row t's action led to observation t, whatever row 0 holds.
     reward_column: int | None = None
+    keys: Sequence[str] = ()  # The observation's arrays to keep, each as KEY or KEY=NAME.
+    observation: str | None = None
+    image_size: int | None = None
+    done: str | None = None  # What an unclear flag means: terminate, mask or ignore.
+    split: str | None = None
+    time_limit: int | None = None
 
     def apply(self, columns: Arrays, starts_episode: bool = True) -> Arrays:
         action, reward = columns["action"], columns["reward"]
@@ -39,9 +45,14 @@ class Reading(NamedTuple):
         if self.action_bounds is not None and action.ndim:
             action = self.rescaled(action)
             action[: int(starts_episode)] = 0
-        if reward.ndim == 2 and reward.shape[1] > 1:
-            reward = self._one_reward(reward)
-        return {**columns, "action": action, "reward": reward}
+        return {**columns, "action": action, "reward": self.one_reward(reward)}
+
+    def scale(self, action_size: int) -> dict[str, Any]:
+        """What a store records of it, so that a policy can undo it."""
+        given = (-1, 1) if self.action_bounds is None else self.action_bounds
+        ends = [np.resize(np.ravel(x), action_size) for x in given]
+        bounds = np.array(ends, float).T.tolist()
+        return {} if bounds == [[-1, 1]] * action_size else {"action_bounds": bounds}
 
     def rescaled(self, action: NDArray[Any]) -> NDArray[Any]:
         if self.action_bounds is None:
@@ -49,9 +60,11 @@ class Reading(NamedTuple):
         action, (low, high) = action.reshape(len(action), -1), map(np.ravel, self.action_bounds)
         if {low.size, high.size} - {1, size := action.shape[1]}:
             raise UserError(f"Give action_bounds one number each, or one for each of {size}.")
-        return np.asarray(2 * (action - low) / (high - low) - 1)
+        return np.asarray((2 * action - (low + high)) / np.where(high > low, high - low, 1))
 
-    def _one_reward(self, rewards: NDArray[Any]) -> NDArray[Any]:
+    def one_reward(self, rewards: NDArray[Any]) -> NDArray[Any]:
+        if rewards.ndim != 2 or rewards.shape[1] < 2:
+            return rewards
         count, column = rewards.shape[1], self.reward_column
         if (column or 0) >= count or (column is None and (rewards != rewards[:, :1]).any()):
             raise UserError(  # Or --skip_bad would leave out just the episodes that are rewarded.

@@ -26,7 +26,9 @@ class Episode(NamedTuple):
     def shapes(self) -> str:
         """What the episodes of one dataset must agree on, in words."""
         arrays = [*sorted(self.observation.items()), ("action", self.action)]
-        return ", ".join(f"{name} {'x'.join(map(str, a.shape[1:]))}" for name, a in arrays)
+        sizes = ", ".join(f"{name} {'x'.join(map(str, a.shape[1:]))}" for name, a in arrays)
+        bounds = self.source.get("action_bounds")
+        return f"{sizes} within {bounds}" if bounds else sizes
 
 
 class Piece(NamedTuple):
@@ -37,3 +39,4 @@ class Piece(NamedTuple):
     ends: bool = True  # No piece may continue it.
     share: float = 1.0  # Of its file, for the progress bar.
     physics: NDArray[np.float64] | None = None  # The simulator's state at each row.
+    is_ready: bool = False  # Its reader has applied --observation and --image_size.

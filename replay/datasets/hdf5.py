@@ -20,7 +20,6 @@ from drqv2.replay.datasets.faults import (
     reading,
     terminations_in,
 )
-from drqv2.replay.datasets.other_formats import refuse_other_hdf5
 
 _NAMES = ("observation", "action", "reward", "discount", "step_type")
 _FIRST, _MID, _LAST = range(3)
@@ -41,8 +40,6 @@ def read_hdf5(path: Path, how: Reading) -> Iterator[Piece]:
     # A lock would fail on many cluster file systems, and nothing is written.
     with reading(), h5py.File(path, "r", locking=False) as file:
         names = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
-        if "step_type" not in names:
-            refuse_other_hdf5(names, set(file) - set(names))
         check_present(_NAMES, names)
         arrays = {name: file[name] for name in (*_NAMES, *terminations_in(names))}
         for name, array in arrays.items():

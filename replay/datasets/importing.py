@@ -1,9 +1,10 @@
 """Streams other projects' files of episodes into a new store."""
 
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -11,11 +12,24 @@ from drqv2.errors import UserError
 from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.episode import Episode, Piece
 from drqv2.replay.datasets.faults import BadDataError, OtherShapesError
-from drqv2.replay.datasets.files import find_files, is_shard, read_pieces
+from drqv2.replay.datasets.files import (
+    find_files,
+    is_streamed,
+    read_pieces,
+    read_recordings,
+    size_of,
+)
+from drqv2.replay.datasets.formats.recording import Recording, seen_bounds
 from drqv2.replay.datasets.staging import refuse_nesting
 from drqv2.replay.datasets.writer import new_dataset
 
 _log = logging.getLogger(__name__)
+
+
+class Imported(NamedTuple):
+    episodes: int
+    steps: int
+    left_out: list[str]  # Files, each with its cause.
 
 
 def import_files(
@@ -25,31 +39,43 @@ def import_files(
     skip_bad: bool = False,
     prepare: Callable[[Piece], Episode] = lambda piece: piece.rows,
     how: Reading = Reading(),  # noqa: B008
-) -> list[str]:
-    """Returns the files that it left out, each with its cause. `facts` is the store's `source`."""
+    most_steps: float = math.inf,
+) -> Imported:
+    """`facts` is the store's `source`. If it has `seen_bounds`, the data decides the actions'."""
     files = find_files(source)
     refuse_nesting(source, destination)
-    sizes = [path.stat().st_size if path.exists() else 0 for path in files]
+    sizes = list(map(size_of, files))
+    if facts.get("seen_bounds"):
+        how = how._replace(action_bounds=seen_bounds(_recordings(files, how, skip_bad)))
+
+    def prepared(piece: Piece) -> Episode:
+        rows = prepare(piece)
+        return rows._replace(source={**how.scale(rows.action.shape[1]), **rows.source})
+
     unlike: list[str] = []
     before: Path | None = None
     left_out, under_way, folder = [], False, files[0].parent
     with (
-        new_dataset(destination, facts) as dataset,
+        new_dataset(destination, facts, most_steps) as dataset,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, leave=False, disable=None) as bar,
     ):
         for path, size in zip(files, sizes, strict=True):
+            if dataset.is_full:
+                break
             try:
-                if skip_bad and is_shard(path):  # Read twice, since no step can be taken back.
+                if skip_bad and is_streamed(path):  # Read twice, since no step can be taken back.
                     for piece in read_pieces(path, how, before):
-                        dataset.check(prepare(piece))
+                        dataset.check(prepared(piece))
                 for piece in read_pieces(path, how, before):
-                    dataset.add(prepare(piece), str(path), piece.continues and under_way)
+                    dataset.add(prepared(piece), str(path), piece.continues and under_way)
                     if piece.continues and not under_way:
                         _log.warning(f"{path} begins in mid-episode. Its first row is the reset.")
                     elif piece.continues and path.parent != folder:
                         _log.warning(f"{path} is taken to continue the last episode of {folder}.")
                     under_way, folder = not piece.ends, path.parent
                     bar.update(int(size * piece.share))
+                    if dataset.is_full:
+                        break
                 before = path
             except BadDataError as error:
                 if not skip_bad:
@@ -62,4 +88,13 @@ def import_files(
             raise UserError(f"No file in {source} can be imported. The first:\n{left_out[0]}")
         if len(unlike) > len(files) - len(left_out):
             raise UserError(f"{unlike[0]}\nMost files differ from that first one. Move it away.")
-    return left_out
+    return Imported(dataset.episodes, dataset.steps, left_out)
+
+
+def _recordings(files: list[Path], how: Reading, skip_bad: bool) -> Iterator[Recording]:
+    for path in files:
+        try:
+            yield from read_recordings(path, how)
+        except BadDataError as error:
+            if not skip_bad:
+                raise UserError(f"{path}: {error}") from None

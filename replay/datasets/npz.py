@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from drqv2.replay.datasets.conversion import Reading, scalars, to_episode, usual_name
 from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import (
+    LARGEST_ARRAY,
     BadDataError,
     check_declared,
     check_lengths,
@@ -63,14 +64,14 @@ def _observation_key(archive: zipfile.ZipFile, names: list[str]) -> str:
     return "image"
 
 
-def shape_in(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+def shape_in(archive: zipfile.ZipFile, name: str, limit: int = LARGEST_ARRAY) -> tuple[int, ...]:
     """From the header alone, which must declare numbers, within the limit, that the file holds."""
     member = archive.getinfo(f"{name}.npy")
     with archive.open(member) as stream:
         if (version := npy.read_magic(stream)) != (1, 0):  # The later ones are for record types.
             raise BadDataError(f"{name} has .npy version {version}. Save it with numpy.savez.")
         shape, _, dtype = npy.read_array_header_1_0(stream)
-        check_declared(name, shape, dtype)
+        check_declared(name, shape, dtype, limit)
         if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
             raise ValueError(f"the shape of {name} disagrees with its size")
     return tuple(shape)

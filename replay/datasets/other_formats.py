@@ -2,15 +2,17 @@
 
 import re
 import zipfile
-from collections.abc import Collection
 from pathlib import Path
 
 from drqv2.replay.datasets.faults import BadDataError
 
 _BY_NAME = {
-    r".*\.tfrecords?(-\d+-of-\d+)?": "TFRecord, as RLDS uses",
-    r".*\.(parquet|arrow)": "Parquet or Arrow, as LeRobot and Minari use",
+    r".*\.tfrecords?(-\d+-of-\d+)?": "TFRecord, but without the features.json of RLDS",
+    r".*\.(parquet|arrow)": "Parquet or Arrow, but without the metadata of LeRobot or Minari",
     r".*\.(pt|pth|ckpt)": "a PyTorch pickle, as TD-MPC2 uses",
+    r".*\.(pkl|pickle)": "a pickle",
+    r"zarr\.json|.*\.zarr(\.zip)?": "Zarr, as Diffusion Policy uses",
+    r".*\.(riegeli|array_record)(-\d+-of-\d+)?": "Riegeli or ArrayRecord",
 }
 
 
@@ -30,15 +32,3 @@ def refuse_other_zip(archive: zipfile.ZipFile) -> None:
     names = archive.namelist()
     if any(name.endswith("/data.pkl") for name in names):
         raise refusal(format_by_name(Path("any.pt")))
-    if {"observations.npy", "actions.npy", "terminals.npy"} <= set(names):
-        raise refusal("D4RL's" if "rewards.npy" in names else "OGBench's")
-
-
-def refuse_other_hdf5(names: Collection[str], groups: Collection[str]) -> None:
-    """By what lies at its root."""
-    if {"observations", "actions", "rewards"} <= set(names):
-        raise refusal("D4RL's")
-    if "data" in groups:
-        raise refusal("robomimic's")
-    if "episode_0" in groups:
-        raise refusal("Minari's")

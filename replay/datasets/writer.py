@@ -1,6 +1,7 @@
 """Writes episodes as a new store."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,18 @@ from drqv2.replay.store.writer import StoreWriter
 class DatasetWriter:
     """Use it inside `new_dataset`. The first episode decides the shapes."""
 
-    def __init__(self, folder: Path, source: Mapping[str, Any]) -> None:
-        self._folder, self._source = folder, source
+    def __init__(self, folder: Path, source: Mapping[str, Any], most_steps: float) -> None:
+        self._folder, self._source, self._most_steps = folder, source, most_steps
+        self.episodes = self.steps = 0
         self._store: StoreWriter | None = None
         self._first: tuple[str, str] | None = None  # Its shapes, and where it came from.
         # The newest row waits here, until it is known whether its episode goes on.
         self._waiting: tuple[Episode, int] | None = None
         self._begun = False  # Whether the waiting row's episode has a row in the store.
+
+    @property
+    def is_full(self) -> bool:
+        return self.steps >= self._most_steps
 
     def check(self, episode: Episode) -> None:
         if self._first and episode.shapes != self._first[0]:
@@ -38,8 +44,11 @@ class DatasetWriter:
             self._open(episode)
             self._first = episode.shapes, origin
         for row in range(len(episode.reward)):
+            if self.is_full:
+                return
             self._write_waiting(last=row == 0 and not continues)
             self._waiting = episode, row
+            self.steps += self._begun
 
     def commit(self) -> None:
         self._write_waiting(last=True)
@@ -68,15 +77,19 @@ class DatasetWriter:
             self._store.add_step(0, episode.action[row], reward, discount, observation, last)
         elif not last:  # A reset alone holds nothing to learn from.
             self._store.add_reset(0, observation)
+            self.episodes += 1
+        self._store.forget_older_chunks()
         self._waiting, self._begun = None, not last
 
 
 @contextlib.contextmanager
-def new_dataset(directory: Path, source: Mapping[str, Any]) -> Iterator[DatasetWriter]:
+def new_dataset(
+    directory: Path, source: Mapping[str, Any], most_steps: float = math.inf
+) -> Iterator[DatasetWriter]:
     """`directory` appears only if the block ends well. `source` is as in a run's own store."""
     with (
         staged_folder(directory) as folder,
-        contextlib.closing(DatasetWriter(folder, source)) as writer,
+        contextlib.closing(DatasetWriter(folder, source, most_steps)) as writer,
     ):
         yield writer
         writer.commit()

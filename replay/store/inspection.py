@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from drqv2.errors import DamagedFileError
-from drqv2.replay.store.chunk import FIRST, MID, MISSING, dropped_path, is_dropped, read_table
+from drqv2.replay.store.chunk import FIRST, LAST, MID, MISSING, dropped_path, is_dropped, read_table
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
 from drqv2.system.archive import open_archive
@@ -29,12 +30,28 @@ def describe(directory: Path) -> dict[str, Any]:
             "steps": len(steps),
             "bytes": sum(path.stat().st_size for path in intact),
             "total_reward": float(get("reward", steps).sum(dtype=np.float64)),
+            "returns": _returns(store, rows),
             "chunks": len(intact),
             "dropped_chunks": len(paths) - len(intact),
             "observation": manifest.to_json()["observation"],
             "action_size": manifest.action_size,
             "source": manifest.source,
         }
+
+
+def _returns(store: Store, rows: NDArray[np.int64]) -> dict[str, float] | None:
+    """Of the episodes that it holds from their resets to their ends."""
+    rows = rows[np.argsort(store.rows.get("stream", rows), kind="stable")]
+    kind, previous = store.rows.get("kind", rows), store.rows.get("previous", rows)
+    starts = np.flatnonzero((kind == FIRST) | (previous != np.append(-2, rows[:-1])))
+    if not len(starts):
+        return None
+    sums = np.add.reduceat(store.rows.get("reward", rows).astype(np.float64), starts)
+    whole = sums[(kind[starts] == FIRST) & (kind[np.append(starts[1:], 0) - 1] == LAST)]
+    measures: Any = {"least": np.min, "median": np.median, "mean": np.mean, "most": np.max}
+    return (
+        {name: float(measure(whole)) for name, measure in measures.items()} if len(whole) else None
+    )
 
 
 def check_chunks(directory: Path) -> Iterator[tuple[Path, DamagedFileError | None]]:

@@ -31,6 +31,7 @@ CHUNK_ROWS = 32_768
 # A new dictionary is trained at each of these rows, as the agent comes to see new things.
 _DICTIONARY_ROWS = (1024, 16_384, 262_144)
 _DICTIONARY_SAMPLE_BYTES = 20_000_000
+_CHUNKS_REMEMBERED = 4
 
 
 class StoreWriter(Store):
@@ -43,6 +44,7 @@ class StoreWriter(Store):
         super().__init__(directory, manifest)
         self._tails = dict(manifest.tails)
         self._protected = {entry.file_name for entry in manifest.chunks}
+        self._forgotten: list[ChunkEntry] = []
 
     def add_reset(self, stream: int, observation: Observation) -> None:
         """Starts an episode. If the stream's last one did not end, it counts as truncated."""
@@ -70,7 +72,7 @@ class StoreWriter(Store):
     def commit(self) -> Manifest:
         """Puts every row so far on the disk. The result can be returned to until `retain`."""
         self._seal()
-        entries = tuple(chunk.entry for chunk in self._chunks[0])
+        entries = (*self._forgotten, *(chunk.entry for chunk in self._chunks[0]))
         self.manifest = dataclasses.replace(self.manifest, chunks=entries, tails=dict(self._tails))
         self.manifest.write(self.directory)
         self._protected |= {entry.file_name for entry in entries}
@@ -95,6 +97,13 @@ class StoreWriter(Store):
             oldest.close()
             if oldest.path.name not in self._protected:
                 oldest.path.unlink(missing_ok=True)
+
+    def forget_older_chunks(self) -> None:
+        """They stay in the store, but leave memory. For a writer that nothing reads from."""
+        if len(files := self._chunks[0]) > _CHUNKS_REMEMBERED:
+            self._forgotten.append(files[0].entry)
+            self._protected.add(files[0].path.name)
+            self.evict(files[1].entry.first_step + 1)
 
     def _append(self, stream: int, observation: Observation, values: dict[str, Any]) -> None:
         for name, (shape, dtype) in self.manifest.observation.items():

@@ -27,7 +27,9 @@ from tests.support.runs import TINY, contents, train
 
 SIGNATURES = """
 drqv2.make_config(settings=None, file=None)
-drqv2.train(config)
+drqv2.train(config, callbacks=())
+drqv2.Event.add(self, name, value)
+drqv2.Event.stop(self)
 drqv2.train_seeds(configs)
 drqv2.load_policy(run_dir, checkpoint='latest')
 drqv2.environment_of(config)

@@ -149,10 +149,8 @@ def test_each_chunk_of_a_shard_is_read_once(drqv2, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "arrays", "name"),
     [
-        ("a.hdf5", ["observations", "actions", "rewards", "terminals"], "D4RL"),
-        ("a.hdf5", ["data/demo_0/actions", "mask/train"], "robomimic"),
+        ("pusht.zarr.zip", [], "Zarr"),
         ("data/main_data.hdf5", ["episode_0/actions"], "Minari"),
-        ("a.npz", ["observations", "actions", "terminals"], "OGBench"),
         ("data/chunk-000/file-000.parquet", [], "LeRobot"),
         ("a-train.tfrecord-00000-of-00001", [], "RLDS"),
         ("chunk_0.pt", [], "TD-MPC2"),

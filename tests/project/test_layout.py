@@ -10,7 +10,17 @@ import pytest
 
 from tests.support.paths import ROOT
 
-SHARED = {"batch", "config", "errors", "kernels", "observations", "sampling", "specs", "system"}
+SHARED = {
+    "batch",
+    "config",
+    "errors",
+    "kernels",
+    "observations",
+    "pretrained",
+    "sampling",
+    "specs",
+    "system",
+}
 BELOW_TRAINING = {"agents", "envs", "replay", "reporting", "runs"}
 MAY_IMPORT = {
     "drqv2/analysis": {"experiment"},  # Its clock alone: a test of `plot` shows that JAX stays out.
@@ -27,7 +37,9 @@ MAY_IMPORT = {
     "drqv2/runs": {"agents", "envs"},
     "drqv2/training": BELOW_TRAINING,
     "drqv2/experiment": BELOW_TRAINING | {"data", "training"},
-    "scripts": BELOW_TRAINING - {"agents"} | {"analysis", "data", "experiment", "training"},
+    "drqv2/export": {"agents", "experiment", "training"},
+    "scripts": BELOW_TRAINING - {"agents"}
+    | {"analysis", "data", "experiment", "export", "training"},
 }
 SOURCES = [
     path for top in ("drqv2", "envs", "replay", "scripts") for path in (ROOT / top).rglob("*.py")
@@ -88,7 +100,7 @@ assert callable(drqv2.train) and "drqv2.scripts.doctor" in sys.modules
 assert dict(os.environ) == before
 assert not jax._src.xla_bridge.backends_are_initialized()
 heavy = {"warp", "mujoco", "dm_control", "imageio_ffmpeg", "tensorflow", "torch"}
-heavy |= {"gymnasium", "h5py", "ray", "wandb"}
+heavy |= {"gymnasium", "h5py", "huggingface_hub", "minari", "onnx", "pyarrow", "ray", "wandb"}
 assert not heavy & set(sys.modules)
 """
     # An inherited variable would hide that an import sets it.

@@ -12,6 +12,7 @@ from drqv2.errors import Preempted, UserError
 from drqv2.experiment import placement, preflight, rules
 from drqv2.experiment.build import Experiment
 from drqv2.experiment.train import folder_name, opened, prepared
+from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.progress import ProgressBar
 from drqv2.runs.folder import RunFolder
 from drqv2.system.device import blame_memory, mesh_of, start_jax
@@ -123,7 +124,9 @@ def _train_pack(
                     runs[seed] = runs[seed].updated({"run_dir": str(root / f"seed={seed}")})
                     experiment.config = runs[seed]
                 try:
-                    _, run = stacks[seed].enter_context(opened(experiment, stop, bar, places[seed]))
+                    _, run = stacks[seed].enter_context(
+                        opened(experiment, stop, bar, places[seed], Callbacks())
+                    )
                     going |= {seed: run} if run else {}
                 except (UserError, Preempted) as error:
                     leave(seed, error)

@@ -16,10 +16,11 @@ from drqv2.kernels.library import xla_only
 from drqv2.reporting.video import Film
 from drqv2.system.compilation import compile_ahead
 from drqv2.system.preemption import Interruptible
+from drqv2.training.eval_tasks import Tests, play_tests
 from drqv2.training.evaluation import Outcome
 from drqv2.training.evaluators import Evaluation, WhileTrainingWaits
 from drqv2.training.pictures import Glimpses
-from drqv2.training.policy import stacked
+from drqv2.training.policy import Policy, stacked
 from drqv2.training.seeds import Purpose, derive_key
 from drqv2.training.sources.device.players import Players, acted, begun, moved
 
@@ -79,8 +80,12 @@ class Match:
 
 
 class DeviceEvaluator(WhileTrainingWaits):
-    def __init__(self, config: Config, match: Match, stop: Interruptible) -> None:
+    def __init__(
+        self, config: Config, match: Match, stop: Interruptible, tests: Tests, policy: Policy | None
+    ) -> None:
+        """The `policy` plays the `tests`, on the host."""
         super().__init__()
+        self._tests, self._policy = tests, policy
         self._config, self._match, self._stop = config, match, stop
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
@@ -92,7 +97,8 @@ class DeviceEvaluator(WhileTrainingWaits):
             Outcome(reward, steps * config.env.action_repeat, broken)
             for reward, steps, _, broken in zip(*(x.tolist() for x in tally), strict=True)
         ]
-        self._results.append(Evaluation(frame, outcomes, glimpses.batch()))
+        tests = play_tests(self._tests, self._policy, params, self._stop) if self._policy else {}
+        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), tests))
 
     def _play(self, params: Params, glimpses: Glimpses, film: Film | None) -> Tally:
         seed, match, first = self._config.seed, self._match, 0

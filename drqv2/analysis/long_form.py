@@ -1,0 +1,77 @@
+"""Reads a user's table by the names of its columns, however a spreadsheet has saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from drqv2.analysis.columns import read_text
+from drqv2.errors import UserError
+from drqv2.system.csv_text import find_header, parse_frame, parse_number, plain_heading
+
+
+class Line(NamedTuple):
+    path: Path
+    place: int
+    cells: dict[str, str]
+    decimal_mark: str
+
+    def number(self, name: str) -> float:
+        text = self.cells[name]
+        try:
+            if ({".", ","} - {self.decimal_mark}) & set(text):
+                raise ValueError(f"{name} is {text!r:.40}, which may have a thousands separator")
+            return parse_number(name, text)
+        except ValueError as error:
+            raise self.fault(str(error)) from None
+
+    def count(self, name: str) -> float:
+        try:
+            return parse_frame(self.cells[name])
+        except ValueError as error:
+            raise self.fault(str(error).replace("frame", name, 1)) from None
+
+    def fault(self, cause: str) -> UserError:
+        return UserError(f"Cannot read {self.path}: on line {self.place}, {cause}. Mend the file.")
+
+
+def read_table(path: Path, columns: Mapping[str, str], needed: str) -> list[Line]:
+    """`columns` has the names that each may have in the file. There is at least one line."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Check the path.")
+    text = io.StringIO(read_text(path)).readlines()
+    try:
+        start, delimiter = find_header(text, columns[needed].split())
+        reader = csv.reader(text[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+        header = [plain_heading(cell) for cell in next(reader)]
+        rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except (ValueError, csv.Error) as error:
+        raise UserError(f"Cannot read {path}: {error}. Save it as CSV, with a header.") from None
+    found = {role: [n for n in names.split() if n in header] for role, names in columns.items()}
+    places = {role: header.index(names[0]) for role, names in found.items() if names}
+    if twice := [header[place] for place in places.values() if header.count(header[place]) > 1]:
+        raise UserError(f"Cannot read {path}: two columns are called {twice[0]}. Rename one.")
+    rows = [(n, row) for n, row in rows if any(row) and list(map(plain_heading, row)) != header]
+    commas = delimiter == ";" and any("," in "".join(row[places[needed] :][:1]) for _, row in rows)
+    lines = []
+    for number, row in rows:
+        cells = {role: "".join(row[place:][:1]) for role, place in places.items()}
+        lines.append(Line(path, number, cells, ".,"[commas]))
+        if any(row[len(header) :]):
+            raise lines[-1].fault("there are more cells than the header has names")
+        if blank := [role for role in cells.keys() - {needed} if not cells[role]]:
+            raise lines[-1].fault(f"the {min(blank)} is empty")
+    if not lines:
+        raise UserError(f"{path} has no rows. Check the file.")
+    return lines
+
+
+def match_task(name: str, tasks: Collection[str]) -> str | None:
+    """Others write cheetah_run as cheetah-run, "Cheetah Run" or dmc_cheetah_run."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"^(dmc|dmcontrol)?(ballin)?", "", re.sub(r"[\W_]", "", text.lower()))
+
+    return name if name in tasks else next((x for x in tasks if plain(x) == plain(name)), None)

@@ -1,0 +1,17 @@
+"""Trained policies that come with drqv2. Each folder is a run's config and its last policy."""
+
+from pathlib import Path
+
+from drqv2.errors import unknown_name
+
+_PREFIX = "pretrained:"
+
+
+def folder_of(run_dir: str) -> str:
+    """That of pretrained:NAME. Any other stays as it is."""
+    if not run_dir.startswith(_PREFIX) or Path(run_dir).exists():
+        return run_dir
+    known = {_PREFIX + x.parent.name: x.parent for x in Path(__file__).parent.glob("*/config.json")}
+    if run_dir not in known:
+        raise unknown_name("policy", run_dir, known)
+    return str(known[run_dir])

@@ -1,0 +1,24 @@
+"""Runs a policy from `drqv2 export` with ONNX Runtime and NumPy alone."""
+
+import numpy as np
+import onnxruntime
+
+TYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8", "tensor(int32)": "int32"}
+
+
+class OnnxPolicy:
+    def __init__(self, path):
+        self.session = onnxruntime.InferenceSession(path)
+        self.action_repeat = int(self.session.get_modelmeta().custom_metadata_map["action_repeat"])
+        self.reset()
+
+    def reset(self):
+        """Call it before each episode."""
+        inputs = (x for x in self.session.get_inputs() if x.name.startswith("memory_"))
+        self.memory = {x.name: np.zeros(x.shape, TYPES[x.type]) for x in inputs}
+
+    def __call__(self, observation):
+        """Takes a dict, such as {"pixels": image}, and returns the task's action."""
+        action, *memory = self.session.run(None, observation | self.memory)
+        self.memory = dict(zip(self.memory, memory, strict=True))
+        return action

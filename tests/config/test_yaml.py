@@ -1,0 +1,40 @@
+import pytest
+
+import drqv2
+
+
+def test_yaml_gives_what_the_flags_would(tmp_path):
+    text = (
+        "# Mine\r\nframes: 1e6\r\nagent:\r\n  name: drq\r\n  learning_rate: 3e-4\r\nlabel: no\r\n"
+    )
+    (file := tmp_path / "a.YML").write_text(text, "utf-8-sig")
+    same = {"frames": 10**6, "agent": "drq", "agent.learning_rate": 3e-4, "label": "no"}
+    assert drqv2.make_config(file=file) == drqv2.make_config(same)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("seed: 1\nseed: 2", "on line 2, found duplicate key"),
+        ("seed: [1", "on line 1"),
+        ("a: &a [1]\nb: *a", "has an alias"),
+        ("seed: !!python/object/apply:os.getpid []", "could not determine a constructor"),
+        ("- seed", "not an object of settings"),
+        ("lr: 1", "Did you mean agent.learning_rate"),
+        ("1: 2", "Unknown setting '1'"),
+    ],
+)
+def test_a_fault_is_named(text, said, tmp_path):
+    (file := tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(drqv2.UserError, match=said):
+        drqv2.make_config(file=file)
+
+
+def test_a_sweep_suggests_a_flag_before_it_starts_a_run(refused, tmp_path):
+    for words in (["--grid=lr=1e-3,1e-4"], ["--grid=seed=1,2", "--lr=1e-3"]):
+        assert "Did you mean --agent.learning_rate" in refused(
+            "sweep", *words, f"--run_dir={tmp_path}"
+        )
+    tests = "--grid=eval_tasks=env.camera=1,env.color_shift=9"
+    assert "at most 1" in refused("sweep", tests, f"--run_dir={tmp_path}")
+    assert not list(tmp_path.iterdir())
