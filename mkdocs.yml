@@ -21,6 +21,9 @@ nav:
       - guides/resuming.md
       - guides/sweeps.md
       - guides/plotting.md
+      - guides/generalization.md
+      - guides/callbacks.md
+      - guides/export.md
       - guides/wandb.md
       - guides/custom-agent.md
       - guides/encoders.md
@@ -28,6 +31,7 @@ nav:
       - guides/custom-environment.md
       - guides/simulators.md
       - guides/datasets.md
+      - guides/formats.md
       - guides/offline.md
       - guides/profiling.md
       - guides/cpu.md

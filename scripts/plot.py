@@ -56,7 +56,7 @@ def _define_flags() -> flags.FlagValues:
     return values
 
 
-def _destination(flag: str, name: str | None, suffixes: Collection[str]) -> Path | None:
+def destination(flag: str, name: str | None, suffixes: Collection[str]) -> Path | None:
     if name is None:
         return None
     path = Path(name).expanduser()
@@ -133,15 +133,14 @@ def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group
     return groups, metric
 
 
-@command
-def main(arguments: list[str]) -> None:
+def compare(arguments: list[str]) -> None:
     values = _define_flags()
     directories = parse(values, arguments, __doc__, positional=len(arguments))
     if not directories:
         raise UserError("Give the folders of the runs: `drqv2 plot runs --output=curves.pdf`.")
-    output = _destination("output", values.output, figure.FORMATS)
-    table = _destination("table", values.table, tables.FORMATS)
-    exported = _destination("curves", values.curves, [".csv"])
+    output = destination("output", values.output, figure.FORMATS)
+    table = destination("table", values.table, tables.FORMATS)
+    exported = destination("curves", values.curves, [".csv"])
     limits = tuple(
         read_range(n, values[n].value) if values[n].value else None for n in ("xlim", "ylim")
     )
@@ -189,6 +188,8 @@ def main(arguments: list[str]) -> None:
         _log.warning(warning)
     print(tables.as_text(rows, caption), end="")
 
+
+main = command(compare)
 
 if __name__ == "__main__":
     sys.exit(main(None))

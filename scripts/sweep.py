@@ -17,12 +17,14 @@ from pathlib import Path
 
 from absl import flags
 
+from drqv2.analysis import figure
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.experiment import preflight, rules
 from drqv2.experiment.many.sweep import Member, packs_of, train_all
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.provenance import changed_sources
+from drqv2.scripts import plot
 from drqv2.scripts.command import command, parse, parse_known
 from drqv2.scripts.config_flags import parse_config
 from drqv2.system.device import visible_gpus
@@ -102,6 +104,9 @@ def main(arguments: list[str]) -> None:
     packing = "Seeds that train together in one process, as with train's --seeds (default: 1)."
     flags.DEFINE_integer("pack", 1, packing, 1, rules.MOST_SEEDS, values)
     flags.DEFINE_bool("print", False, "Only print each run's command, one to a line.", values)
+    flags.DEFINE_string(
+        "plot", None, "A figure of the runs, to draw once all are finished.", values
+    )
     if {"-h", "--help", "--helpfull"} & set(arguments):
         parse(values, arguments, __doc__)
     shared = parse_known(values, arguments, known_only=True)
@@ -114,6 +119,7 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"{root.path} is a run. Give the sweep a folder of its own.")
     members = _members(root.path, _read_grid(values.grid, shared), shared)
     configs = _check(members)
+    plot.destination("plot", values.plot, figure.FORMATS)
     if values.pack > 1:
         if values.print:
             raise UserError("--print gives a command for each run. Leave out --pack.")
@@ -142,9 +148,11 @@ def main(arguments: list[str]) -> None:
             f"{'; '.join(folder.name for folder in failures):.600}.\n"
             "Each has its train.log. Mend the cause, and the same command continues them."
         )
-    _log.info(
-        f"All are finished. Next: drqv2 plot {shlex.quote(str(root.path))} --output=curves.pdf"
-    )
+    if values.plot:
+        plot.compare([str(root.path.absolute()), f"--output={values.plot}"])
+    else:
+        folder = shlex.quote(str(root.path))
+        _log.info(f"All are finished. Next: drqv2 plot {folder} --output=curves.pdf")
 
 
 if __name__ == "__main__":

@@ -137,9 +137,9 @@ class HighRatioConfig(AgentConfig):
 @dataclass(frozen=True)
 class SVEAConfig(AgentConfig):
     svea: str = _added(
-        "",
+        "none",
         "A strong augmentation for SVEA, such as random_conv. The critic then learns from each "
-        "image both with it and without. Empty for off.",
+        "image both with it and without. none for off.",
         needs=IMAGES,
     )
 

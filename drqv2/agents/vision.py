@@ -91,7 +91,7 @@ def views_for_critic(key: jax.Array, seen: Observations, config: Any, spec: Spec
 
     That is SVEA, by Hansen, Su and Wang, 2021 (arXiv 2107.00644).
     """
-    if not added(config, "svea"):
+    if added(config, "svea") == "none":
         return seen
     strong = _augmented_by("svea", jax.random.fold_in(key, 2**31), seen, config, spec)
     return {name: jnp.concatenate([seen[name], strong[name]]) for name in seen}
@@ -180,8 +180,6 @@ def _users_function(name: str, setting: str) -> Any:
 
 def _names(config: AgentConfig, setting: str) -> list[str]:
     value: str = added(config, setting)
-    if setting == "svea" and not value:
-        return []
     return [value] if setting == "encoder" else value.split("+")
 
 

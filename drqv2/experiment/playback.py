@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from drqv2.envs.batch_pool import make_pool
+from drqv2.errors import UserError
 from drqv2.experiment.clock import clock_of
 from drqv2.experiment.resolve import recorded_config
 from drqv2.experiment.rules import checked, on_host
@@ -11,6 +14,7 @@ from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
+from drqv2.specs import Spec
 from drqv2.system.device import blame_memory, start_jax
 from drqv2.training.evaluation import Keep, Outcome, Watch, check_policy_fits, play_episodes
 from drqv2.training.policy import restore_policy
@@ -42,6 +46,8 @@ class Playback:
         self.envs = envs = make_pool(config, count)
         try:
             check_policy_fits(saved.header["spec"], envs.spec.to_json(), config.task)
+            if not trained.task:
+                _check_units(saved.header["spec"]["action_bounds"], envs.spec, config.task)
             provenance.report_changes(recorded, envs.renderer_description, config)
             self._policy, self._params = restore_policy(config, envs.spec, saved, step)
         except BaseException:
@@ -63,3 +69,12 @@ class Playback:
 
     def close(self) -> None:
         self.envs.close()
+
+
+def _check_units(bounds: list[list[float]], spec: Spec, task: str) -> None:
+    """Of a policy from a dataset alone. Bounds of -1 and 1 mean that its actions were scaled."""
+    if not (np.allclose(bounds, [-1, 1]) or np.allclose(bounds, spec.action_bounds)):
+        raise UserError(
+            f"The policy acts within its dataset's bounds, {bounds!s:.80}, and {task} has others.\n"
+            "Import the data with the task's --action_bounds, or play it with drqv2.load_policy."
+        )

@@ -56,7 +56,9 @@ def _broadcast(graph: Any, step: Any, x: str) -> Any:
 
 
 def _concatenate(graph: Any, step: Any, *inputs: str) -> Any:
-    return graph.node("Concat", *inputs, axis=step.params["dimension"])
+    """ONNX Runtime takes an array that was expanded to no numbers for one that has some."""
+    filled = [name for name, x in zip(inputs, step.invars, strict=True) if x.aval.size]
+    return graph.node("Concat", *(filled or inputs), axis=step.params["dimension"])
 
 
 def _stack(graph: Any, step: Any, *inputs: str) -> Any:

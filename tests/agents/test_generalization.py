@@ -32,9 +32,9 @@ def test_sveas_loss_is_the_mean_over_both_views_and_only_the_critic_sees_the_str
         agent = make_agent(config, SPEC)
         transition = drqv2.Transition(seen, *numbers, later)
         _, features, metrics = jax.jit(agent.update_critic)(agent.init(key), transition, key, 0.1)
-        return features.images, metrics["critic_loss"]
+        return features.images, float(metrics["critic_loss"])
 
-    (clean, first), (_, second) = step("", seen), step("", {"pixels": 255 - seen["pixels"]})
+    (clean, first), (_, second) = step("none", seen), step("none", {"pixels": 255 - seen["pixels"]})
     features, both = step(f"{__name__}:inverted", seen)
     assert both == pytest.approx((first + second) / 2, rel=1e-5) and abs(first - second) > 1e-3
     np.testing.assert_allclose(features, clean, atol=1e-6)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.experiment.playback import Playback
 from drqv2.replay.datasets.exporting import episode_rows
 from drqv2.replay.store import writer
 from drqv2.replay.store.manifest import Manifest
@@ -76,7 +77,7 @@ class Replayed(gymnasium.Env):
     )
 
     def reset(self, *, seed=None, options=None):
-        self.episode, self.t = PLAYED[seed], 0
+        self.episode, self.t = PLAYED[(seed or 0) % 3], 0
         return self.seen(), {}
 
     def step(self, action):
@@ -333,6 +334,8 @@ def test_a_policy_takes_the_datasets_own_keys_and_acts_in_its_units(imported, tm
     )
     for state, action in zip(PLAYED[1]["state"][:6], PLAYED[1]["action"], strict=False):
         np.testing.assert_allclose(policy({"observation.state": state}), 50 * action + 100, atol=8)
+    with pytest.raises(package.UserError, match="acts within its dataset's bounds"):
+        Playback(str(tmp_path / "run"), "latest", {"task": f"{__name__}:Replayed"}, 1)
     with pytest.raises(package.UserError, match="scaled by the range that they span"):
         task = {"task": "tests.datasets.test_formats:Replayed", "run_dir": tmp_path / "other"}
         package.train(package.make_config(settings | task))

@@ -97,6 +97,9 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
         (["docs/guides/encoders.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/sampling.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/seeds.md"], {"runs/sac/*/eval.csv": 3, "sac.png": 1}),
+        (["docs/guides/device.md"], {"runs/*/eval.csv": 2}),
+        (["docs/guides/export.md"], {"policy.*": 2}),
+        (["docs/guides/generalization.md"], {"runs/*/*/eval.csv": 4, "shifts.png": 1, "*.gif": 1}),
         (["docs/guides/custom-environment.md"], {"runs/*/eval.csv": 3}),
         (["docs/guides/custom-agent.md"], {"runs/*/eval.csv": 3}),
         (
@@ -121,6 +124,7 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
     shrink = f"""drqv2() {{
         case $* in
             train*--dataset*) command drqv2 "$@" {offline};;
+            *simulator=device*) command drqv2 "$@" {small} --num_envs=4;;
             train*|sweep*) command drqv2 "$@" {small};;
             *) command drqv2 "$@";;
         esac
