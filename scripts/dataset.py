@@ -17,6 +17,7 @@ import json
 import math
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
@@ -37,12 +38,10 @@ from drqv2.runs.folder import RunFolder
 from drqv2.scripts.command import command, parse
 
 _EXPORTS = {"drqv2": export_drqv2, "minari": export_minari}
-_READING_FLAGS = ("action_bounds", "action_leads", "reward_column")
-_READING_FLAGS += ("keys", "done", "split", "time_limit", "max_steps")
-_IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "observation", "image_size", "renderer")
+_IMPORT_FLAGS = ("task", "action_repeat", "skip_bad", "max_steps", "renderer")
 # Each one's folders, and its flags.
 _ACTIONS = {
-    "import": ("SRC DST", _IMPORT_FLAGS + _READING_FLAGS),
+    "import": ("SRC DST", _IMPORT_FLAGS + Reading._fields),
     "export": ("SRC DST", ("format",)),
     "info": ("DIR", ("json",)),
     "video": ("DIR FILE", ("episode", "size", "fps")),
@@ -88,8 +87,8 @@ def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
     given = None if as_seen else values.action_bounds
     facts = stated_source(values.task, values.action_repeat, given)
     facts |= {"seen_bounds": True} if as_seen else {}
-    how = Reading(given and tuple(map(float, given)))
-    how = how._replace(**{name: values[name].value for name in Reading._fields[1:]})
+    said: dict[str, Any] = {name: values[name].value for name in Reading._fields}
+    how = Reading(**said | {"action_bounds": given and tuple(map(float, given))})
     prepare = Resimulation(facts, values.observation, values.image_size, values.renderer)
     with contextlib.closing(prepare):
         options = values.skip_bad, prepare, how, values.max_steps or math.inf

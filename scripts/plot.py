@@ -142,7 +142,7 @@ def compare(arguments: list[str]) -> None:
     table = destination("table", values.table, tables.FORMATS)
     exported = destination("curves", values.curves, [".csv"])
     limits = tuple(
-        read_range(n, values[n].value) if values[n].value else None for n in ("xlim", "ylim")
+        read_range(n, str(values[n].value)) if values[n].value else None for n in ("xlim", "ylim")
     )
     frame = None if values.frame is None else _FRAME.parsed(values.frame)
 

@@ -70,7 +70,7 @@ def _runs(
     ours = {task: match_task(task, tasks) for task in theirs}
     for line in lines:
         if (task := ours[line.cells.get("task", path.stem)]) and line.cells["return"]:
-            frame = line.count(axis) * (unit if axis == "step" and unit else 1)
+            frame = line.whole_number(axis) * (unit if axis == "step" and unit else 1)
             value, curve = line.number("return"), points[task, line.cells.get("seed", "")]
             if not np.array_equal(curve.setdefault(frame, value), value, equal_nan=True):
                 raise line.fault("a task and seed have a second return at one step")

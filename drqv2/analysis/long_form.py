@@ -27,7 +27,7 @@ class Line(NamedTuple):
         except ValueError as error:
             raise self.fault(str(error)) from None
 
-    def count(self, name: str) -> float:
+    def whole_number(self, name: str) -> float:
         try:
             return parse_frame(self.cells[name])
         except ValueError as error:

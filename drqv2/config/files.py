@@ -57,7 +57,7 @@ def _from_yaml(text: bytes) -> Any:
         if any(isinstance(event, yaml.events.AliasEvent) for event in events):
             raise ValueError("it has an alias (*NAME), which is not read")  # A few can fill memory.
         return yaml.YAML(typ="safe", pure=True).load(text)
-    except yaml.YAMLError as error:
+    except yaml.error.YAMLError as error:
         mark, cause = (
             getattr(error, "problem_mark", None),
             getattr(error, "problem", "it is not UTF-8"),

@@ -99,11 +99,11 @@ class Dataset:
                 f"The actions in {self.directory} were scaled by the range that they span, which "
                 f"is not that of {config.task}.\nImport them again with its --action_bounds."
             )
-        theirs, ours = source.get("keys", {}).get("state", ()), spec.sources.get("state", ())
-        if sorted(theirs) == sorted(ours) and list(theirs) != list(ours):
+        stored, parts = source.get("keys", {}).get("state", []), list(spec.sources.get("state", ()))
+        if sorted(stored) == sorted(parts) and stored != parts:
             raise UserError(
                 f"The state in {self.directory} has its parts in another order than the task's.\n"
-                f"Import it again with --keys={','.join(ours)}."
+                f"Import it again with --keys={','.join(parts)}."
             )
 
     def _has_bounds_of(self, spec: Spec) -> bool:

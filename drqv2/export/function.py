@@ -46,7 +46,9 @@ def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Func
                 [jnp.where(step == 0, frames[name], older), frames[name]]
             )
         inputs = {name: x[None] for name, x in frames.items()}, (step == 0)[None], step
-        actions, after = act_on_frames(agent, params, tree.unflatten(carry), key, *inputs, False)
+        actions, after = act_on_frames(
+            agent, params, jax.tree.unflatten(tree, carry), key, *inputs, False
+        )
         kept = {name: frames[name][1:] for name in stacks}
         return _in_tasks_units(actions[0], spec), jax.tree.leaves(after), kept
 

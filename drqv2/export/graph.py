@@ -88,10 +88,7 @@ class Graph:
         name = step.primitive.name
         if name in CALLS:
             return self.inline(step.params[CALLS[name]], inputs)
-        is_plain = (
-            not jax.dtypes.issubdtype(x.aval.dtype, jax.dtypes.extended) for x in step.invars
-        )
-        if name not in RULES or not all(is_plain):
+        if name not in RULES or not all(isinstance(x.aval.dtype, np.dtype) for x in step.invars):
             raise NotImplementedError
         results = RULES[name](self, step, *inputs)
         return [results] if isinstance(results, str) else results

@@ -15,7 +15,7 @@ from drqv2.kernels.convolutions import emphasize_motion
 from drqv2.system.extras import needed
 
 MODEL = "timm/resnet18.a1_in1k"
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], "f")  # ImageNet's.
 _LARGEST_FILE = 2**28
 _PURPOSE = "The encoder resnet18", "pretrained"
 Layers = Mapping[str, tuple[Any, Any]]  # Each convolution's weights and bias.

@@ -59,6 +59,6 @@ class Callbacks:
         """Returns the row with what they have added."""
         event = Event(log, row, run_dir)
         for function in self._functions:
-            function(event)  # type: ignore[misc]
+            function(event)
         self.want_to_stop |= event._stops
         return event.values

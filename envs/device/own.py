@@ -104,7 +104,7 @@ class Own:
         )
         return kept
 
-    def _observe(self, leaves: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    def _observe(self, leaves: dict[str, Any]) -> dict[str, jax.Array]:
         observation = {}
         for name, array in self.spec.observation.items():
             parts = [leaves[source] for source in self.spec.sources[name]]

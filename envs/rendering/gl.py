@@ -103,9 +103,8 @@ class GLRenderer:
         import mujoco
 
         numbers, kinds = np.moveaxis(self._camera(physics, size).render(segmentation=True), -1, 0)
-        return np.where(
-            np.isin(kinds, (-1, int(mujoco.mjtObj.mjOBJ_GEOM))), numbers, physics.model.ngeom
-        )
+        is_other = ~np.isin(kinds, (-1, int(mujoco.mjtObj.mjOBJ_GEOM)))
+        return np.asarray(np.where(is_other, physics.model.ngeom, numbers), np.int32)
 
     def _camera(self, physics: Any, size: int) -> Any:
         if physics.model is not self._model:  # A manipulation task makes a new one at each reset.

@@ -51,7 +51,7 @@ class Shifts:
             if colors:
                 self._recolor(model)
             if pose:
-                self._orbit(*pose, centre=data.subtree_com[0])
+                self._orbit(pose[0], pose[1], data.subtree_com[0])
             yield
         finally:
             for array, old in zip((*colors, *pose), before, strict=True):

@@ -67,7 +67,8 @@ def in_npz(archive: zipfile.ZipFile, name: str) -> Cursor:
         with archive.open(f"{name}.npy") as stream:
             stream.read(start)
             while data := stream.read(size * math.prod(shape[1:]) * dtype.itemsize):
-                yield np.frombuffer(data, dtype).reshape(-1, *shape[1:], order="CF"[by_columns])
+                numbers = np.frombuffer(data, dtype)
+                yield numbers.reshape(-1, *shape[1:], order="F" if by_columns else "C")
 
     return Cursor(shape, dtype, blocks)
 

@@ -85,12 +85,12 @@ def _d4rls_ends(arrays: Mapping[str, Cursor], terminals: Array, how: Reading) ->
 
 def _breaks(seen: Cursor, following: Cursor) -> Array:
     """Where a row's next observation is not that of the next row."""
-    breaks, total = [np.zeros(0, bool)], seen.shape[0] - 1
+    breaks = np.zeros(total := seen.shape[0] - 1, bool)
     for start in range(0, total, _ROWS_AT_A_TIME):
         stop = min(start + _ROWS_AT_A_TIME, total)
         same = np.isclose(following.array(start, stop), seen.array(start + 1, stop + 1), 1e-5, 1e-6)
-        breaks.append(~same.reshape(len(same), -1).all(axis=1))
-    return np.concatenate(breaks)
+        breaks[start:stop] = ~same.reshape(len(same), -1).all(axis=1)
+    return breaks
 
 
 def _flags(array: Cursor) -> Array:
