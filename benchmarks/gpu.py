@@ -71,6 +71,7 @@ def parts(small: bool) -> dict[str, Part]:
         """Without Warp, the example's environment stands in for the cartpole."""
         settings = fast | {"simulator": "device", "task": "cartpole_swingup", "video_size": 0}
         settings |= {"frames": 400, "eval_max_frames": 20} if small else {"frames": frames}
+        settings |= {"agent.noise_steps": frames // 8}  # Or the noise would not fall in time.
         if not in_warp:
             settings |= {"task": "examples.jax_environment:Reach", "stagger_frames": 50}
             settings |= {"observation": "state"}

@@ -161,6 +161,8 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_integer(
         "reward_column", None, "With import: which of a row's rewards, from 0.", 0, None, values
     )
+    clip = "With import: clip the actions to their bounds, as the environment did."
+    flags.DEFINE_bool("clip_actions", False, clip, values)
     flags.DEFINE_bool("skip_bad", False, "With import: leave bad files out, and list them.", values)
     flags.DEFINE_enum(
         "observation",

@@ -119,7 +119,7 @@ def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group
     groups, metric = with_tests(groups, read_metric(runs, values.metric))
     if values.baseline and (values.x == "time" or not metric.is_evaluation_return):
         raise UserError("A --baseline has only returns by step. Leave out --metric and --x.")
-    others = baseline_groups(values.baseline, values.frames_per_step, {run.task for run in runs})
+    others = baseline_groups(values.baseline, values.frames_per_step, runs)
     if taken := {group.name for group in groups} & {group.name for group in others}:
         raise UserError(
             f"A group of the runs is called {min(taken)}. Give --baseline another name."

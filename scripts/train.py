@@ -42,6 +42,8 @@ def _own_flags() -> flags.FlagValues:
 def _host_of(given: flags.FlagValues) -> int:
     if given.hosts == 1 and (given.host or given.coordinator):
         raise UserError("--host and --coordinator need --hosts, the number of machines.")
+    if given.coordinator and given.seeds is not None:
+        raise UserError("Hosts that share --seeds do not meet. Leave out --coordinator.")
     if given.hosts > 1 and given.host not in range(given.hosts):
         raise UserError(f"Give each machine a --host of its own, from 0 to {given.hosts - 1}.")
     return given.host or 0

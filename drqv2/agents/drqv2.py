@@ -119,18 +119,18 @@ class DrQV2(Algorithm):
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
 
-        size, seen = (
-            len(target),
-            views_for_critic(key, transition.observation, self.config, self.spec),
-        )
+        seen = views_for_critic(key, transition.observation, self.config, self.spec)
+        size = len(target)
+        views = len(jax.tree.leaves(seen)[0]) // size  # 2 with SVEA, and otherwise 1.
 
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
             features = self.encoder.apply(encoder, seen)
-            views = len(features.images) // size  # 2 with SVEA, and otherwise 1.
             q = self.critic.apply(critic, features, jnp.tile(transition.action, (views, 1)))
             error, metrics = self._critic_loss(q.reshape(-1, size), target)
-            metrics |= critic_metrics(error / views, q[:, :size], target, transition.reward)
-            return error / views, (jax.tree.map(lambda x: x[:size], features), metrics)
+            if views > 1:  # The actor and the logs get the plain view.
+                features, q = jax.tree.map(lambda x: x[:size], features), q[:, :size]
+            metrics |= critic_metrics(error / views, q, target, transition.reward)
+            return error / views, (features, metrics)
 
         state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics

@@ -12,7 +12,7 @@ from drqv2.analysis.columns import Column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.long_form import Line, match_task, read_table
 from drqv2.analysis.runs import Run
-from drqv2.errors import UserError
+from drqv2.errors import UserError, unknown_name
 
 _log = logging.getLogger(__name__)
 _COLUMNS = {  # The first name that a file has counts.
@@ -26,9 +26,12 @@ _COLUMNS = {  # The first name that a file has counts.
 
 
 def baseline_groups(
-    baselines: Sequence[str], units: Sequence[str], tasks: Collection[str]
+    baselines: Sequence[str], units: Sequence[str], runs: Sequence[Run]
 ) -> list[Group]:
-    """Each baseline is NAME=FILE, and each unit N or NAME=N. Only `tasks` are kept."""
+    """Each baseline is NAME=FILE, and each unit N or NAME=N. Only the tasks of `runs` are kept."""
+    tasks, names = {run.task for run in runs}, [text.partition("=")[0] for text in baselines]
+    for name in {text.rpartition("=")[0] for text in units} - {"", *names}:
+        raise unknown_name("baseline in --frames_per_step:", name, names)
     curves: dict[tuple[str, str], dict[str, Run]] = defaultdict(dict)
     for text in baselines:
         name, _, file = text.partition("=")
@@ -37,10 +40,11 @@ def baseline_groups(
                 f"--baseline={text:.80} should be a name and a file: Dreamer=curves.csv."
             )
         for task, seed, run in _runs(name, Path(file).expanduser(), _unit_of(name, units), tasks):
+            run = run._replace(unit=runs[0].unit)  # Beside runs on a dataset, a step is an update.
             if curves[task, name].setdefault(seed, run) is not run:
                 raise UserError(f"Two files of {name} have {task} with seed {seed}. Leave one out.")
     note = "It is read from a file, and may have been scored in another way."
-    return [Group(*key, list(runs.values()), [note]) for key, runs in curves.items()]
+    return [Group(*key, list(seeds.values()), [note]) for key, seeds in curves.items()]
 
 
 def _unit_of(name: str, units: Sequence[str]) -> int | None:

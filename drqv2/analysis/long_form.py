@@ -72,6 +72,6 @@ def match_task(name: str, tasks: Collection[str]) -> str | None:
     """Others write cheetah_run as cheetah-run, "Cheetah Run" or dmc_cheetah_run."""
 
     def plain(text: str) -> str:
-        return re.sub(r"^(dmc|dmcontrol)?(ballin)?", "", re.sub(r"[\W_]", "", text.lower()))
+        return re.sub(r"^(dmcontrol|dmc)?(ballin)?", "", re.sub(r"[\W_]", "", text.lower()))
 
     return name if name in tasks else next((x for x in tasks if plain(x) == plain(name)), None)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from drqv2.analysis.columns import Column, read_column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.runs import LOGS, Run
@@ -56,29 +58,39 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
 
 def with_tests(groups: Sequence[Group], metric: Metric) -> tuple[list[Group], Metric]:
     """Adds a group for each test of --eval_tasks, after the one that it tests."""
-    columns, every, prefix = dict(metric.columns), [], f"{metric.column}/"
+    columns, every = dict(metric.columns), []
     for group in groups:
-        names = {name for run in group.runs for name in columns[run.key].names}
         every.append(group)
-        for name in sorted(n for n in names if n.startswith(prefix) and metric.log == "eval"):
-            runs = [run._replace(part=name) for run in group.runs]
-            columns |= {run.key: read_column(run.log("eval"), name) for run in runs}
-            every.append(
-                group._replace(name=f"{group.name} on {name.removeprefix(prefix)}", runs=runs)
-            )
+        names = {name for run in group.runs for name in columns[run.key].names}
+        tests = sorted(n.partition("/")[2] for n in names if n.startswith(f"{RETURN}/"))
+        is_environments = _is_environments(metric.column, names)
+        for test in tests if metric.log == "eval" else ():
+            name, runs = f"{metric.column}/{test}", [r._replace(part=test) for r in group.runs]
+            if name in names or is_environments:
+                columns |= {run.key: _of_test(run, name, is_environments) for run in runs}
+                every.append(group._replace(name=f"{group.name} on {test}", runs=runs))
     return every, metric._replace(columns=columns)
+
+
+def _of_test(run: Run, name: str, is_environments: bool) -> Column:
+    """An environment's value is 0 wherever the test was played and did not give it."""
+    if not is_environments:
+        return read_column(run.log("eval"), name)
+    column = read_column(run.log("eval"), name, empty=0)
+    played = np.isin(column.frames, read_column(run.log("eval"), f"{RETURN}/{run.part}").frames)
+    return column._replace(frames=column.frames[played], values=column.values[played])
+
+
+def _is_environments(column: str, names: set[str]) -> bool:
+    stems = {column, column.removesuffix("_max"), column.removesuffix("_sum")}
+    return any({s, f"{s}_max", f"{s}_sum"} <= names for s in stems)
 
 
 def _with_zeros(
     runs: Sequence[Run], log: str, column: str, columns: dict[tuple[Path, str], Column]
 ) -> dict[tuple[Path, str], Column]:
     """An environment's value is 0 until it is first given, or failures would be left out."""
-    stems = {column, column.removesuffix("_max"), column.removesuffix("_sum")}
-    giving = {
-        run.task
-        for run in runs
-        if any({s, f"{s}_max", f"{s}_sum"} <= columns[run.key].names for s in stems)
-    }
+    giving = {run.task for run in runs if _is_environments(column, columns[run.key].names)}
     filled = {}
     for run in runs:
         if log != "metrics" and run.task in giving:

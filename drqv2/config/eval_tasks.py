@@ -1,6 +1,7 @@
 """Reads --eval_tasks: what each of its tests changes in a run's settings."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from drqv2.config.schema import Config
@@ -26,7 +27,8 @@ def changes_by_test(text: str) -> dict[str, dict[str, Any]]:
         given = {name.strip().lstrip("-"): value.strip() for name, value in pairs}
         if len(given) < len(pairs):
             raise UserError(f"{entry!r:.80} in eval_tasks sets one thing twice. Use a comma.")
-        usual = re.sub(r"env\.(arguments\.)?|task=", "", entry)
+        usual = re.sub(r"env\.(arguments\.)?|task=|(?<=backgrounds=)[^+]*/(?=[^+])", "", entry)
+        usual = usual.replace("=-", "=minus_")
         name = re.sub(r"[^a-z\d.]+", "_", given.pop("name", usual).lower()).strip("_")
         if not name or name in tests:
             raise UserError(f"{entry!r:.80} in eval_tasks needs a name of its own. Add +name=NAME.")
@@ -34,6 +36,16 @@ def changes_by_test(text: str) -> dict[str, dict[str, Any]]:
     if len(tests) > _MOST:
         raise UserError(f"eval_tasks has {len(tests)} tests, and the limit is {_MOST}.")
     return tests
+
+
+def with_absolute_paths(text: str) -> str:
+    """So that the run can be continued from another working folder."""
+
+    def absolute(match: re.Match[str]) -> str:
+        path = str(Path(match[0].strip()).expanduser().absolute())
+        return match[0] if re.search(r"[+,]", path) else path
+
+    return re.sub(r"(?<=env\.backgrounds=)[^+,]+", absolute, text)
 
 
 def _parsed(name: str, text: str) -> Any:

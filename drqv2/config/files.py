@@ -56,7 +56,13 @@ def _from_yaml(text: bytes) -> Any:
         events = yaml.YAML(typ="safe", pure=True).parse(text)
         if any(isinstance(event, yaml.events.AliasEvent) for event in events):
             raise ValueError("it has an alias (*NAME), which is not read")  # A few can fill memory.
-        return yaml.YAML(typ="safe", pure=True).load(text)
+        reader = yaml.YAML(typ="safe", pure=True)
+        kinds = reader.constructor.yaml_constructors
+        as_text = {"tag:yaml.org,2002:timestamp": kinds["tag:yaml.org,2002:str"]}  # As in a label.
+        reader.constructor.yaml_constructors = kinds | as_text  # type: ignore[misc,unused-ignore]
+        return reader.load(text)
+    except KeyError as error:
+        raise ValueError(f"{error} does not fit its tag") from None
     except yaml.error.YAMLError as error:
         mark, cause = (
             getattr(error, "problem_mark", None),

@@ -53,7 +53,8 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
     # A program may hand back every setting of a config, and so these at their usual values.
     refuse_idle_settings(config, chosen, [n for n in chosen if given.get(n) != usual.get(n)])
-    eval_task_configs(config)
+    if "eval_tasks" in chosen:
+        eval_task_configs(config)
     return config
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from drqv2.agents.registry import AGENTS, find_agent
 from drqv2.agents.settings import own_setting
 from drqv2.agents.vision import check_names
-from drqv2.config.eval_tasks import changes_by_test
+from drqv2.config.eval_tasks import changes_by_test, with_absolute_paths
 from drqv2.config.schema import Config, ReplayConfig, code_of_run
 from drqv2.config.settings import values_of
 from drqv2.data.datasets import absolute
@@ -92,6 +92,7 @@ def checked(config: Config) -> Config:
     paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
     paths["env.python"] = absolute(shutil.which(config.env.python) or config.env.python)
     paths["env.backgrounds"] = absolute(config.env.backgrounds)
+    paths["eval_tasks"] = with_absolute_paths(config.eval_tasks)
     if file := own_setting(config.agent, "encoder_file"):
         paths["agent.encoder_file"] = absolute(file)
     return config.updated(resolved | paths | ({} if task else {"eval_episodes": 0}))
@@ -106,6 +107,8 @@ def eval_task_configs(config: Config) -> dict[str, Config]:
                 raise UserError(
                     "the run makes no evaluations. Give it a --task and --eval_episodes."
                 )
+            if config.eval_in_training_env:
+                raise UserError("eval_in_training_env leaves no environment for it. Leave one out.")
             configs[name] = test = checked(on_host(config).updated(changes))
             if test.env.backgrounds:
                 backgrounds_in(test.env.backgrounds)

@@ -59,7 +59,9 @@ def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
         if team and not team.leads:
             return team.follow()
         bar = stack.enter_context(contextlib.closing(ProgressBar()))
-        listeners, experiment = Callbacks(callbacks), Experiment(prepared(config), stack)
+        with stop.interrupting("the run before its start"):  # It may download an encoder.
+            config = prepared(config)
+        listeners, experiment = Callbacks(callbacks), Experiment(config, stack)
         place = team.lead(experiment) if team else None
         with opened(experiment, stop, bar, place, listeners) as (folder, run):
             if run:

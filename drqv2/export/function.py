@@ -65,8 +65,8 @@ def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Func
         name: jax.ShapeDtypeStruct(x.shape, x.dtype)
         for name, x in zip(carried, carry, strict=False)
     }
-    if clash := seen.keys() & {*memory, "action"} or "step" in stacks:
-        raise UserError(f"{name} cannot be exported, since an observation is called {clash}.")
+    if clash := seen.keys() & {*memory, "action"} | stacks.keys() & {"step"}:
+        raise UserError(f"{name} cannot be exported, since it sees {min(clash)!r}, a name in use.")
 
     def call(*arrays: jax.Array) -> list[jax.Array]:
         given = dict(zip(seen | memory, arrays, strict=True))

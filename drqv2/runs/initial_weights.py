@@ -15,7 +15,13 @@ from drqv2.runs.folder import RunFolder
 _log = logging.getLogger(__name__)
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
 _SCALES = ("agent/scales/", "agent/batches")  # The weights learned on inputs scaled by these.
-_INPUTS = ("agent.name", "agent.encoder", "agent.motion_gain", "env.action_repeat")
+_INPUTS = (
+    "agent.encoder_sha256",
+    "agent.name",
+    "agent.encoder",
+    "agent.motion_gain",
+    "env.action_repeat",
+)
 
 
 def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]]:

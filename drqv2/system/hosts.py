@@ -31,13 +31,7 @@ def join(coordinator: str, hosts: int, host: int) -> None:
             f"{coordinator!r:.60}."
         )
     if host == 0:
-        try:
-            socket.create_server((match[1], int(match[2]))).close()  # Or JAX would crash.
-        except OSError as error:
-            raise UserError(
-                f"Host 0 cannot listen at {coordinator}: {error.strerror}.\n"
-                "Give --coordinator this machine's name and a free port."
-            ) from error
+        _check_can_listen(match[1], int(match[2]))
     _log.info(f"Host {host} of {hosts} waits up to five minutes for the rest at {coordinator}.")
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     jax.distributed.initialize(
@@ -48,6 +42,23 @@ def join(coordinator: str, hosts: int, host: int) -> None:
         heartbeat_timeout_seconds=_SILENT_SECONDS,
         coordinator_bind_address=coordinator,  # And not every interface.
     )
+
+
+def _check_can_listen(name: str, port: int) -> None:
+    """Or JAX would crash, or wait in vain."""
+    try:
+        with socket.create_server((name, port)) as server:
+            address = server.getsockname()[0]
+    except OSError as error:
+        raise UserError(
+            f"Host 0 cannot listen at {name}:{port}: {error.strerror}.\n"
+            "Give --coordinator this machine's name and a free port."
+        ) from error
+    if address.startswith("127.") and name not in (address, "localhost"):  # As on Debian.
+        raise UserError(
+            f"On host 0, {name} means {address}, which no other machine can reach.\n"
+            "Give --coordinator its address in the network, as `hostname -I` shows it."
+        )
 
 
 def has_joined() -> bool:
@@ -83,11 +94,17 @@ class Hosts:
         return [row.tobytes() for row in rows]
 
     @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block is cut short, the hosts are out of step for good."""
+        self.in_touch = False
+        yield
+        self.in_touch = True
+
+    @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
-        self.in_touch = False  # If this is cut short, the hosts are out of step for good.
         try:
-            yield
+            with self.together():
+                yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())
             raise WorkerError(f"Another host no longer answers ({cause:.200}).") from error
-        self.in_touch = True

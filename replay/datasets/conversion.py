@@ -33,6 +33,7 @@ class Reading(NamedTuple):
     done: str | None = None  # What an unclear flag means: terminate, mask or ignore.
     split: str | None = None
     time_limit: int | None = None
+    clip_actions: bool = False  # They were logged before the environment clipped them.
 
     def apply(self, columns: Arrays, starts_episode: bool = True) -> Arrays:
         action, reward = columns["action"], columns["reward"]
@@ -45,7 +46,11 @@ class Reading(NamedTuple):
         if self.action_bounds is not None and action.ndim:
             action = self.rescaled(action)
             action[: int(starts_episode)] = 0
-        return {**columns, "action": action, "reward": self.one_reward(reward)}
+        return {
+            **columns,
+            "action": np.clip(action, -1, 1) if self.clip_actions else action,
+            "reward": self.one_reward(reward),
+        }
 
     def scale(self, action_size: int) -> dict[str, Any]:
         """What a store records of it, so that a policy can undo it."""
@@ -85,7 +90,8 @@ def to_episode(observation: Arrays, columns: Arrays, first_row: int = 0) -> Epis
     if (largest := np.abs(action).max()) > 1 + _ROUNDING:
         raise BadDataError(
             f"its actions reach {largest:.6g} in size, outside [-1, 1]. Rescale them, so that -1 "
-            "and 1 stand for the environment's bounds, or give those as --action_bounds."
+            "and 1 stand for the environment's bounds, or give those as --action_bounds. If the "
+            "environment clipped them, add --clip_actions."
         )
     reward = scalars("reward", columns["reward"], first_row)
     discount = scalars("discount", columns.get("discount", np.ones_like(reward)), first_row)

@@ -31,6 +31,18 @@ _FOLDERS: dict[Callable[[Path], bool], Reader] = {
 }
 
 
+_FLAGS_OF: dict[Reader | None, set[str]] = {
+    None: {"action_leads"},
+    minari.read_minari: {"keys"},
+    lerobot.read_lerobot: {"keys", "done"},
+    rlds.read_rlds: {"keys", "split"},
+    robomimic.read_robomimic: {"keys", "done", "split"},
+    transitions.read_hdf5_transitions: {"done", "time_limit"},
+    transitions.read_npz_transitions: {"done", "time_limit"},
+}
+_SPECIAL_FLAGS = set[str]().union(*_FLAGS_OF.values())
+
+
 def find_files(source: Path) -> list[Path]:
     """In the order of the numbers in their names. A folder that is one dataset counts as a file."""
     if not source.exists():
@@ -78,13 +90,14 @@ def read_recordings(path: Path, how: Reading) -> Iterator[Recording]:
 
 def read_pieces(path: Path, how: Reading, before: Path | None) -> Iterator[Piece]:
     """`before` is the file that was imported just before it, if any."""
-    if reader := _reader_of(path):
+    reader = _reader_of(path)
+    for name in sorted(_SPECIAL_FLAGS - _FLAGS_OF[reader]):
+        if getattr(how, name):
+            raise UserError(f"--{name} does not go with the format of {path}. Leave it out.")
+    if reader:
         with reading():
             yield from pieces_of(reader(path, how), how)
         return
-    for name in ("keys", "done", "split", "time_limit"):
-        if getattr(how, name):
-            raise UserError(f"--{name} does not go with the format of {path}. Leave it out.")
     if _is_shard(path):
         yield from read_hdf5(path, how)
         return

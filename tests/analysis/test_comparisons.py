@@ -72,6 +72,7 @@ def test_a_steps_unit_is_never_guessed_and_no_input_is_overwritten(
     baseline, run, refused, tmp_path
 ):
     assert "--frames_per_step" in refused("plot", run(), baseline())
+    assert "Did you mean" in refused("plot", run(), baseline(), "--frames_per_step=B.=2")
     assert "another name" in refused("plot", run(), baseline(), f"--curves={tmp_path}/b.csv")
 
 
@@ -97,6 +98,16 @@ def test_normalised_scores_of_tasks_that_an_argument_names_match_scipys(run, tab
         assert float(row[name]) == pytest.approx(statistic(*strata))
         ours = float(row[f"{name}_low"]), float(row[f"{name}_high"])
         assert ours == pytest.approx((low, high), abs=0.015 * (high - low))  # Both are random.
+
+
+def test_a_test_that_never_gives_a_value_scores_0_where_it_was_played(run, table):
+    header = (
+        "frame,episode_reward,success,success_max,success_sum,episode_reward/a,episode_reward/b"
+    )
+    rows = "0,1,1,1,1,1,1,1\n1000,1,1,1,1,1,1,\n2000,1,1,1,1,1,,\n"
+    (run() / "eval.csv").write_text(f"{header},success/a\n{rows}")
+    found = cells(table("--metric=success"), "group", "max_frame", "mean")
+    assert found[1:] == [("drqv2 on a", "2000", "0"), ("drqv2 on b", "1000", "0")]
 
 
 def test_the_axes_have_the_limits_that_are_given(run, drqv2, refused, tmp_path, monkeypatch):

@@ -30,6 +30,11 @@ def test_a_fault_is_named(text, said, tmp_path):
         drqv2.make_config(file=file)
 
 
+def test_a_date_is_text(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("label: 2024-01-01")
+    assert drqv2.make_config(file=file).label == "2024-01-01"
+
+
 def test_a_sweep_suggests_a_flag_before_it_starts_a_run(refused, tmp_path):
     for words in (["--grid=lr=1e-3,1e-4"], ["--grid=seed=1,2", "--lr=1e-3"]):
         assert "Did you mean --agent.learning_rate" in refused(

@@ -15,6 +15,8 @@ import pytest
 import drqv2 as package
 from drqv2.experiment.playback import Playback
 from drqv2.replay.datasets.exporting import episode_rows
+from drqv2.replay.datasets.formats import rlds
+from drqv2.replay.datasets.formats.recording import Column
 from drqv2.replay.store import writer
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
@@ -172,6 +174,51 @@ def test_d4rls_other_layouts(imported, refusal, tmp_path, monkeypatch):
     assert_holds(imported(path, "--time_limit=7"), names, lacks_last=True)
     assert "--action_bounds" in refusal(saved(path, arrays | {"actions": 2 * arrays["actions"]}))
     assert_holds(imported(path, "--action_bounds=-2,2"), names)
+
+
+def test_d4rls_episodes_stay_apart_whatever_else_its_file_has(imported, tmp_path):
+    path, arrays, names = tmp_path / "a.hdf5", end_to_end(), {"state": "state"}
+    saved(path, arrays, ["next_observations"])
+    assert_holds(imported(path, "--done=ignore"), names, timed_out(PLAYED), lacks_last=True)
+    saved(path, arrays, ["next_observations", "rewards"])
+    assert_holds(imported(path), names, lacks_last=True, rewards=False)
+    clipped = [x | {"action": np.clip(2 * x["action"], -1, 1)} for x in PLAYED]
+    saved(path, arrays | {"actions": 2 * arrays["actions"]})
+    assert_holds(imported(path, "--clip_actions"), names, clipped)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        ("lerobot", "--split=a"),
+        ("rlds", "--done=ignore"),
+        ("d4rl", "--action_leads"),
+        ("dreamer_v3", "--keys=a"),
+    ],
+)
+def test_a_flag_that_a_format_has_no_use_for_is_refused(name, flag, refusal):
+    assert "does not go with" in refusal(DATA / name, flag)
+
+
+def test_a_note_beside_episodes_does_not_make_them_minaris(imported, tmp_path):
+    source = shutil.copytree(DATA / "dreamer_v3", tmp_path / "in")
+    (source / "metadata.json").write_text('{"total_episodes": 3}')
+    assert_holds(imported(source), {"pixels": "image"})
+
+
+@pytest.mark.parametrize(
+    ("terminal", "reward", "kept", "discount"),
+    [
+        ([0, 0, 1, 0], [0, 5, 0, 0], [0, 5], [1, 0]),
+        ([0, 0, 1, 1], [0, 0, 5, 5], [0, 0, 5], [1, 1, 0]),
+        ([0, 0, 0, 1], [0, 0, 0, 5], [0, 0, 0, 5], [1, 1, 1, 0]),
+        ([0, 0, 0, 0], [0, 0, 5, 0], [0, 0, 5], [1, 1, 1]),
+    ],
+)
+def test_an_rlds_episode_ends_at_its_first_terminal_row(terminal, reward, kept, discount):
+    arrays = {"is_terminal": terminal, "reward": reward, "action": [0.0] * 4}
+    found = rlds._episode({f"steps/{k}": Column.of(np.array(x)) for k, x in arrays.items()}, 1)
+    assert (found.reward.ravel().tolist(), found.discount.tolist()) == (kept, discount)
 
 
 def near_the_goal():

@@ -60,12 +60,22 @@ def test_a_video_plays_behind_the_scene_and_a_bad_file_is_named(tmp_path):
         episode(settings)
 
 
+def test_a_tests_folder_is_recorded_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.png").touch()
+    config = package.make_config({"eval_tasks": "env.backgrounds=.+name=a"})
+    assert config.eval_tasks == f"env.backgrounds={tmp_path}+name=a"
+
+
 def test_each_test_has_a_name_and_its_changes():
-    text = "walker_run, env.camera=1+env.color_shift=.3,name=Far Away+env.arguments.x=2"
+    text = "walker_run, env.camera=1+env.color_shift=.3,name=Far Away+env.arguments.x=2,"
+    text += "env.arguments.x=-2,env.backgrounds=/my/photos"
     assert changes_by_test(text) == {
         "walker_run": {"task": "walker_run"},
         "camera_1_color_shift_.3": {"env.camera": "1", "env.color_shift": 0.3},
         "far_away": {"env.arguments.x": 2},
+        "x_minus_2": {"env.arguments.x": -2},
+        "backgrounds_photos": {"env.backgrounds": "/my/photos"},
     }
 
 
@@ -79,6 +89,7 @@ def test_each_test_has_a_name_and_its_changes():
         ("--eval_tasks=env.backgrounds=nowhere", "no folder of images"),
         ("--eval_tasks=env.camera=1 --eval_episodes=0", "makes no evaluations"),
         ("--eval_tasks=walker_walk --agent=sac", "does not fit walker_walk"),
+        ("--eval_tasks=env.camera=1 --eval_in_training_env", "leaves no environment"),
         ("--env.color_shift=0.1 --agent=sac", "sees pixels"),
         ("--env.camera_shift=0.1 --simulator=device", "does not go with"),
     ],

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
@@ -66,6 +67,9 @@ def team_of(config: Config, stop: StopRequest) -> Iterator[Team | None]:
     if not has_joined() or config.devices <= jax.local_device_count():
         yield None
         return
+    # Hosts tune a GPU's kernels together, and would wait for ever for one that has them cached.
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
     hosts = Hosts(stop)
     try:
         yield (team := Team(config, hosts))

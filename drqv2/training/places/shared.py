@@ -72,7 +72,8 @@ class Shared(Spread):
         for name, tree in arrays.items():
             self.put(name, tree)
         self._unsent.clear()
-        return self._programs[order["run"]][0](*inputs)
+        with self._hosts.together():
+            return self._programs[order["run"]][0](*inputs)
 
     def _placed(self, tree: Any, shardings: Any) -> Any:
         def placed(array: Any, sharding: Any) -> jax.Array:

@@ -39,9 +39,11 @@ def read_lerobot(folder: Path, how: Reading) -> Iterator[Recording]:
     if "action" not in info["features"]:
         raise BadDataError("it is LeRobot's, but has no `action`.")
     parquet = needed("pyarrow.parquet", "Reading LeRobot's datasets", "lerobot")
-    seen = {k: x for k, x in info["features"].items() if k.startswith("observation")}
+    features = info["features"].items()
+    seen = {k: x for k, x in features if k.startswith("observation") and not _is_depth(x)}
+    files = "data/*/file-*.parquet" if version.startswith("v3") else "data/*/episode_*.parquet"
     cameras, count = _Cameras(folder, info, parquet), 0
-    for path in sorted(folder.glob("data/*/[!.]*.parquet")):
+    for path in sorted(folder.glob(files)):
         with parquet.ParquetFile(path) as table:
             tabled = {k: _in_table(table, k, x) for k, x in seen.items() if x["dtype"] != "video"}
             names = {"action", "next.reward", "next.done"} & info["features"].keys()
@@ -59,6 +61,10 @@ def read_lerobot(folder: Path, how: Reading) -> Iterator[Recording]:
                 share, count = steps / max(info["total_frames"], steps), count + 1
                 recording = Recording(columns, *results, share, lacks_last=True, bounds=None)
                 yield with_dones(recording, own.get("next.done", np.zeros(1)), "next.done", how)
+    if count > info["total_episodes"]:
+        raise BadDataError(
+            f"it has {count} episodes, and states fewer. Download it to a new folder."
+        )
     if count < info["total_episodes"]:
         _log.warning(f"{folder} has only {count} of its {info['total_episodes']} episodes.")
 
@@ -95,6 +101,13 @@ def _one_by_one(video: Path) -> Iterator[Array]:
     return (frame[None] for frame in frames_in(video))
 
 
+def _is_depth(feature: Mapping[str, Any]) -> bool:
+    """Decoding one as RGB would lose its numbers."""
+    facts = feature.get("info") or feature.get("video_info") or {}
+    one_channel = len(feature["shape"]) < 3 or 1 in feature["shape"]
+    return bool(facts.get("video.is_depth_map") or (feature["dtype"] == "image" and one_channel))
+
+
 def _image_shape(feature: Mapping[str, Any]) -> tuple[int, ...]:
     """Each is decoded as RGB. Some datasets state the channels first."""
     shape = feature["shape"]
@@ -120,4 +133,10 @@ def _in_table(table: Any, key: str, feature: Mapping[str, Any]) -> Cursor:
 
 
 def _numbers(column: Any) -> Array:
-    return np.array(column.to_pylist())
+    """[rows], or [rows, numbers] for a column of lists."""
+    flat = values = getattr(column, "combine_chunks", lambda: column)()
+    flat = getattr(flat, "storage", flat)  # As for an Array2D of Hugging Face's.
+    while hasattr(flat, "values"):
+        flat = flat.flatten()
+    numbers = np.asarray(flat.to_numpy(zero_copy_only=False))
+    return numbers if flat is values else numbers.reshape(len(column), -1)

@@ -19,7 +19,8 @@ _LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 
 def is_minari(folder: Path) -> bool:
     with contextlib.suppress(OSError), (folder / "metadata.json").open("rb") as file:
-        return b'"total_episodes"' in file.read(2**20)
+        has_episodes = (folder / "main_data.hdf5").is_file() or any(folder.glob("0/part-*"))
+        return has_episodes and b'"total_episodes"' in file.read(2**20)
     return False
 
 

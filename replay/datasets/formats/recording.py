@@ -99,8 +99,9 @@ def _pieces(recording: Recording, steps: int, how: Reading) -> Iterator[Piece]:
     reward = np.zeros(len(action)) if recording.reward is None else recording.reward
     if not len(action) == len(reward) == len(recording.discount):
         raise BadDataError("its actions, rewards and flags differ in length.")
+    scaled = Reading(bounds).rescaled(action)
     columns = {
-        "action": Reading(bounds).rescaled(action),
+        "action": np.clip(scaled, -1, 1) if how.clip_actions else scaled,
         "reward": how.one_reward(reward),
         "discount": recording.discount,
     }

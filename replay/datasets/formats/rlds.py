@@ -30,11 +30,11 @@ def is_rlds(folder: Path) -> bool:
 
 def read_rlds(folder: Path, how: Reading) -> Iterator[Recording]:
     features = dict(_features(json.loads((folder / "features.json").read_bytes())))
-    if not any(name.startswith("steps/action") for name in features):
+    if not any(re.fullmatch(r"steps/action(/.*)?", name) for name in features):
         raise BadDataError(
-            "its format is that of TensorFlow Datasets, but not RLDS as version 4.5 and later "
-            "write it, and so is not read. Load it with its own library, and give the episodes to "
-            "drqv2.write_dataset."
+            "its format is TensorFlow Datasets', but its features.json, which must be of version "
+            "4.5 or later, has no `steps/action`. So it is not read. Load it with its own library, "
+            "and give the episodes to drqv2.write_dataset."
         )
     example = needed("tfrecord.example_pb2", *_PURPOSE).Example
     shards = _shards(folder, how.split or "train")
@@ -58,16 +58,15 @@ def _episode(columns: Mapping[str, Column], share: float) -> Recording:
         joined, ("action", "reward", "discount", "is_terminal")
     )
     assert action is not None
-    # The last row should be padding, but many robots' datasets have their one reward there.
-    last_counts = reward is not None and bool(reward[-1].any())
-    steps = len(action) - (not last_counts)
+    terminates = terminal is not None and bool(terminal.any())
+    last = int(np.argmax(terminal)) if terminal is not None and terminates else len(action) - 1
+    # That row should be padding, but many robots' datasets have their one reward there.
+    steps = last + (reward is not None and bool(reward[last].any()))
     kept = np.ones(steps) if discount is None else discount[:steps, 0].copy()
-    if terminal is not None:
-        kept[-1:] = (
-            kept[-1:] * (not terminal[-1, 0]) if steps < len(action) else not terminal[-1, 0]
-        )
+    if terminal is not None and (terminates or steps > last):
+        kept[-1:] = not terminates
     results = action[:steps], None if reward is None else reward[:steps], kept
-    return Recording(under("observation"), *results, share, last_counts, bounds=None)
+    return Recording(under("observation"), *results, share, steps == len(action), bounds=None)
 
 
 def _features(node: Any, path: str = "") -> Iterator[tuple[str, dict[str, Any]]]:

@@ -35,9 +35,9 @@ def _demonstration(demo: Any, share: float, how: Reading) -> Recording:
             "it is a raw file of robomimic's, with no `obs`. Add those with its "
             "dataset_states_to_obs.py."
         )
-    seen, following = demo["obs"], demo.get("next_obs")
+    seen, following = dict(_arrays_in(demo["obs"])), demo.get("next_obs")
     arrays = {name: in_hdf5(demo[name]) for name in ("actions", "rewards", "dones") if name in demo}
-    check_lengths({name: x.shape for name, x in (dict(seen) | arrays).items()})
+    check_lengths({name: x.shape for name, x in (seen | arrays).items()})
     steps = len(demo["actions"])
     read = {name: array.array(0, steps) for name, array in arrays.items()}
 
@@ -52,3 +52,10 @@ def _demonstration(demo: Any, share: float, how: Reading) -> Recording:
     results = read["actions"], read.get("rewards"), np.ones(steps)
     recording = Recording(columns, *results, share, lacks_last=not following)
     return with_dones(recording, read.get("dones", np.zeros(steps)), "dones", how)
+
+
+def _arrays_in(group: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    for name, item in group.items():
+        yield from (
+            _arrays_in(item, f"{path}{name}/") if hasattr(item, "items") else [(path + name, item)]
+        )

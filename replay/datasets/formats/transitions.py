@@ -38,7 +38,10 @@ def _read(arrays: Mapping[str, Cursor], how: Reading) -> Iterator[Recording]:
     check_lengths({name: array.shape for name, array in arrays.items()})
     total, follows = arrays["actions"].shape[0], arrays.get("next_observations")
     terminals = _flags(arrays["terminals"])
-    is_ogbench = "rewards" not in arrays or "masks" in arrays  # Its terminals are time limits.
+    # OGBench's terminals are time limits.
+    is_ogbench = "timeouts" not in arrays and ("rewards" not in arrays or "masks" in arrays)
+    if is_ogbench and (how.done or how.time_limit):
+        raise UserError("--done and --time_limit do not go with OGBench's format. Leave them out.")
     ends = terminals if is_ogbench else _d4rls_ends(arrays, terminals, how)
     for start, stop in itertools.pairwise([0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), total]):
         seen = arrays["observations"].column(start, stop)
@@ -62,12 +65,13 @@ def _read(arrays: Mapping[str, Cursor], how: Reading) -> Iterator[Recording]:
 
 
 def _d4rls_ends(arrays: Mapping[str, Cursor], terminals: Array, how: Reading) -> Array:
-    if how.done is None and (terminals[1:] & terminals[:-1]).any():
+    goes_on = bool((terminals[1:] & terminals[:-1]).any())
+    if how.done is None and goes_on:
         raise UserError(
             "`terminals` is set on rows that follow each other, as in AntMaze, where the episode "
             "goes on. Give --done=mask for that, or else --done=terminate or --done=ignore."
         )
-    ends = terminals & (how.done in (None, "terminate"))
+    ends = terminals & (how.done != "mask" and not (how.done == "ignore" and goes_on))
     if "timeouts" in arrays:
         ends |= _flags(arrays["timeouts"])
     if "next_observations" in arrays:
