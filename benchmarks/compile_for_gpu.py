@@ -67,6 +67,7 @@ class Program(NamedTuple):
     examples: tuple[Any, ...]
     donate: tuple[int, ...] = ()
     repeats: int = 1  # The figures are for one of these.
+    seeds: int = 1
 
 
 def update(agent: str, precision: str) -> Program:
@@ -120,12 +121,13 @@ def device_loop(seeds: int) -> Program:
     ):
         experiment = Experiment(config, stack)
         experiment.source.attach(experiment.make_learner(), None)
-        (function, (arrays, own, shared), donate, _), pack = programs[0], Stack(seeds, None)
+        function, (arrays, own, shared), donate = programs[0][:3]
+        pack = Stack(seeds, None)
         if seeds > 1:
             function, arrays = pack._for_all(function, _is_counter), pack.stacked_shapes(arrays)
         function = jax.jit(function, inline=True)
         function.eval_shape(arrays, own, shared)  # Warp allocates now, for so many worlds.
-    return Program(function, (arrays, own, shared), donate)
+    return Program(function, (arrays, own, shared), donate, seeds=seeds)
 
 
 _AGENTS = ("drqv2", "drq", "sac_ae", "mrq", "tdmpc2")
@@ -204,7 +206,7 @@ def refuse_copies(program: Program, kernels: list[hlo.Kernel], in_place: int) ->
     copied = hlo.bytes_moved([k for k in kernels if k.kind == "copy"]) / 2 / program.repeats
     if copied > _bytes(program.examples[0]) / 10:
         raise UserError(f"It copies {copied / 1e6:,.1f} MB, which is over a tenth of its state.")
-    if hlo.bytes_moved(kernels) / program.repeats > _bytes(_ring()) / 2:
+    if hlo.bytes_moved(kernels) / program.repeats / program.seeds > _bytes(_ring()) / 2:
         raise UserError("It moves as many bytes as a copy of the replay's images would.")
 
 

@@ -36,7 +36,7 @@ def export_minari(directory: Path, destination: Path) -> list[int]:
         }
         usual = [(-1, 1)] * manifest.action_size
         actions = spaces.Box(*np.array(manifest.source.get("action_bounds", usual), np.float32).T)
-        storage = minari.dataset.minari_storage.MinariStorage.new(
+        storage = needed("minari.dataset.minari_storage", *_PURPOSE).MinariStorage.new(
             folder / "data", _one_or_all(seen, spaces.Dict), actions, jpeg_encoding=False
         )
 

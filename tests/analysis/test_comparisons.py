@@ -72,7 +72,7 @@ def test_a_steps_unit_is_never_guessed_and_no_input_is_overwritten(
     baseline, run, refused, tmp_path
 ):
     assert "--frames_per_step" in refused("plot", run(), baseline())
-    assert "Did you mean" in refused("plot", run(), baseline(), "--frames_per_step=B.=2")
+    assert "Choose from: B" in refused("plot", run(), baseline(), "--frames_per_step=B.=2")
     assert "another name" in refused("plot", run(), baseline(), f"--curves={tmp_path}/b.csv")
 
 
