@@ -13,6 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from drqv2.errors import UserError, WorkerError
+from drqv2.system.packing import pack, unpack
 from drqv2.system.preemption import StopRequest
 
 _log = logging.getLogger(__name__)
@@ -85,8 +86,9 @@ class Hosts:
 
     def from_the_first(self, tree: Any) -> Any:
         """Host 0's arrays. The others give arrays of the same shapes."""
-        with self._talking():
-            return multihost_utils.broadcast_one_to_all(jax.device_get(tree))
+        tree = jax.device_get(tree)
+        with self._talking():  # As one array, since each would be a message of its own.
+            return unpack(multihost_utils.broadcast_one_to_all(pack(tree)), tree)
 
     def _gathered(self, text: bytes, size: int) -> list[bytes]:
         with self._talking():

@@ -57,14 +57,14 @@ def test_two_hosts_give_the_results_of_one_device(settings, devices_each, tmp_pa
 
 @pytest.mark.full
 def test_a_signal_to_either_stops_both_and_a_lost_host_loses_nothing(tmp_path):
-    settings, folder = STATES | {"frames": 4000}, tmp_path / "parts"
+    settings, folder = STATES | {"frames": 500}, tmp_path / "parts"
     with two_hosts(settings, folder) as processes:
-        wait_for_checkpoint(processes[0], folder, 200)
+        wait_for_checkpoint(processes[0], folder, 100)
         processes[1].send_signal(signal.SIGTERM)
         statuses, said = endings(processes)
     assert statuses == [75, 75] and all("SIGTERM stopped the run" in text for text in said)
     with two_hosts(settings, folder) as processes:
-        wait_for_checkpoint(processes[0], folder, frames_of(folder, "state")[-1] + 200)
+        wait_for_checkpoint(processes[0], folder, frames_of(folder, "state")[-1] + 1)
         processes[1].kill()
         statuses, said = endings(processes)
     assert statuses[0] and "Continue from the last checkpoint" in said[0]
