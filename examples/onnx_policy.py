@@ -18,7 +18,12 @@ class OnnxPolicy:
         self.memory = {x.name: np.zeros(x.shape, TYPES[x.type]) for x in inputs}
 
     def __call__(self, observation):
-        """Takes a dict, such as {"pixels": image}, and returns the task's action."""
-        action, *memory = self.session.run(None, observation | self.memory)
+        """Takes a dict, {"pixels": image} or {"state": vector}, and returns the task's action."""
+        types = {x.name: TYPES[x.type] for x in self.session.get_inputs()}
+        seen = {
+            name: np.asarray(x).astype(types[name], casting="same_kind")
+            for name, x in observation.items()
+        }
+        action, *memory = self.session.run(None, seen | self.memory)
         self.memory = dict(zip(self.memory, memory, strict=True))
         return action

@@ -58,6 +58,12 @@ def _info(directory: Path, as_json: bool) -> None:
     report |= {name: f"{array['dtype']} {tuple(array['shape'])}" for name, array in arrays}
     source, returns = report.pop("source"), report["returns"] or {}
     report["returns"] = ", ".join(f"{k} {x:.5g}" for k, x in returns.items()) or "no whole episode"
+    parts = source.pop("keys", {}).items()
+    source |= (
+        {"keys": "; ".join(f"{n}: {', '.join(k)}" for n, k in parts if any(k)) or "none"}
+        if parts
+        else {}
+    )
     for name, value in (report | source).items():
         print(f"{name:<16}{value}")
 
@@ -84,6 +90,8 @@ def _verify(directory: Path, drop_damaged: bool) -> None:
 
 def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
     as_seen = values.action_bounds == ["seen"]
+    if as_seen and values.task:
+        raise UserError("A --task has bounds of its own. Give those as --action_bounds=LOW,HIGH.")
     given = None if as_seen else values.action_bounds
     facts = stated_source(values.task, values.action_repeat, given)
     facts |= {"seen_bounds": True} if as_seen else {}

@@ -63,7 +63,9 @@ def _read_seeds(text: str, most: int) -> list[int]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part, re.ASCII)
         if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
-            raise UserError(f"--seeds={text:.60} should be whole numbers, as in 1,2,3 or 1-10.")
+            raise UserError(
+                f"--seeds={text:.60} should be whole numbers or rising ranges, as in 1,2,3 or 1-10."
+            )
         seeds += span[: most + 1]
         if len(seeds) > most:
             raise UserError(f"--seeds has more than {most}. Train them in parts.")
@@ -90,6 +92,11 @@ def main(arguments: list[str]) -> None:
     parse_known(early, arguments, known_only=True)
     host = _host_of(early)
     if early.seeds is None:
+        folder = RunFolder(early.run_dir or "")
+        if early.run_dir and not folder.holds_run() and any(folder.path.glob("seed=*/config.json")):
+            raise UserError(
+                f"{early.run_dir} holds several seeds. Add --seeds, or name one of its folders."
+            )
         config = parse_config(_own_flags(), arguments, __doc__)
         train(config if early.hosts == 1 else _on_all_hosts(config, early))
     elif early.seed is not None:

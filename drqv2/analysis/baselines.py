@@ -12,14 +12,16 @@ from drqv2.analysis.columns import Column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.long_form import Line, match_task, read_table
 from drqv2.analysis.runs import Run
+from drqv2.analysis.tables import printable
 from drqv2.errors import UserError, unknown_name
 
 _log = logging.getLogger(__name__)
 _COLUMNS = {  # The first name that a file has counts.
-    "return": "return episode_return episode_reward eval_return eval_reward reward score",
+    "return": "return eval_return eval_reward eval_mean_reward episode_return episode_reward "
+    "reward score value",
     "frame": "frame frames",
-    "step": "step steps env_step env_steps timestep timesteps global_step",
-    "seed": "seed run trial",
+    "step": "step steps env_step env_steps timestep timesteps global_step time_total_timesteps",
+    "seed": "seed run run_id trial",
     "task": "task env env_name env_id environment",
     "method": "method agent algorithm algo",
 }
@@ -75,7 +77,10 @@ def _runs(
     for line in lines:
         if (task := ours[line.cells.get("task", path.stem)]) and line.cells["return"]:
             frame = line.whole_number(axis) * (unit if axis == "step" and unit else 1)
-            value, curve = line.number("return"), points[task, line.cells.get("seed", "")]
+            value, curve = (
+                line.number("return"),
+                points[task, line.cells.get("seed", str(path.resolve()))],
+            )
             if not np.array_equal(curve.setdefault(frame, value), value, equal_nan=True):
                 raise line.fault("a task and seed have a second return at one step")
     if not points:
@@ -85,6 +90,7 @@ def _runs(
         )
     if lacking := sorted(set(tasks) - set(ours.values())) if "task" in lines[0].cells else ():
         _log.warning(f"{path} has no curve for {', '.join(lacking)}.")
+    _log.info(printable(_as_read(name, lines[0], axis)))
     runs = []
     for (task, seed), curve in points.items():
         frames, values = np.array(sorted(curve.items())).T
@@ -93,6 +99,16 @@ def _runs(
         run = Run(path, task, name, number, {}, part=f"{name}/{task}/{seed}", returns=column)
         runs.append((task, seed, run))
     return runs
+
+
+def _as_read(name: str, line: Line, axis: str) -> str:
+    """So that a wrong column or file is noticed."""
+    headings, cells = line.headings, line.cells
+    seeds = f"a seed for each `{headings['seed']}`" if "seed" in cells else "AS ONE SEED"
+    method = f", from the rows of {cells['method']:.40}" if "method" in cells else ""
+    return (
+        f"{name} is `{headings['return']}` by `{headings[axis]}` in {line.path}, {seeds}{method}."
+    )
 
 
 def _of_method(name: str, path: Path, lines: list[Line]) -> list[Line]:

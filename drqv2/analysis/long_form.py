@@ -17,6 +17,7 @@ class Line(NamedTuple):
     place: int
     cells: dict[str, str]
     decimal_mark: str
+    headings: dict[str, str]  # Of its cells, in the file.
 
     def number(self, name: str) -> float:
         text = self.cells[name]
@@ -48,17 +49,20 @@ def read_table(path: Path, columns: Mapping[str, str], needed: str) -> list[Line
         header = [plain_heading(cell) for cell in next(reader)]
         rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (ValueError, csv.Error) as error:
-        raise UserError(f"Cannot read {path}: {error}. Save it as CSV, with a header.") from None
+        names = columns[needed].replace(" ", ", ")
+        raise UserError(
+            f"Cannot read {path}: {error}.\nIt should be CSV, with a column called one of: {names}."
+        ) from None
     found = {role: [n for n in names.split() if n in header] for role, names in columns.items()}
     places = {role: header.index(names[0]) for role, names in found.items() if names}
     if twice := [header[place] for place in places.values() if header.count(header[place]) > 1]:
         raise UserError(f"Cannot read {path}: two columns are called {twice[0]}. Rename one.")
     rows = [(n, row) for n, row in rows if any(row) and list(map(plain_heading, row)) != header]
     commas = delimiter == ";" and any("," in "".join(row[places[needed] :][:1]) for _, row in rows)
-    lines = []
+    lines, headings = [], {role: header[place] for role, place in places.items()}
     for number, row in rows:
         cells = {role: "".join(row[place:][:1]) for role, place in places.items()}
-        lines.append(Line(path, number, cells, ".,"[commas]))
+        lines.append(Line(path, number, cells, ".,"[commas], headings))
         if any(row[len(header) :]):
             raise lines[-1].fault("there are more cells than the header has names")
         if blank := [role for role in cells.keys() - {needed} if not cells[role]]:

@@ -93,6 +93,10 @@ def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, l
         return None, [*notes, left_out]
     if not np.isfinite(values).all():
         return None, [*notes, f"scores NaN or infinity at {run.unit} {at:,}, and is left out"]
+    if metric.log == "eval" and not run.part:
+        errors = read_column(run.log("eval"), "physics_errors")
+        if cut := errors.values[(at <= errors.frames) & (errors.frames < at + run.tick)].sum():
+            notes.append(f"is scored with {cut:.0f} episodes that a physics error cut short")
     return Score(run, at, float(values.mean())), notes
 
 

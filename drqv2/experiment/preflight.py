@@ -29,6 +29,7 @@ from drqv2.training.learner import Learner
 
 _log = logging.getLogger(__name__)
 _COMPRESSED_SHARE = 0.35  # Of an image's bytes, on the suite's busier scenes.
+_MANY_WORLDS, _FEW_EPISODES = 32, 4
 _HOSTS_OWN = (
     "env.replay_on_resume",
     "env.shadow_size",
@@ -107,12 +108,24 @@ def record_and_announce(folder: RunFolder, experiment: Experiment, saved: Saved 
         )
     if is_custom_task(config.task):
         _log.info(f"The agent sees {describe_inputs(experiment.spec)}, and nothing else.")
+    if config.simulator == "device" and config.num_envs >= _MANY_WORLDS:
+        _warn_of_many_worlds(config)
     for name, why in _idle_on_this_task(config, experiment.spec).items():
         _log.warning(f"{name} has no effect on training, since {why}.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
     if config.preset != "quick" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
+
+
+def _warn_of_many_worlds(config: Config) -> None:
+    if not config.stagger_frames:
+        _log.warning("The worlds all start together. Set --stagger_frames to an episode's length.")
+    elif (each := config.frames // config.num_envs) < _FEW_EPISODES * config.stagger_frames:
+        _log.warning(
+            f"Each world will play only {each:,} frames, which may be too few episodes to learn "
+            "from. Raise --frames, or lower --num_envs."
+        )
 
 
 def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:

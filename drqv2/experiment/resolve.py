@@ -99,7 +99,7 @@ def config_as_recorded(run_dir: str) -> Config:
     if not _holds_run(run_dir):
         raise UserError(
             f"{run_dir} holds no run: it has no config.json. "
-            "Give a folder that `drqv2 train` wrote, or one of those inside a sweep's."
+            "Give a folder that `drqv2 train` wrote, or one inside a sweep's or that of --seeds."
         )
     given = _gather({"run_dir": run_dir}, None)
     return defaults(given).updated(given)

@@ -52,6 +52,8 @@ def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
         UserError: Something that you can fix stopped the run. The message says how.
         Preempted: A signal, such as Ctrl-C, stopped the run. It can continue from its checkpoint.
     """
+    if not isinstance(config, Config):
+        raise UserError("train takes a Config. Make one with drqv2.make_config(settings).")
     with contextlib.ExitStack() as stack:
         stack.enter_context(outliving_readers())
         stop = stack.enter_context(StopRequest())

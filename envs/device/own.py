@@ -40,7 +40,17 @@ class Functions:
             )
         stepped = jax.eval_shape(env.step, self.shapes, np.zeros(self.action_size, np.float32))
         if jax.tree.map(jnp.shape, stepped) != jax.tree.map(jnp.shape, self.shapes):
-            raise UserError("The environment's step and reset should give states of one shape.")
+            before, after = (
+                {
+                    f"state{jax.tree_util.keystr(k)} {x.shape}"
+                    for k, x in jax.tree_util.tree_leaves_with_path(state)
+                }
+                for state in (self.shapes, stepped)
+            )
+            raise UserError(
+                "The environment's step and reset should give states of one shape. They differ in "
+                f"{' and '.join(sorted(before ^ after)):.200}."
+            )
         # A loop needs one type for each, and a reset may give 0 where steps give fractions.
         self.shapes = jax.tree.map(
             lambda a, b: a if a.dtype == b.dtype else a.update(dtype=jnp.result_type(a, b)),

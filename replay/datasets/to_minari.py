@@ -65,7 +65,7 @@ def _arrays(store: Store, rows: Rows, actions: Any) -> dict[str, Any]:
     if ((discount != 1) & (discount != 0)).any() or not discount[:-1].all():
         raise UserError(
             "Minari has no place for a discount inside an episode, and this data has some. "
-            "Use --format=drqv2, or read it with drqv2.StoreReader."
+            "Read it with drqv2.StoreReader."
         )
     last = np.arange(len(action)) == len(action) - 1
     unscaled = actions.low + (actions.high - actions.low) / 2 * (action.astype(np.float64) + 1)

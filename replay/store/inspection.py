@@ -30,6 +30,7 @@ def describe(directory: Path) -> dict[str, Any]:
             "steps": len(steps),
             "bytes": sum(path.stat().st_size for path in intact),
             "total_reward": float(get("reward", steps).sum(dtype=np.float64)),
+            "terminations": int(np.sum(get("discount", steps) == 0)),
             "returns": _returns(store, rows),
             "chunks": len(intact),
             "dropped_chunks": len(paths) - len(intact),

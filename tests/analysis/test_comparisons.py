@@ -51,6 +51,12 @@ def test_a_file_may_be_named_for_its_task_and_count_frames(baseline, run, table)
     assert cells(rows, "group", "max_frame", "mean")[1] == ("B", "2000", "5")
 
 
+def test_a_file_without_seeds_is_one_and_says_how_it_was_read(baseline, run, drqv2):
+    text = "task,frame,episode_reward,eval/return\ncheetah_run,2000,0,{}\n"
+    _, out, err = drqv2("plot", run(), *(baseline(text.format(n), f"{n}.csv") for n in (4, 6)))
+    assert "5.000 [4.000, 6.000]" in out and "`eval_return` by `frame`" in err and "ONE SEED" in err
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -108,6 +114,12 @@ def test_a_test_that_never_gives_a_value_scores_0_where_it_was_played(run, table
     (run() / "eval.csv").write_text(f"{header},success/a\n{rows}")
     found = cells(table("--metric=success"), "group", "max_frame", "mean")
     assert found[1:] == [("drqv2 on a", "2000", "0"), ("drqv2 on b", "1000", "0")]
+
+
+def test_episodes_that_diverged_get_a_note(run, table):
+    (run() / "eval.csv").write_text("frame,episode_reward,physics_errors\n0,1,0\n2000,1,4\n")
+    assert "4 episodes that a physics error" in table()[0]["notes"]
+    assert "physics" not in table("--frame=0")[0]["notes"]
 
 
 def test_the_axes_have_the_limits_that_are_given(run, drqv2, refused, tmp_path, monkeypatch):

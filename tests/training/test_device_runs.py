@@ -10,6 +10,7 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
+from drqv2.experiment import preflight
 from drqv2.replay.store.chunk import FIRST, LAST
 from drqv2.replay.store.reading import Store
 from drqv2.training.sources.device.source import DeviceWorlds
@@ -131,6 +132,17 @@ def test_a_killed_run_of_a_walker_from_pixels_resumes_exactly(tmp_path):
     for name in "ab":
         subprocess.run([*command, f"--run_dir={tmp_path / name}"], check=True)
     assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("stagger", "frames", "said"),
+    [(0, 10**6, "start together"), (1000, 192_000, "only 3,000 frames"), (1000, 256_000, "")],
+)
+def test_many_worlds_that_may_not_learn_are_warned_of(stagger, frames, said, monkeypatch):
+    warnings, settings = [], {"num_envs": 64, "stagger_frames": stagger, "frames": frames}
+    monkeypatch.setattr(preflight._log, "warning", warnings.append)
+    preflight._warn_of_many_worlds(drqv2.make_config(settings))
+    assert [said in warning for warning in warnings] == [True] * bool(said)
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,12 @@ def test_mistakes_are_refused_before_a_folder_is_made(words, said, refused, tmp_
     assert not list(tmp_path.iterdir())
 
 
+def test_a_folder_of_seeds_is_no_run(refused, tmp_path):
+    (tmp_path / "seed=1").mkdir()
+    (tmp_path / "seed=1/config.json").touch()
+    assert "Add --seeds" in refused("train", f"--run_dir={tmp_path}")
+
+
 def test_runs_that_differ_in_more_than_their_seeds_are_refused(tmp_path):
     mixed = configs(tmp_path, TINY, [1]) + configs(tmp_path, TINY | {"frames": 500}, [2])
     with pytest.raises(drqv2.UserError, match="frames is 400 for one and 500 for the other"):

@@ -21,6 +21,8 @@ _ROWS_AT_A_TIME = 256
 
 
 def is_transitions(names: Collection[str]) -> bool:
+    if {"observations", "actions"} <= set(names) and not {"terminals", "action"} & set(names):
+        raise BadDataError("it is like D4RL's, but lacks `terminals`. Give its flags that name.")
     return set(_NEEDED) <= set(names)
 
 
@@ -76,12 +78,12 @@ def _d4rls_ends(arrays: Mapping[str, Cursor], terminals: Array, how: Reading) ->
         ends |= _flags(arrays["timeouts"])
     if "next_observations" in arrays:
         ends[:-1] |= _breaks(arrays["observations"], arrays["next_observations"])
-    elif "timeouts" not in arrays:
-        if not how.time_limit:
-            raise UserError(
-                "These files have no `timeouts`, so nothing says where an episode ran out of time. "
-                "Give the task's limit in steps, as in --time_limit=1000."
-            )
+    elif "timeouts" not in arrays and not how.time_limit:
+        raise UserError(
+            "These files have no `timeouts`, so nothing says where an episode ran out of time. "
+            "Give the task's limit in steps, as in --time_limit=1000."
+        )
+    if how.time_limit:
         for start, stop in itertools.pairwise([0, *(np.flatnonzero(ends) + 1), len(ends)]):
             ends[start:stop][how.time_limit - 1 :: how.time_limit] = True
     return ends
