@@ -95,7 +95,7 @@ def _runs(
     for (task, seed), curve in points.items():
         frames, values = np.array(sorted(curve.items())).T
         column = Column(frames, values, int(frames[-1]), set(), [])
-        number = int(seed) if re.fullmatch(r"\d{1,18}", seed, re.ASCII) else None
+        number = int(float(seed)) if re.fullmatch(r"\d{1,15}(\.0*)?", seed, re.ASCII) else None
         run = Run(path, task, name, number, {}, part=f"{name}/{task}/{seed}", returns=column)
         runs.append((task, seed, run))
     return runs
