@@ -96,7 +96,7 @@ def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
     facts = stated_source(values.task, values.action_repeat, given)
     facts |= {"seen_bounds": True} if as_seen else {}
     said: dict[str, Any] = {name: values[name].value for name in Reading._fields}
-    how = Reading(**said | {"action_bounds": given and tuple(map(float, given))})
+    how = Reading(**said)._replace(action_bounds=given and tuple(map(float, given)))
     prepare = Resimulation(facts, values.observation, values.image_size, values.renderer)
     with contextlib.closing(prepare):
         options = values.skip_bad, prepare, how, values.max_steps or math.inf

@@ -149,7 +149,7 @@ def main(arguments: list[str]) -> None:
             "Each has its train.log. Mend the cause, and the same command continues them."
         )
     if values.plot:
-        plot.compare([str(root.path.absolute()), f"--output={values.plot}"])
+        plot.compare([str(root.path.absolute()), f"--output={values.plot}", "--nopublished"])
     else:
         folder = shlex.quote(str(root.path))
         _log.info(f"All are finished. Next: drqv2 plot {folder} --output=curves.pdf")
