@@ -27,6 +27,7 @@ def export_minari(directory: Path, destination: Path) -> list[int]:
             f"Minari needs a version in the name, as in walker-v0, not {destination.name}."
         )
     minari, spaces = needed("minari", *_PURPOSE), needed("gymnasium.spaces", *_PURPOSE)
+    storages = needed("minari.dataset.minari_storage", *_PURPOSE)
     lengths: list[int] = []
     with contextlib.closing(Store(directory)) as store, staged_folder(destination) as folder:
         manifest = store.manifest
@@ -36,7 +37,7 @@ def export_minari(directory: Path, destination: Path) -> list[int]:
         }
         usual = [(-1, 1)] * manifest.action_size
         actions = spaces.Box(*np.array(manifest.source.get("action_bounds", usual), np.float32).T)
-        storage = needed("minari.dataset.minari_storage", *_PURPOSE).MinariStorage.new(
+        storage = storages.MinariStorage.new(
             folder / "data", _one_or_all(seen, spaces.Dict), actions, jpeg_encoding=False
         )
 

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import drqv2
 from drqv2.agents.registry import make_agent
+from drqv2.batch import abstract_batch
 from drqv2.nn import resnet
 from tests.support.format_writers import resnet_images
 from tests.support.paths import ROOT
@@ -38,6 +39,17 @@ def test_sveas_loss_is_the_mean_over_both_views_and_only_the_critic_sees_the_str
     features, both = step(f"{__name__}:inverted", seen)
     assert both == pytest.approx((first + second) / 2, rel=1e-5) and abs(first - second) > 1e-3
     np.testing.assert_allclose(features, clean, atol=1e-6)
+
+
+@pytest.mark.parametrize("svea", ["none", "random_conv"])
+def test_a_users_networks_may_pass_on_features_of_any_kind(svea):
+    agent, nn = make_agent(drqv2.make_config({"agent.svea": svea}), SPEC), drqv2.nn
+    agent.encoder = nn.network(lambda seen: nn.mlp(seen["pixels"][:, 0, 0] / 255, 4, 4))
+    agent.actor = nn.network(lambda features: nn.mlp(features, 4, 2))
+    agent.critic = nn.network(lambda features, action: nn.twin_q(features, action, 4))
+    key, batch = jax.random.PRNGKey(0), abstract_batch(SPEC, agent.batch_spec)
+    _, metrics = jax.eval_shape(agent.update, jax.eval_shape(agent.init, key), batch, key, 0)
+    assert metrics["critic_loss"].shape == ()
 
 
 @pytest.mark.slow
