@@ -1,13 +1,12 @@
 """Runs the command of docs/guides/generalization.md: `python -m benchmarks.generalization`."""
 
-import csv
 import re
 import shlex
 import subprocess
 import sys
 
 from benchmarks.figures import IMAGES
-from benchmarks.measuring import SCRATCH, save
+from benchmarks.measuring import SCRATCH, log_rows, save
 
 PAGE = IMAGES.parent / "guides/generalization.md"
 
@@ -20,7 +19,7 @@ def main() -> None:
     subprocess.run([sys.executable, "-m", "drqv2.scripts.cli", *words], check=True)
     runs = {}
     for log in sorted(folder.glob("*/eval.csv")):
-        rows = list(csv.DictReader(log.read_text().splitlines()))
+        rows = log_rows(log)
         names = [name for name in rows[0] if name.partition("/")[0] == "episode_reward"]
         runs[log.parent.name] = {n: {r["frame"]: round(float(r[n])) for r in rows} for n in names}
     save("generalization", {"command": " ".join(command.split()), "runs": runs})

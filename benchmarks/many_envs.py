@@ -1,7 +1,6 @@
 """The parts of the GPU benchmark that need many environments, each for `in_a_process`."""
 
 import contextlib
-import csv
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import drqv2
+from benchmarks.measuring import log_rows
 from drqv2.envs import pool
 from drqv2.envs.batch_pool import make_pool
 from drqv2.runs.checkpoints import Checkpoints
@@ -45,7 +45,9 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         drqv2.train(drqv2.make_config(settings | {"run_dir": folder}))
         wall = time.monotonic() - began
-        metrics, evaluations = (_rows(Path(folder, f"{name}.csv")) for name in ("metrics", "eval"))
+        metrics, evaluations = (
+            log_rows(Path(folder, f"{name}.csv")) for name in ("metrics", "eval")
+        )
         frames, state = max(Checkpoints(Path(folder, "checkpoints")).headers("state").items())
     first, *later = (row for row in metrics if int(row["updates"]))
     seconds = Schedule.of(state).seconds - float(first["total_time"])
@@ -59,7 +61,3 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
         "seconds_by_stage": {s: round(sum(float(row[s]) for row in later), 3) for s in stages},
         "return_by_frame": {row["frame"]: float(row["episode_reward"]) for row in evaluations},
     }
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text().splitlines()))

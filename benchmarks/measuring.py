@@ -1,6 +1,7 @@
 """Timing, a fresh process for each measurement, and the results files."""
 
 import contextlib
+import csv
 import importlib
 import json
 import math
@@ -28,6 +29,10 @@ def timings(call: Callable[[], object], repeats: int, warm_up: int = 1) -> list[
         call()
         seconds.append(time.perf_counter() - start)
     return seconds[warm_up:]
+
+
+def log_rows(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:

@@ -4,7 +4,6 @@ The two sides run at the same time, each on a core of its own. It takes a third 
 """
 
 import concurrent.futures
-import csv
 import os
 import statistics
 import subprocess
@@ -13,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import save
+from benchmarks.measuring import log_rows, save
 
 _SEEDS, _FRAMES = range(2, 10), 50_000
 
@@ -36,15 +35,13 @@ def _side(root: Path, core: int, packed: bool, frames: int) -> dict[str, Any]:
         seconds = sum(
             _train(core, length, f"--seed={s}", f"--run_dir={root}/seed={s}") for s in _SEEDS
         )
-    logs = [root / f"seed={seed}" / "metrics.csv" for seed in _SEEDS]
-    rates = [float(r["fps"]) for log in logs for r in csv.DictReader(log.read_text().splitlines())]
-    evaluations = (log.with_name("eval.csv").read_text().splitlines() for log in logs)
+    runs = [root / f"seed={seed}" for seed in _SEEDS]
+    rates = [float(row["fps"]) for run in runs for row in log_rows(run / "metrics.csv")]
+    scores = [float(log_rows(run / "eval.csv")[-1]["episode_reward"]) for run in runs]
     return {
         "cpu_seconds": round(seconds),
         "median_fps_of_all_seeds": round(statistics.median(rates) * (len(_SEEDS) if packed else 1)),
-        "returns": [
-            round(float(list(csv.DictReader(x))[-1]["episode_reward"])) for x in evaluations
-        ],
+        "returns": list(map(round, scores)),
     }
 
 

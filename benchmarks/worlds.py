@@ -1,16 +1,15 @@
 """The parts of the GPU benchmark in which the whole run is on the device, for `in_a_process`."""
 
-import csv
 import statistics
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
 
 import drqv2
+from benchmarks.measuring import log_rows
 from drqv2.training.sources.device.source import DeviceWorlds
 
 _GOOD_RETURN = 800
@@ -35,8 +34,8 @@ def train(settings: dict[str, Any], seeds: int) -> dict[str, Any]:
         began = time.monotonic()
         folders = drqv2.train_seeds(configs) if seeds > 1 else [drqv2.train(configs[0])]
         wall = time.monotonic() - began
-        metrics = _rows(folders[0] / "metrics.csv")
-        curves = [_rows(folder / "eval.csv") for folder in folders]
+        metrics = log_rows(folders[0] / "metrics.csv")
+        curves = [log_rows(folder / "eval.csv") for folder in folders]
     first, last = metrics[0], metrics[-1]
     returns = {
         rows[0]["frame"]: statistics.fmean(float(row["episode_reward"]) for row in rows)
@@ -52,7 +51,3 @@ def train(settings: dict[str, Any], seeds: int) -> dict[str, Any]:
         f"seconds_to_{_GOOD_RETURN}": float(good[0]["total_time"]) if good else None,
         "return_by_frame": returns,
     }
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text().splitlines()))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Observation = dict[str, NDArray[Any]]
 Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
+LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 
 
 class ArraySpec(NamedTuple):

@@ -71,15 +71,8 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
 def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
-    names: tuple[str, ...] = (
-        "task",
-        "env.camera",
-        "env.python",
-        "env.action_repeat",
-        "renderer",
-        "seed",
-    )
-    names += ("env.color_shift", "env.camera_shift", "env.backgrounds")
+    of_env = ("camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds")
+    names = ("task", "renderer", "seed", *(f"env.{name}" for name in of_env))
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)

@@ -22,7 +22,7 @@ _QUICK_COMPILER = (
 def pytest_configure(config):
     if jax.__version_info__[:2] == (0, 10):
         os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
-    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video.py.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video_frames.py.
     # Many tests compile the same small programs, in every worker and its children.
     cache = str(config.cache.mkdir(f"jax-{jax.__version__}"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache

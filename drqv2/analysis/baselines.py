@@ -74,13 +74,11 @@ def _runs(
     points: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
     theirs = {line.cells.get("task", path.stem) for line in lines}
     ours = {task: match_task(task, tasks) for task in theirs}
+    lone_seed = str(path.resolve())  # A file without seeds is one.
     for line in lines:
         if (task := ours[line.cells.get("task", path.stem)]) and line.cells["return"]:
             frame = line.whole_number(axis) * (unit if axis == "step" and unit else 1)
-            value, curve = (
-                line.number("return"),
-                points[task, line.cells.get("seed", str(path.resolve()))],
-            )
+            value, curve = line.number("return"), points[task, line.cells.get("seed", lone_seed)]
             if not np.array_equal(curve.setdefault(frame, value), value, equal_nan=True):
                 raise line.fault("a task and seed have a second return at one step")
     if not points:

@@ -1,9 +1,9 @@
 """Reads --eval_tasks: what each of its tests changes in a run's settings."""
 
 import re
-from pathlib import Path
 from typing import Any
 
+from drqv2.config.files import absolute
 from drqv2.config.schema import Config
 from drqv2.config.settings import ARGUMENTS, json_or_text
 from drqv2.errors import UserError, unknown_name
@@ -39,13 +39,11 @@ def changes_by_test(text: str) -> dict[str, dict[str, Any]]:
 
 
 def with_absolute_paths(text: str) -> str:
-    """So that the run can be continued from another working folder."""
+    def whole(match: re.Match[str]) -> str:
+        path = absolute(match[0].strip() or ".")
+        return match[0] if re.search(r"[+,]", path) else path  # Those would split the test.
 
-    def absolute(match: re.Match[str]) -> str:
-        path = str(Path(match[0].strip()).expanduser().absolute())
-        return match[0] if re.search(r"[+,]", path) else path
-
-    return re.sub(r"(?<=env\.backgrounds=)[^+,]+", absolute, text)
+    return re.sub(r"(?<=env\.backgrounds=)[^+,]+", whole, text)
 
 
 def _parsed(name: str, text: str) -> Any:

@@ -20,6 +20,11 @@ class ConfigFile(NamedTuple):
     provenance: dict[str, Any]  # Empty unless a run wrote it.
 
 
+def absolute(path: str) -> str:
+    """So that the run can be continued from another working folder."""
+    return path and str(Path(path).expanduser().absolute())
+
+
 def dotted_settings(nested: Mapping[str, Any]) -> dict[str, Any]:
     """Flattens settings. As in the flags, `agent` alone names the agent."""
     dotted = flatten(nested)

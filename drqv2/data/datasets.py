@@ -175,11 +175,6 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     return source
 
 
-def absolute(path: str) -> str:
-    """So that the run can be continued from another working folder."""
-    return path and str(Path(path).expanduser().absolute())
-
-
 def _describe(observation: Mapping[str, ArraySpec]) -> str:
     arrays = sorted(observation.items())
     return " and ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in arrays)

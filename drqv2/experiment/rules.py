@@ -10,9 +10,9 @@ from drqv2.agents.registry import AGENTS, find_agent
 from drqv2.agents.settings import own_setting
 from drqv2.agents.vision import check_names
 from drqv2.config.eval_tasks import changes_by_test, with_absolute_paths
+from drqv2.config.files import absolute
 from drqv2.config.schema import Config, ReplayConfig, code_of_run
 from drqv2.config.settings import values_of
-from drqv2.data.datasets import absolute
 from drqv2.envs import tasks
 from drqv2.envs.device.tasks import TASKS as DEVICE_TASKS
 from drqv2.envs.rendering.shifts import backgrounds_in

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from drqv2.errors import UserError
 from drqv2.system.atomic import check_still_locked
+from drqv2.system.video_frames import start_ffmpeg_safely
 
 Image = NDArray[np.uint8]
 
@@ -133,8 +134,7 @@ class Film:
 
 @contextlib.contextmanager
 def _mp4(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
-    # Otherwise imageio runs Python between fork and exec, which can deadlock beside JAX's threads.
-    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+    start_ffmpeg_safely()
     imageio = importlib.import_module("imageio.v2")
     options = {"fps": fps, "macro_block_size": 2, "quality": 7, "ffmpeg_log_level": "error"}
     with imageio.get_writer(path, format="FFMPEG", **options) as writer:

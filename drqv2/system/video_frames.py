@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 _INPUT, _OUTPUT = ["-protocol_whitelist", "file"], ["-fps_mode", "passthrough"]
 
 
+def start_ffmpeg_safely() -> None:
+    """Otherwise imageio runs Python between fork and exec, which can deadlock beside JAX."""
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+
+
 def frames_in(path: Path) -> Iterator[NDArray[np.uint8]]:
     """RGB. Raises OSError or RuntimeError if the file is no video."""
-    # Otherwise imageio runs Python between fork and exec, which can deadlock beside JAX's threads.
-    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+    start_ffmpeg_safely()
     read = importlib.import_module("imageio_ffmpeg").read_frames
     with contextlib.closing(
         read(path.absolute(), input_params=_INPUT, output_params=_OUTPUT)

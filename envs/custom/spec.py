@@ -12,11 +12,10 @@ from drqv2.envs.custom.simulator import Description
 from drqv2.envs.custom.values import logged_name
 from drqv2.errors import UserError, unknown_name
 from drqv2.observations import channels_last, is_image
-from drqv2.specs import ArraySpec, Bounds, Spec
+from drqv2.specs import LARGEST_BOUND, ArraySpec, Bounds, Spec
 
 _log = logging.getLogger(__name__)
 _SMALLEST_SIDE, _LARGEST_SIDE, _MOST_CHANNELS, _LONGEST_VECTOR = 15, 512, 64, 4096
-_LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 
 
 def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
@@ -108,7 +107,7 @@ def _image_ranges(leaves: dict[str, Leaf], setting: str) -> dict[str, tuple[floa
             low, high = map(float, ends or (leaf.bounds[0].min(), leaf.bounds[1].max()))
         except ValueError:
             low = high = math.nan
-        if not -_LARGEST_BOUND <= low < high <= _LARGEST_BOUND:
+        if not -LARGEST_BOUND <= low < high <= LARGEST_BOUND:
             raise UserError(
                 f"env.as_images needs a finite range for {name}. Give the values that become black "
                 f"and white, as in --env.as_images={name}:0:5."
@@ -122,7 +121,7 @@ def _vector_bounds(vectors: dict[str, list[Leaf]]) -> dict[str, Bounds]:
     found, any_bounded = {}, False
     for name, leaves in vectors.items():
         bounds = np.concatenate([leaf.bounds.reshape(2, -1) for leaf in leaves], axis=1)
-        bounded = (np.abs(bounds) <= _LARGEST_BOUND).all(axis=0) & (bounds[0] < bounds[1])
+        bounded = (np.abs(bounds) <= LARGEST_BOUND).all(axis=0) & (bounds[0] < bounds[1])
         found[name] = _pairs(np.where(bounded, bounds, [[-1], [1]]))
         any_bounded |= bounded.any()
     if vectors and not any_bounded:
@@ -136,9 +135,9 @@ def _action_bounds(actions: Leaf) -> Bounds:
             f"The actions are discrete, or not one array: {actions.text}\n"
             "These agents need a bounded Box of floats."
         )
-    if not (np.abs(actions.bounds) <= _LARGEST_BOUND).all():
+    if not (np.abs(actions.bounds) <= LARGEST_BOUND).all():
         raise UserError(
-            f"The actions are unbounded, or their bounds pass {_LARGEST_BOUND:g}. "
+            f"The actions are unbounded, or their bounds pass {LARGEST_BOUND:g}. "
             "Give each the range that the agent should explore."
         )
     return _pairs(actions.bounds)

@@ -14,7 +14,7 @@ from drqv2.replay.datasets.episode import Piece
 from drqv2.replay.datasets.faults import BadDataError, reading
 from drqv2.replay.datasets.formats import lerobot, minari, rlds, robomimic, transitions
 from drqv2.replay.datasets.formats.recording import Recording, pieces_of
-from drqv2.replay.datasets.hdf5 import load_h5py, read_hdf5
+from drqv2.replay.datasets.hdf5 import load_h5py, open_hdf5, read_hdf5
 from drqv2.replay.datasets.npz import names_in, read_npz
 from drqv2.replay.datasets.other_formats import format_by_name, refusal, refuse_other_zip
 from drqv2.replay.store.reading import store_in
@@ -119,7 +119,7 @@ def _reader_of(path: Path) -> Reader | None:
             refuse_other_zip(archive)
             is_flat = transitions.is_transitions(names_in(archive))
         return transitions.read_npz_transitions if is_flat else None
-    with reading(), load_h5py().File(path, "r", locking=False) as file:
+    with reading(), open_hdf5(path) as file:
         if "step_type" in file:
             return None
         if "episode_0" in file:

@@ -35,10 +35,14 @@ def load_h5py() -> Any:
     return h5py
 
 
+def open_hdf5(path: Path) -> Any:
+    """A lock would fail on many cluster file systems, and nothing is written."""
+    return load_h5py().File(path, "r", locking=False)
+
+
 def read_hdf5(path: Path, how: Reading) -> Iterator[Piece]:
     h5py = load_h5py()
-    # A lock would fail on many cluster file systems, and nothing is written.
-    with reading(), h5py.File(path, "r", locking=False) as file:
+    with reading(), open_hdf5(path) as file:
         names = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
         check_present(_NAMES, names)
         arrays = {name: file[name] for name in (*_NAMES, *terminations_in(names))}

@@ -12,9 +12,8 @@ from drqv2.observations import flattened
 from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.faults import LARGEST_ARRAY, BadDataError
 from drqv2.replay.datasets.formats.recording import Column, Recording
+from drqv2.specs import LARGEST_BOUND
 from drqv2.system.extras import needed
-
-_LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 
 
 def is_minari(folder: Path) -> bool:
@@ -36,7 +35,7 @@ def read_minari(folder: Path, how: Reading) -> Iterator[Recording]:
     actions, total = storage.action_space, storage.total_episodes
     if not hasattr(actions, "low"):
         raise BadDataError(f"its actions are {actions!s:.80}. These agents need a Box of floats.")
-    bounded = np.abs([actions.low, actions.high]).max() <= _LARGEST_BOUND
+    bounded = np.abs([actions.low, actions.high]).max() <= LARGEST_BOUND
     task = json.loads(metadata.get("env_spec") or "{}").get("id")
     _check_sizes(storage)
     for episode in storage.get_episodes(range(total)):

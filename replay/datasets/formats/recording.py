@@ -108,6 +108,7 @@ def _pieces(recording: Recording, steps: int, how: Reading) -> Iterator[Piece]:
     columns = {name: np.insert(x, 0, name == "discount", axis=0) for name, x in columns.items()}
     facts = {**recording.facts, "keys": {n: list(map(plain_name, k)) for n, k in layout.items()}}
     facts |= {"no_rewards": True} if recording.reward is None else {}
+    facts |= Reading(bounds).scale(action.shape[1])
     streams = {
         key: _rows(key, recording.observation[key], steps + 1, recording.lacks_last, how)
         for keys in layout.values()
@@ -125,9 +126,8 @@ def _pieces(recording: Recording, steps: int, how: Reading) -> Iterator[Piece]:
             for name, keys in layout.items()
         }
         rows = to_episode(observation, {n: x[start:stop] for n, x in columns.items()}, start)
-        source = facts | Reading(bounds).scale(action.shape[1])
         share = recording.share * (stop - start) / (steps + 1)
-        yield Piece(rows._replace(source=source), start > 0, stop > steps, share, is_ready=True)
+        yield Piece(rows._replace(source=facts), start > 0, stop > steps, share, is_ready=True)
 
 
 def _actions(recording: Recording) -> Array:

@@ -13,11 +13,11 @@ from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.faults import BadDataError, check_lengths
 from drqv2.replay.datasets.formats.cursor import in_hdf5
 from drqv2.replay.datasets.formats.recording import Column, Recording, with_dones
-from drqv2.replay.datasets.hdf5 import load_h5py
+from drqv2.replay.datasets.hdf5 import open_hdf5
 
 
 def read_robomimic(path: Path, how: Reading) -> Iterator[Recording]:
-    with load_h5py().File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         names, splits = list(file["data"]), file.get("mask", {})
         if how.split:
             if how.split not in splits:

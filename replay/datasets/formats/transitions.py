@@ -12,7 +12,7 @@ from drqv2.replay.datasets.conversion import Reading
 from drqv2.replay.datasets.faults import BadDataError, check_lengths
 from drqv2.replay.datasets.formats.cursor import Cursor, in_hdf5, in_npz
 from drqv2.replay.datasets.formats.recording import Array, Column, Recording
-from drqv2.replay.datasets.hdf5 import load_h5py
+from drqv2.replay.datasets.hdf5 import open_hdf5
 from drqv2.replay.datasets.npz import names_in
 
 _NEEDED = ("observations", "actions", "terminals")
@@ -32,7 +32,7 @@ def read_npz_transitions(path: Path, how: Reading) -> Iterator[Recording]:
 
 
 def read_hdf5_transitions(path: Path, how: Reading) -> Iterator[Recording]:
-    with load_h5py().File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         yield from _read({name: in_hdf5(file[name]) for name in _NAMES if name in file}, how)
 
 
