@@ -10,6 +10,11 @@ def needed(module: str, purpose: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        if not isinstance(error, ModuleNotFoundError):
+            raise UserError(
+                f"{purpose} needs {module}, which is installed but fails to load: {error!s:.200}\n"
+                f"Install the extra `{extra}` in a new environment."
+            ) from error
         raise UserError(
             f"{purpose} needs {error.name or module}, which is in the extra `{extra}`. "
             f'Run `pip install -e ".[{extra}]"` in the checkout.'
