@@ -54,8 +54,10 @@ def test_an_update_is_one_pure_function_that_keeps_the_states_types(agent, obser
         assert (actions.shape, actions.dtype) == ((5, 1), np.float32)
 
 
-@pytest.mark.slow
-@every_agent
+@pytest.mark.parametrize(
+    ("agent", "observation"),
+    with_a_few(EVERY_AGENT, slow=[("drqv2", "pixels"), ("sac", "state"), ("mpo", "state")]),
+)
 def test_an_update_uses_no_random_key_twice(agent, observation):
     config = package.make_config({"agent": agent, "observation": observation, "preset": "quick"})
     agent = make_agent(config, SPECS[observation])
@@ -211,6 +213,7 @@ def returns_on_aim(agent, observation, tmp_path, monkeypatch):
         "preset": "quick",
         "task": "aim",
         "video_size": 0,
+        "policy_average": 0,  # The runs are too short for the spans in `quick`.
         "env.image_size": 16,
         "env.frame_stack": 1,
         "agent.n_step": 1,
@@ -244,7 +247,7 @@ def returns_on_aim(agent, observation, tmp_path, monkeypatch):
     ("agent", "observation"),
     with_a_few(
         [each for each in EVERY_AGENT if each not in NOT_TAUGHT],
-        slow=[("drqv2", "pixels"), ("dmpo", "state")],
+        slow=[("drqv2", "state")],
     ),
 )
 def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):

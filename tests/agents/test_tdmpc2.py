@@ -89,7 +89,7 @@ def test_a_new_model_predicts_rewards_and_values_of_zero():
         np.testing.assert_allclose(decoded(logits), 0, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_steps_past_an_episodes_end_teach_nothing_and_dropout_spares_the_target():
     agent = from_states(episodic=True, dropout=0.5, critics=2)
     state, batch = drawn_state(agent), random_batch(agent)

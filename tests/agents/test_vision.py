@@ -149,7 +149,7 @@ def test_mistakes_are_named(flag, said, drqv2, tmp_path):
     assert status == 1 and re.search(said, err) and "Traceback" not in err
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_guides_functions_train_resume_and_are_recorded(drqv2, tmp_path, monkeypatch):
     page = (ROOT / "docs/guides/encoders.md").read_text()
     monkeypatch.chdir(tmp_path)

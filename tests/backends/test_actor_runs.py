@@ -180,6 +180,7 @@ def test_a_killed_or_frozen_actor_is_replaced_and_its_episode_is_a_truncation(pr
     assert int(table(project.run, "metrics")[-1]["actors_replaced"]) >= 2
 
 
+@pytest.mark.full
 def test_a_killed_learner_takes_ray_along_and_resumes_with_fewer_actors(project):
     with project.training(ENDLESS) as run:
         before = project.wait_for_probes(run, 2)

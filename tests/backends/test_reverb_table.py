@@ -89,7 +89,9 @@ def test_the_table_gives_just_the_stores_windows(stack, window, tmp_path):
         assert replay.take(2).mask.shape == (2, 500, window)
 
 
-@pytest.mark.parametrize("dropped", [None, 1, 2])
+@pytest.mark.parametrize(
+    "dropped", [1, *(pytest.param(n, marks=pytest.mark.full) for n in (None, 2))]
+)
 def test_a_refilled_table_goes_on_in_the_middle_of_episodes(dropped, tmp_path):
     counters = Counters(3)
     with opened(tmp_path, counters.spec, 3) as replay:
