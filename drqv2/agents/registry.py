@@ -6,6 +6,7 @@ from drqv2 import agents
 from drqv2.agents.base import Agent, reads_reward
 from drqv2.agents.custom import find_custom_agent
 from drqv2.agents.imitation.gail import gail_around
+from drqv2.agents.wrappers.averaged import Averaged
 from drqv2.agents.wrappers.normalized import Normalized
 from drqv2.agents.wrappers.re3 import RE3
 from drqv2.config.schema import Config
@@ -40,6 +41,6 @@ def make_agent(config: Config, spec: Spec) -> Agent:
                 "Leave out --exploration."
             )
         agent = RE3(agent, config.re3, spec)
-    return (
-        agent if config.env.normalize == "none" else Normalized(agent, config.env.normalize, spec)
-    )
+    if config.env.normalize != "none":
+        agent = Normalized(agent, config.env.normalize, spec)
+    return Averaged(agent, config.policy_average) if config.policy_average else agent

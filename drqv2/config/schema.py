@@ -377,6 +377,12 @@ class Config(Settings):
         "joined by +, as in env.camera=1+env.color_shift=0.3.",
         defines_run=False,
     )
+    policy_average: int = setting(  # In none of the papers.
+        0,
+        "Act with the policy's weights averaged over about so many updates. 0 for off.",
+        minimum=0,
+        maximum=1_000_000,
+    )
 
     @property
     def seed_steps(self) -> int:

@@ -159,7 +159,7 @@ def _run(
     began, checkpoints = time.monotonic(), Checkpoints(folder.checkpoints)
     learner, config = experiment.make_learner(place), experiment.config
     if weights:
-        learner.state = with_weights(learner.state, weights)
+        learner.state = with_weights(learner.agent, learner.state, weights)
     preflight.warn_of_small_disk(folder, config, learner)
     evaluator = experiment.make_evaluator(learner, checkpoints, stop)
     with contextlib.ExitStack() as resuming:

@@ -7,6 +7,7 @@ import jax
 from numpy.typing import NDArray
 
 from drqv2.agents.base import Agent
+from drqv2.agents.wrappers.averaged import Averaged
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.runs.checkpoints import Checkpoints, named_leaves
@@ -50,6 +51,7 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
     encoder_only = config.init_weights == "encoder"
     frame, found = _encoder_of(source) if encoder_only else _state_of(source, theirs)
     root = _root(config.exploration, config.env.normalize)
+    agent = agent.inner if isinstance(agent, Averaged) else agent
     weights = {}
     for name, like in named_leaves(
         {"agent": jax.eval_shape(agent.init, jax.random.PRNGKey(0))}
@@ -83,7 +85,9 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
     return weights
 
 
-def with_weights(state: Any, weights: dict[str, NDArray[Any]]) -> Any:
+def with_weights(agent: Agent, state: Any, weights: dict[str, NDArray[Any]]) -> Any:
+    if isinstance(agent, Averaged):
+        return agent.starting_from(with_weights(agent.inner, state.agent, weights))
     leaves = named_leaves({"agent": state})
     # Copied, since the update overwrites its state in place.
     chosen = [jax.numpy.array(weights.get(name, leaf)) for name, leaf in leaves.items()]
@@ -117,7 +121,11 @@ def _state_of(source: RunFolder, settings: dict[str, Any]) -> tuple[int, dict[st
             f"{source.checkpoints} has no state file, and a policy lacks the critic. "
             "Restore one, or use --init_weights=encoder."
         )
+    arrays = saved.arrays
+    if settings.get("policy_average"):  # The critic goes with the newest weights.
+        inner = (name for name in arrays if name.startswith("agent/agent/"))
+        arrays = {name.removeprefix("agent/"): arrays[name] for name in inner}
     root = _root(settings.get("exploration", "none"), settings.get("env.normalize", "none"))
     return saved.frame, {
-        n.removeprefix(root): a for n, a in saved.arrays.items() if n.startswith((root, *_SCALES))
+        n.removeprefix(root): a for n, a in arrays.items() if n.startswith((root, *_SCALES))
     }

@@ -69,13 +69,22 @@ class ABM(MPO):
     def preset(preset: str, task: str) -> Preset:
         if preset != "quick":
             return dict(parts.PAPER)
-        own = {"updates": 8000, "agent.batch_size": 32, "agent.sequence_length": 4}
-        return presets.less(acme.QUICK_STATES, "n_step") | mpo.QUICK | own
+        return {
+            **presets.less(acme.QUICK_STATES, "n_step"),
+            **mpo.QUICK,
+            "updates": 12_000,
+            "policy_average": 1000,
+            "env.normalize": "running",
+            "agent.batch_size": 16,
+            "agent.target_every": 20,
+            "agent.sampled_actions": 8,
+        }
 
     def __init__(self, config: ABMConfig, spec: Spec) -> None:
         super().__init__(config, spec)
         self.batch_spec = BatchSpec(config.batch_size, config.sequence_length)
         self.prior = self.actor
+        self.bounds = [config.weights_bound]  # The prior already keeps the actions in range.
 
     def init(self, key: jax.Array) -> State:
         fields = self._initial_fields(key)
@@ -124,6 +133,6 @@ class ABM(MPO):
     def fit_actor(self, state: State, seen: jax.Array, key: jax.Array) -> tuple[State, Metrics]:
         """MPO's step, on the prior's actions in place of its own."""
         actions = self.prior.apply(state.prior, seen).unclamped(key, self.config.sampled_actions)
-        scores = self.scores(self.critic.apply(state.target_critic, seen, actions), actions)
+        q = self.critic.apply(state.target_critic, seen, actions)[..., 0]
         old = self.actor.apply(state.target_actor, seen)
-        return self.update_actor(state, seen, old, actions, scores)
+        return self.update_actor(state, seen, old, actions, q[None])

@@ -83,6 +83,7 @@ class BRAC(Algorithm):
             return parts.PAPER | {"updates": 800_000}
         return parts.QUICK | {
             "updates": 8000,
+            "policy_average": 1000,
             "agent.actor_learning_rate": 1e-3,
             "agent.behaviour_learning_rate": 1e-3,
             "agent.kl_weight": 0.03,

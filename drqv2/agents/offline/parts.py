@@ -29,6 +29,7 @@ QUICK_NOISE = {"agent.noise_start": 0.3, "agent.noise_end": 0.1, "agent.noise_st
 QUICK_DRQV2 = QUICK_PIXELS | QUICK_NOISE | presets.QUICK_DETERMINISTIC | {"agent.noise_clip": 0.3}
 QUICK_PROPOSALS = {
     "updates": 6000,
+    "policy_average": 1000,
     "agent.vae_size": 128,
     "agent.target_candidates": 4,
     "agent.candidates": 20,

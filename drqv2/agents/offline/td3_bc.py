@@ -182,7 +182,8 @@ class TD3BC(Wrapper):
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK_DRQV2 | {"agent.q_weight": 0.25, "agent.encoder_cloning": 10.0}
+            own = {"agent.q_weight": 0.25, "agent.encoder_cloning": 10.0, "policy_average": 500}
+            return parts.QUICK_DRQV2 | own
         return parts.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
