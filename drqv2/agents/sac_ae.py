@@ -71,8 +71,18 @@ class SACAE(Wrapper):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            own = {"frames": 180_000, "agent.motion_gain": 15.0, "agent.actor_every": 1}
-            return presets.QUICK_SOFT_PIXELS | own
+            # It needs as many frames as in its paper, so each update has to be cheap.
+            return presets.QUICK_SOFT_PIXELS | {
+                "frames": 450_000,
+                "replay.location": "device",
+                "agent.hidden_size": 128,
+                "agent.actor_every": 1,
+                "agent.encoder": "small",
+                "agent.motion_gain": 15.0,
+                "agent.delta_orthogonal": False,
+                "agent.autoencoder_images": 8,
+                "agent.centred_images": True,
+            }
         own = {"frames": 1_000_000, "first_updates": task_tables.RANDOM_STEPS}
         return task_tables.drq_on(task) | own | {"updates_per_step": 1.0}
 

@@ -43,9 +43,13 @@ _WHERE_KNOWN = {
     "agent.cloning_updates": 4,  # So that a short run goes through both of CQL's phases.
     "agent.target_every": 2,
     "kernels": "xla",  # The others round differently.
-    # Off, as in a run of the first release. Some `quick` presets have since turned them on.
+    # As in a run of the first release, which lacks them. Two `quick` presets have other values.
     "policy_average": 0,
+    "agent.encoder": "drq",
     "agent.encoder_cloning": 0.0,
+    "agent.delta_orthogonal": True,
+    "agent.autoencoder_images": 0,
+    "agent.centred_images": False,
 }
 _FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5}
 

@@ -45,9 +45,21 @@ def breaches(released, now):
     ]
 
 
+# With its released values, this preset hardly learned. Stored runs keep the values they recorded.
+MENDED = {
+    f"agent=sac_ae preset=quick {source}=pixels": ["frames", "agent.hidden_size", "replay.location"]
+    + ["updates", "eval_every", "checkpoint_every"] * (source == "dataset")
+    for source in ("observation", "dataset")
+}
+
+
 @pytest.mark.parametrize("part", ["api", "flags", "presets"])
 def test_nothing_that_was_released_has_gone_or_changed(part):
-    if lines := breaches(packing.read(part), snapshot.PARTS[part]()):
+    released = {
+        case: {name: value for name, value in values.items() if name not in MENDED.get(case, ())}
+        for case, values in packing.read(part).items()
+    }
+    if lines := breaches(released, snapshot.PARTS[part]()):
         pytest.fail("\n".join(["Users rely on these:", *lines]), pytrace=False)
 
 
