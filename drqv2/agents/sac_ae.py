@@ -1,7 +1,7 @@
 """SAC-AE: Yarats et al., 2019 (arXiv 1910.01741). SAC, whose encoder is an autoencoder's too."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,22 +67,21 @@ class SACAE(Wrapper):
 
     config_class, observes = SACAEConfig, ("pixels",)
     inner_field = "sac"
+    # It needs as many frames as in its paper, so each update has to be cheap.
+    _retuned_for_pixels: ClassVar[Preset] = {
+        "frames": 450_000,
+        "agent.hidden_size": 128,
+        "agent.encoder": "small",
+        "agent.delta_orthogonal": False,
+        "agent.autoencoder_images": 8,
+        "agent.centred_images": True,
+    }
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            # It needs as many frames as in its paper, so each update has to be cheap.
-            return presets.QUICK_SOFT_PIXELS | {
-                "frames": 450_000,
-                "replay.location": "device",
-                "agent.hidden_size": 128,
-                "agent.actor_every": 1,
-                "agent.encoder": "small",
-                "agent.motion_gain": 15.0,
-                "agent.delta_orthogonal": False,
-                "agent.autoencoder_images": 8,
-                "agent.centred_images": True,
-            }
+            own = {"frames": 180_000, "agent.motion_gain": 15.0, "agent.actor_every": 1}
+            return presets.QUICK_SOFT_PIXELS | own
         own = {"frames": 1_000_000, "first_updates": task_tables.RANDOM_STEPS}
         return task_tables.drq_on(task) | own | {"updates_per_step": 1.0}
 

@@ -38,7 +38,8 @@ def defaults(given: Mapping[str, Any]) -> Config:
     return Config(agent=agent.config_class(name=name), observation=agent.observes[0])
 
 
-def with_preset(config: Config) -> Config:
+def with_preset(config: Config, retuned: bool = True) -> Config:
+    """Unless `retuned`, a setting that is newer than a released preset keeps its default."""
     task = tasks.canonical_task(config.task)
     agent = find_agent(config.agent.name)
     kept = own_defaults(agent)
@@ -48,6 +49,9 @@ def with_preset(config: Config) -> Config:
     author: Any = next((kind for kind in agent.__mro__ if "preset" in vars(kind)), agent)
     if config.observation == "pixels" and "pixel_preset" in vars(author):
         preset = preset | author.pixel_preset(name, task)
+    if retuned and (config.preset, config.observation) == ("quick", "pixels"):
+        # Not inherited: a user's subclass may depend on the values that it was written for.
+        preset = preset | vars(agent).get("_retuned_for_pixels", {})
     if config.preset == "fast":
         paper = config.updated({name: x for name, x in preset.items() if name not in kept})
         preset = preset | _fast(paper, task)

@@ -46,7 +46,7 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     if not _holds_run(given.get("run_dir")):
         if path := with_choices(config, given).dataset:
             given = Dataset("dataset", path).settings(given) | given
-        config = with_preset(with_choices(config, given))
+        config = with_preset(with_choices(config, given), retuned=not (file and file.provenance))
     usual = values_of(config)
     config = checked(config.updated(given))
     # A run's config.json has every setting, whether it has an effect or not.

@@ -65,6 +65,11 @@ def checked(config: Config) -> Config:
         raise UserError("A --dataset is read where it lies. Leave out --replay.backend.")
     if config.dataset and config.exploration != "none":
         raise UserError("A run on a --dataset cannot explore. Leave out --exploration.")
+    if config.policy_average and own_setting(config.agent, "reset_every"):
+        raise UserError(
+            "policy_average would mix the unrelated weights from before and after a reset. "
+            "Leave out either it or --agent.reset_every."
+        )
     if not (config.task or config.dataset):
         raise UserError("task is empty, which only a run on a --dataset allows. Name one.")
     if config.frames < config.seed_frames and not config.dataset:

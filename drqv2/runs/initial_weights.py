@@ -21,6 +21,7 @@ _INPUTS = (
     "agent.name",
     "agent.encoder",
     "agent.motion_gain",
+    "agent.delta_orthogonal",
     "env.action_repeat",
 )
 

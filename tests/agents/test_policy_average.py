@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.agents.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.runs.checkpoints import Checkpoints
 from tests.support.runs import assert_same_run, final_state, signal_at
 
 
-class Newest(package.Agent):
+class Newest(Agent):
     """Its policy is whatever an update was last given as its batch."""
 
     config_class, observes, preset = package.AgentConfig, ("state",), staticmethod(lambda *_: {})
@@ -17,7 +18,10 @@ class Newest(package.Agent):
         self.batch_spec = package.BatchSpec(1, 1)
 
     def init(self, key):
-        return {"weight": np.float32(100), "choice": np.int32(0)}
+        return {"weight": np.float32(100), "choice": np.int32(0), "mask": np.float32(-np.inf)}
+
+    def standardized(self, state, moments):
+        return state | {"weight": np.float32(moments)}
 
     def policy_params(self, state):
         return state
@@ -26,19 +30,27 @@ class Newest(package.Agent):
         raise NotImplementedError
 
     def update(self, state, batch, key, step):
-        return {"weight": np.float32(batch), "choice": np.int32(batch)}, {}
+        return state | {"weight": np.float32(batch), "choice": np.int32(batch)}, {}
 
 
 def test_it_is_the_plain_mean_at_first_and_then_forgets():
     config = package.make_config({"agent": f"{__name__}:Newest", "policy_average": 3})
     agent = make_agent(config, None)
-    state = agent.init(jax.random.PRNGKey(0))
+    state = agent.standardized(agent.init(jax.random.PRNGKey(0)), 50)
     policies = [agent.policy_params(state)]
     for value in (3, 5, 1, 9, 2):
         state, _ = agent.update(state, value, None, 0)
         policies.append(agent.policy_params(state))
-    assert [policy["weight"] for policy in policies] == [100, 3, 4, 3, 5, 4]
+    assert [policy["weight"] for policy in policies] == [50, 3, 4, 3, 5, 4]
     assert [policy["choice"] for policy in policies] == [0, 3, 5, 1, 9, 2]
+    assert policies[-1]["mask"] == -np.inf
+    with pytest.raises(package.UserError, match="float32"):
+        agent.starting_from({"weight": np.float16(1)})
+
+
+def test_it_is_refused_with_resets():
+    with pytest.raises(package.UserError, match="reset_every"):
+        package.make_config({"agent": "sac", "policy_average": 3, "agent.reset_every": 100})
 
 
 def train(folder, **changes):

@@ -43,13 +43,20 @@ _WHERE_KNOWN = {
     "agent.cloning_updates": 4,  # So that a short run goes through both of CQL's phases.
     "agent.target_every": 2,
     "kernels": "xla",  # The others round differently.
-    # As in a run of the first release, which lacks them. Two `quick` presets have other values.
-    "policy_average": 0,
-    "agent.encoder": "drq",
-    "agent.encoder_cloning": 0.0,
-    "agent.delta_orthogonal": True,
-    "agent.autoencoder_images": 0,
-    "agent.centred_images": False,
+}
+# The two presets that learned too little and have changed, with the values that they had.
+RETUNED = {
+    "agent=td3_bc observation=pixels preset=quick": {
+        "policy_average": 0,
+        "agent.encoder_cloning": 0.0,
+    },
+    "agent=sac_ae observation=pixels preset=quick": {
+        "frames": 180_000,
+        "agent.encoder": "drq",
+        "agent.delta_orthogonal": True,
+        "agent.autoencoder_images": 0,
+        "agent.centred_images": False,
+    },
 }
 _FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5}
 
@@ -66,7 +73,8 @@ def values_of(config):
 def tiny_settings(case, side=16):
     settings = settings_of(case) | _SHORT
     known = values_of(drqv2.make_config(settings))
-    settings = {name: value for name, value in _WHERE_KNOWN.items() if name in known} | settings
+    wanted = _WHERE_KNOWN | RETUNED.get(case, {})
+    settings = {name: value for name, value in wanted.items() if name in known} | settings
     if settings["observation"] == "pixels":
         settings |= _FOR_PIXELS | {"env.image_size": side}
     return settings

@@ -133,6 +133,9 @@ class ABM(MPO):
     def fit_actor(self, state: State, seen: jax.Array, key: jax.Array) -> tuple[State, Metrics]:
         """MPO's step, on the prior's actions in place of its own."""
         actions = self.prior.apply(state.prior, seen).unclamped(key, self.config.sampled_actions)
-        q = self.critic.apply(state.target_critic, seen, actions)[..., 0]
+        scores = self.scores(self.critic.apply(state.target_critic, seen, actions), actions)
         old = self.actor.apply(state.target_actor, seen)
-        return self.update_actor(state, seen, old, actions, q[None])
+        return self.update_actor(state, seen, old, actions, scores)
+
+    def scores(self, q: jax.Array, actions: jax.Array) -> jax.Array:
+        return q[None, ..., 0]

@@ -4,7 +4,7 @@ From pixels, DrQ+BC: Lu et al., 2022 (arXiv 2206.04779).
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -171,6 +171,7 @@ class TD3BC(Wrapper):
 
     config_class, observes, offline = TD3BCConfig, ("state", "pixels"), True
     inner_field = ""
+    _retuned_for_pixels: ClassVar[Preset] = {"agent.encoder_cloning": 10.0, "policy_average": 500}
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
@@ -182,8 +183,7 @@ class TD3BC(Wrapper):
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            own = {"agent.q_weight": 0.25, "agent.encoder_cloning": 10.0, "policy_average": 500}
-            return parts.QUICK_DRQV2 | own
+            return parts.QUICK_DRQV2 | {"agent.q_weight": 0.25}
         return parts.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:

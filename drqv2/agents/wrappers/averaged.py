@@ -5,9 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.base import Agent, Params
+from drqv2.agents.base import Agent, Moments, Params
 from drqv2.agents.losses import copied
 from drqv2.agents.wrappers.base import Wrapper
+from drqv2.errors import UserError
+
+
+def _is_float(array: jax.Array) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
 
 
 class State(NamedTuple):
@@ -29,7 +34,16 @@ class Averaged(Wrapper):
         return self.starting_from(self.inner.init(key))
 
     def starting_from(self, inner: Any) -> State:
-        return State(inner, copied(self.inner.policy_params(inner)), jnp.zeros((), jnp.int32))
+        params = self.inner.policy_params(inner)
+        if any(_is_float(x) and x.dtype.itemsize < 4 for x in jax.tree.leaves(params)):
+            raise UserError(
+                "The policy has weights of 16 bits or fewer, whose average would be rounded away. "
+                "Keep them in float32, or leave out --policy_average."
+            )
+        return State(inner, copied(params), jnp.zeros((), jnp.int32))
+
+    def standardized(self, state: State, moments: Moments) -> State:
+        return self.starting_from(super().standardized(state, moments).agent)
 
     def policy_params(self, state: State) -> Params:
         return state.average
@@ -38,9 +52,9 @@ class Averaged(Wrapper):
         count = jnp.minimum(state.count + 1, self.span)
 
         def moved(mean: jax.Array, newest: jax.Array) -> jax.Array:
-            if not jnp.issubdtype(mean.dtype, jnp.floating):
+            if not _is_float(mean):
                 return jnp.copy(newest)
-            return (mean + (newest - mean) / count).astype(mean.dtype)
+            return jnp.where(jnp.isfinite(mean), mean + (newest - mean) / count, newest)
 
         average = jax.tree.map(moved, state.average, self.inner.policy_params(inner))
         return State(inner, average, count)
