@@ -1,6 +1,7 @@
 """The small steps that the agents' updates have in common."""
 
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -36,7 +37,8 @@ def rewards_of(batch: Batch, config: ActorCriticConfig, spec: Spec) -> jax.Array
 
 def rlax() -> Any:
     """DeepMind's library of losses. Only the updates that use it import it."""
-    with jax.ensure_compile_time_eval():  # Its constants must not belong to a trace.
+    # Its constants must not belong to a trace. What it imports warns of JAX's deprecations.
+    with jax.ensure_compile_time_eval(), warnings.catch_warnings(record=True):
         return needed("rlax", "Training this agent", "rlax")
 
 

@@ -22,6 +22,8 @@ _INPUTS = (
     "agent.encoder",
     "agent.motion_gain",
     "agent.delta_orthogonal",
+    "agent.min_return",
+    "agent.max_return",
     "env.action_repeat",
 )
 
@@ -80,8 +82,8 @@ def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]
     for setting in config.walk():
         if setting.name in _INPUTS and theirs.get(setting.name, setting.value) != setting.value:
             _log.warning(
-                f"The weights come from {setting.name}={theirs[setting.name]}, whose inputs may "
-                f"differ. This run has {setting.value}."
+                f"The weights come from {setting.name}={theirs[setting.name]}, whose inputs or "
+                f"outputs may differ. This run has {setting.value}."
             )
     return weights
 

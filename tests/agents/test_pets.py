@@ -20,6 +20,18 @@ def one_for_all(observation, action, next_observation):
     return action.sum()
 
 
+def of_another_array(observation, action, next_observation):
+    return observation["speed"][:, 0]
+
+
+def in_numpy(observation, action, next_observation):
+    return np.cos(action[:, 0])
+
+
+def no_number(observation, action, next_observation):
+    return jnp.log(-2 - action[:, 0])
+
+
 def with_too_few(observation):
     return observation
 
@@ -97,7 +109,24 @@ def test_a_reward_function_is_checked_before_the_run(settings, cause):
         drqv2.make_config(settings | {"agent": "pets"})
 
 
-def test_a_reward_function_must_give_one_for_each_step():
-    agent, params = with_model(lambda x, a: a, reward_function=f"{__name__}:one_for_all")
-    with pytest.raises(drqv2.UserError, match="Return one reward for each"):
-        agent.score(params, jnp.zeros((1, 1)), KEY, jnp.zeros((1, 2, 3, 1)))
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        ("one_for_all", "Return one reward for each"),
+        ("of_another_array", "KeyError.*speed.* hold place"),
+        ("in_numpy", "Write it in jax.numpy"),
+    ],
+)
+def test_a_reward_functions_mistakes_are_named_at_once(function, said):
+    with pytest.raises(drqv2.UserError, match=said):
+        small_agent("pets", LINE, reward_function=f"{__name__}:{function}")
+
+
+@pytest.mark.full
+def test_a_reward_function_that_is_nan_stops_the_run(tmp_path):
+    settings = {"agent": "pets", "preset": "quick", "task": "counting", "run_dir": tmp_path}
+    settings |= {"frames": 24, "seed_frames": 16, "first_updates": 2, "eval_episodes": 0}
+    with pytest.raises(drqv2.UserError, match="NaN or infinity in reward_function"):
+        drqv2.train(
+            drqv2.make_config(settings | {"agent.reward_function": f"{__name__}:no_number"})
+        )

@@ -18,7 +18,7 @@ class Newest(Agent):
         self.batch_spec = package.BatchSpec(1, 1)
 
     def init(self, key):
-        return {"weight": np.float32(100), "choice": np.int32(0), "mask": np.float32(-np.inf)}
+        return {"weight": np.float32(100), "choice": np.int32(0)}
 
     def standardized(self, state, moments):
         return state | {"weight": np.float32(moments)}
@@ -30,7 +30,7 @@ class Newest(Agent):
         raise NotImplementedError
 
     def update(self, state, batch, key, step):
-        return state | {"weight": np.float32(batch), "choice": np.int32(batch)}, {}
+        return {"weight": np.float32(batch), "choice": np.int32(batch)}, {}
 
 
 def test_it_is_the_plain_mean_at_first_and_then_forgets():
@@ -43,7 +43,6 @@ def test_it_is_the_plain_mean_at_first_and_then_forgets():
         policies.append(agent.policy_params(state))
     assert [policy["weight"] for policy in policies] == [50, 3, 4, 3, 5, 4]
     assert [policy["choice"] for policy in policies] == [0, 3, 5, 1, 9, 2]
-    assert policies[-1]["mask"] == -np.inf
     with pytest.raises(package.UserError, match="float32"):
         agent.starting_from({"weight": np.float16(1)})
 

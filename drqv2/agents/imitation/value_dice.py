@@ -82,13 +82,15 @@ class ValueDice(Algorithm):
         if preset != "quick":
             return {"frames": 500_000, "seed_frames": 1000, "updates_per_step": 4.0}
         return presets.less(presets.QUICK_STATES, *_IDLE) | {
-            "frames": 60_000,
+            "frames": 110_000,
+            "updates_per_step": 3.0,
+            "policy_average": 4000,
             "eval_every": 20_000,
             "env.normalize": "running",
             "agent.batch_size": 64,
             "agent.head_layer_norm": False,
-            "agent.gradient_penalty": 0.1,
-            "agent.actor_learning_rate": 1e-4,
+            "agent.gradient_penalty": 0.3,
+            "agent.actor_learning_rate": 3e-5,
         }
 
     def __init__(self, config: ValueDiceConfig, spec: Spec) -> None:

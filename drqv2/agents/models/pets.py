@@ -135,6 +135,9 @@ class PETS(Algorithm):
         self.planner = Planner(*search, temperature=0.0, min_std=0.0, max_std=config.first_std)
         decay = optax.add_decayed_weights(config.weight_decay)
         self.optimizer = optax.chain(decay, optax.adam(config.learning_rate))
+        if config.reward_function:  # So that its mistakes show before the run has a folder.
+            x, action = jnp.zeros((1, 2, state_size(spec))), jnp.zeros((1, 2, spec.action_size))
+            jax.eval_shape(self.given_reward, x, action, x)
 
     def init(self, key: jax.Array) -> State:
         x = jnp.zeros((1, state_size(self.spec) + self.spec.action_size))
@@ -171,7 +174,10 @@ class PETS(Algorithm):
             return value, {"model_loss": value, **jax.tree.map(jnp.mean, errors)}
 
         state = state._replace(scale=scale, batches=batches)
-        return fit(state, ["model"], loss, self.optimizer)
+        state, metrics = fit(state, ["model"], loss, self.optimizer)
+        if not self._reads_reward:  # The planner shuns a NaN, but on real steps it stops the run.
+            metrics["reward_function"] = self.given_reward(x, action, x + outcome[..., :-1]).mean()
+        return state, metrics
 
     def policy_params(self, state: State) -> Params:
         return {"model": state.model, "scale": state.scale}
@@ -221,7 +227,13 @@ class PETS(Algorithm):
         """The user's function sees batches: arrays by name, and actions in [-1, 1]."""
         name, function = self.config.reward_function, _reward_function(self.config)
         action = action.reshape(-1, action.shape[-1])
-        reward = function(self._by_name(x), action, self._by_name(next_x))
+        try:
+            reward = function(self._by_name(x), action, self._by_name(next_x))
+        except (KeyError, jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise UserError(
+                f"{name} fails with {error!r:.80}. Write it in jax.numpy, for observations that "
+                f"hold {', '.join(self.spec.observation)}."
+            ) from error
         if (shape := getattr(reward, "shape", type(reward).__name__)) != (len(action),):
             raise UserError(
                 f"{name} gives {shape} for {len(action)} steps. Return one reward for each."

@@ -52,9 +52,7 @@ class Averaged(Wrapper):
         count = jnp.minimum(state.count + 1, self.span)
 
         def moved(mean: jax.Array, newest: jax.Array) -> jax.Array:
-            if not _is_float(mean):
-                return jnp.copy(newest)
-            return jnp.where(jnp.isfinite(mean), mean + (newest - mean) / count, newest)
+            return mean + (newest - mean) / count if _is_float(mean) else jnp.copy(newest)
 
         average = jax.tree.map(moved, state.average, self.inner.policy_params(inner))
         return State(inner, average, count)
