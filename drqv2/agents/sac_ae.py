@@ -67,11 +67,11 @@ class SACAE(Wrapper):
 
     config_class, observes = SACAEConfig, ("pixels",)
     inner_field = "sac"
-    # It needs as many frames as in its paper, so each update has to be cheap.
+    # With no shift it needs a smoother encoder, and more frames, and so cheaper updates.
     _retuned_for_pixels: ClassVar[Preset] = {
-        "frames": 450_000,
+        "frames": 380_000,
         "agent.hidden_size": 128,
-        "agent.encoder": "small",
+        "agent.encoder": "blurred",
         "agent.delta_orthogonal": False,
         "agent.autoencoder_images": 8,
         "agent.centred_images": True,

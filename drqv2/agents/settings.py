@@ -52,8 +52,8 @@ class ActorCriticConfig(AgentConfig):
 class EncoderConfig(AgentConfig):
     encoder: str = _added(
         "drq",
-        "The network that reads images: drq, mrq, tdmpc2, small, impala, the frozen resnet18, or "
-        "module:function.",
+        "The network that reads images: drq, mrq, tdmpc2, small, blurred, impala, the frozen "
+        "resnet18, or module:function.",
         needs=IMAGES,
     )
     encoder_file: str = _added(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from drqv2.errors import UserError
 from drqv2.kernels.convolutions import Recipe, scaled, stored_relu
@@ -21,11 +22,12 @@ class Convolutions(NamedTuple):
     strides: tuple[int, ...]
     activations: tuple[str, ...]
     channels_first: bool = False  # The order in which the result is flattened.
+    blurred: bool = False  # Whether `_blurred` follows them.
 
     @property
     def smallest_image(self) -> int:
         """They leave one pixel of it."""
-        size = 1
+        size = 5 if self.blurred else 1
         for side, stride in zip(self.sides[::-1], self.strides[::-1], strict=True):
             size = (size - 1) * stride + side
         return size
@@ -113,9 +115,24 @@ def encode_by(
             params += _Layer(f"{name}_conv{layer}")((side, side, inputs, channels), precision, init)
             inputs = channels
         x = convolve(images, params, recipe)
+        x = _blurred(x) if layers.blurred else x
         return jnp.moveaxis(x, -1, 1) if layers.channels_first else x
 
     return features_by(convolutions, observation, precision)
+
+
+def _blurred(x: jax.Array) -> jax.Array:
+    """[B, H, W, C] at every second place, as a weighted mean of the 5x5 around it.
+
+    Nearby positions of an object then give similar features, which a shift would otherwise teach.
+    """
+
+    def weights(size: int) -> jax.Array:  # [places, size]: a tent around each place.
+        distances = np.abs(np.arange(2, size - 2, 2)[:, None] - np.arange(size))
+        return jnp.asarray(np.maximum(3 - distances, 0) / 9, x.dtype)
+
+    x = jnp.einsum("ih,bhwc->biwc", weights(x.shape[1]), x)
+    return jnp.einsum("jw,biwc->bijc", weights(x.shape[2]), x)
 
 
 def features_by(
@@ -185,5 +202,6 @@ ENCODERS: dict[str, Convolutions | Callable[..., Any]] = {
     "mrq": Convolutions((3, 3, 3, 3), (2, 2, 2, 1), ("elu",) * 4),
     "tdmpc2": Convolutions((7, 5, 3, 3), (2, 2, 2, 1), ("relu", "relu", "relu", "none"), True),
     "small": Convolutions((3, 3, 3), (2, 2, 1), ("relu",) * 3),
+    "blurred": Convolutions((3, 3), (2, 1), ("relu",) * 2, blurred=True),
     "impala": impala,
 }

@@ -15,6 +15,7 @@ from drqv2.agents import DrQV2, DrQV2Config, augmented, vision
 from drqv2.agents.custom import check_used
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import abstract_batch
+from drqv2.nn import encoder
 from tests.support.agents import KEY, SPECS, layers, random_batch, small_agent
 from tests.support.paths import ROOT
 from tests.support.runs import TINY, final_state, flags, train
@@ -74,6 +75,13 @@ def test_impala_has_the_papers_sizes_and_all_its_layers_learn():
     after = jax.jit(agent.update)(before, random_batch(agent), KEY, 0)[0]
     old, new = (layers({"encoder": state.encoder}) for state in (before, after))
     assert [name for name in old if np.array_equal(old[name], new[name])] == []
+
+
+def test_the_blur_is_a_tent_of_five_at_every_second_place():
+    x, tent = np.random.default_rng(0).random((2, 13, 8, 3), np.float32), np.array([1, 2, 3, 2, 1])
+    windows = np.lib.stride_tricks.sliding_window_view(x, (5, 5), (1, 2))[:, ::2, ::2]
+    np.testing.assert_allclose(encoder._blurred(x), windows @ tent @ tent / 81, rtol=1e-5)
+    assert encoder.ENCODERS["blurred"].smallest_image == 15
 
 
 def test_an_encoder_sees_scaled_pixels_with_the_motion_gain():

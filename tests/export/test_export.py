@@ -83,7 +83,7 @@ OTHERS = [
     for seen in kind.observes
     if name not in PLANNERS
 ]
-OTHERS += [{"agent.encoder": name} for name in ("impala", "mrq", "tdmpc2", "resnet18")]
+OTHERS += [{"agent.encoder": name} for name in ("impala", "blurred", "mrq", "tdmpc2", "resnet18")]
 OTHERS += [{"exploration": "re3"}]
 
 
