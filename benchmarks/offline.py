@@ -22,10 +22,12 @@ from drqv2.replay.store.reading import store_in
 FOLDER = SCRATCH / "offline"
 SPARSE = "--task=cartpole_swingup_sparse"
 SAC = "state_collector"
+COLLECTORS = {SAC: "cartpole_swingup", "cheetah_collector": "cheetah_run"}
 RECORDINGS = {  # The policy, and evaluate's flags.
     "state_expert": (SAC, ["--episodes=20"]),
     "state_noisy_expert": (SAC, ["--episodes=20", "--explore"]),
     "cartpole_demos": (SAC, ["--episodes=10", "--explore"]),
+    "cheetah_demos": ("cheetah_collector", ["--episodes=10", "--explore"]),
     "walker_demos": ("pretrained:walker_states", ["--episodes=10", "--explore"]),
     "pixels_expert": ("pretrained:cartpole_pixels", ["--episodes=40"]),
     "sparse_demos": (SAC, ["--episodes=10", SPARSE]),
@@ -44,11 +46,12 @@ def _drqv2(*arguments: str) -> None:
 def collected(name: str) -> Path:
     """A collector's whole run, or episodes that its last policy plays from other starts."""
     folder = FOLDER / name
-    if name not in RECORDINGS:
-        _drqv2("train", "--preset=quick", "--seed=1", "--agent=sac", f"--run_dir={folder}")
+    if name in COLLECTORS:
+        flags = ["--seed=1", "--agent=sac", f"--task={COLLECTORS[name]}", f"--run_dir={folder}"]
+        _drqv2("train", "--preset=quick", *flags)
     elif not folder.exists():
         policy, flags = RECORDINGS[name]
-        run = collected(SAC) if policy == SAC else policy
+        run = collected(policy) if policy in COLLECTORS else policy
         _drqv2("evaluate", f"--run_dir={run}", "--seed=100", *flags, f"--record={folder}")
     return folder
 
@@ -88,6 +91,7 @@ EXPERIMENTS = {
     "constrained": [*_offline("state_collector", "bc", "bcq", "bear", "brac", "abm")],
     "imitation": [
         *_imitating("gail", "cartpole_swingup"),
+        *_imitating("value_dice", "cheetah_run"),
         *_imitating("value_dice", "walker_walk"),
     ],
     "pixels": [*_offline("pixels_expert", "td3_bc", "bc")],

@@ -199,6 +199,7 @@ ON_AIM = {
         "agent.discount": 0.5,
         "agent.actor_learning_rate": 3e-4,
         "agent.gradient_penalty": 0.1,
+        "agent.learning_rate": 1e-3,
     },
 }
 AT_NEXT_STATES = ("d4pg", "mpo", "dmpo", "mo_mpo")

@@ -82,15 +82,16 @@ class ValueDice(Algorithm):
         if preset != "quick":
             return {"frames": 500_000, "seed_frames": 1000, "updates_per_step": 4.0}
         return presets.less(presets.QUICK_STATES, *_IDLE) | {
-            "frames": 110_000,
-            "updates_per_step": 3.0,
-            "policy_average": 4000,
-            "eval_every": 20_000,
+            "frames": 30_000,
+            "updates_per_step": 2.0,
+            "policy_average": 1000,
+            "eval_every": 10_000,
             "env.normalize": "running",
             "agent.batch_size": 64,
-            "agent.head_layer_norm": False,
-            "agent.gradient_penalty": 0.3,
-            "agent.actor_learning_rate": 3e-5,
+            # The policy can only be as precise as nu, which therefore has to learn much faster.
+            "agent.learning_rate": 3e-3,
+            "agent.gradient_penalty": 0.01,
+            "agent.actor_learning_rate": 1e-4,
         }
 
     def __init__(self, config: ValueDiceConfig, spec: Spec) -> None:
