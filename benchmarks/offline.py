@@ -28,7 +28,6 @@ RECORDINGS = {  # The policy, and evaluate's flags.
     "state_noisy_expert": (SAC, ["--episodes=20", "--explore"]),
     "cartpole_demos": (SAC, ["--episodes=10", "--explore"]),
     "cheetah_demos": ("cheetah_collector", ["--episodes=10", "--explore"]),
-    "walker_demos": ("pretrained:walker_states", ["--episodes=10", "--explore"]),
     "pixels_expert": ("pretrained:cartpole_pixels", ["--episodes=40"]),
     "sparse_demos": (SAC, ["--episodes=10", SPARSE]),
     "sparse_noisy_demos": (SAC, ["--episodes=10", "--explore", SPARSE]),
@@ -92,7 +91,6 @@ EXPERIMENTS = {
     "imitation": [
         *_imitating("gail", "cartpole_swingup"),
         *_imitating("value_dice", "cheetah_run"),
-        *_imitating("value_dice", "walker_walk"),
     ],
     "pixels": [*_offline("pixels_expert", "td3_bc", "bc")],
     "demos": [*_with_and_without_demos()],

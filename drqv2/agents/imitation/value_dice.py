@@ -82,12 +82,13 @@ class ValueDice(Algorithm):
         if preset != "quick":
             return {"frames": 500_000, "seed_frames": 1000, "updates_per_step": 4.0}
         return presets.less(presets.QUICK_STATES, *_IDLE) | {
-            "frames": 30_000,
+            "frames": 64_000,
             "updates_per_step": 2.0,
-            "policy_average": 1000,
-            "eval_every": 10_000,
+            "policy_average": 4000,
+            "eval_every": 20_000,
             "env.normalize": "running",
-            "agent.batch_size": 64,
+            "agent.batch_size": 256,
+            "agent.replay_share": 0.02,
             # The policy can only be as precise as nu, which therefore has to learn much faster.
             "agent.learning_rate": 3e-3,
             "agent.gradient_penalty": 0.01,
