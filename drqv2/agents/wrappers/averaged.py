@@ -18,7 +18,7 @@ def _is_float(array: jax.Array) -> bool:
 class State(NamedTuple):
     agent: Any
     average: Params
-    count: jax.Array  # The policies that the average has taken in, up to the span.
+    policies: jax.Array  # How many the average has taken in, up to the span.
 
 
 class Averaged(Wrapper):
@@ -49,7 +49,7 @@ class Averaged(Wrapper):
         return state.average
 
     def _with_inner_state(self, state: State, inner: Any) -> State:
-        count = jnp.minimum(state.count + 1, self.span)
+        count = jnp.minimum(state.policies + 1, self.span)
 
         def moved(mean: jax.Array, newest: jax.Array) -> jax.Array:
             return mean + (newest - mean) / count if _is_float(mean) else jnp.copy(newest)
