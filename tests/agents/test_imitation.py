@@ -122,12 +122,12 @@ def test_gail_around_a_users_agent_has_its_settings_and_reaches_another_process(
 
 
 def test_running_statistics_are_of_the_agents_own_steps():
-    settings = {"agent": "value_dice", "preset": "quick", "env.normalize": "running"}
+    settings = {"agent": "value_dice", "preset": "quick"}  # Which normalizes, and averages.
     agent = make_agent(package.make_config(settings), SPECS["state"])
     samples, like = random_samples(agent), jax.eval_shape(agent.init, KEY)
     samples["own"].batch.frames["state"][:] = 5
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
-    scales = jax.jit(lambda state: agent.learn(state, samples, KEY, 0)[0].scales)(state)
+    scales = jax.jit(lambda state: agent.learn(state, samples, KEY, 0)[0].agent.scales)(state)
     np.testing.assert_allclose(scales["state"].mean, 5)
 
 
