@@ -33,7 +33,13 @@ NOT_TAUGHT = [(name, "state") for name in ("bc", "iql", "awac", "crr")]
 
 
 @every_agent
-@pytest.mark.parametrize("extras", [{}, {"exploration": "re3", "agent.precision": "bfloat16"}])
+@pytest.mark.parametrize(
+    "extras",
+    [
+        {},
+        pytest.param({"exploration": "re3", "agent.precision": "bfloat16"}, marks=pytest.mark.full),
+    ],
+)
 def test_an_update_is_one_pure_function_that_keeps_the_states_types(agent, observation, extras):
     extras = extras | ({"exploration": "none"} if agent in IMITATORS else {})
     config = package.make_config(extras | {"agent": agent, "observation": observation})
