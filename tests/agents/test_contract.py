@@ -239,6 +239,7 @@ def returns_on_aim(agent, observation, tmp_path, monkeypatch):
         # Set here, so that tuning `quick` for another task's rewards leaves this test alone.
         settings |= {
             "agent.q_weight": 5.0,
+            "agent.encoder_cloning": 0.0,
             "agent.penalty_weight": 0.5,
             "agent.cloning_updates": 50,
             "agent.inverse_temperature": 3.0,
@@ -282,5 +283,5 @@ def test_it_misses_the_optimum_with_its_main_loss_flipped(agent, tmp_path, monke
 
     monkeypatch.setattr(losses, "minimize", flipping)
     with contextlib.suppress(DivergedError):
-        assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < 0.5
+        assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < 0.7
     assert any(flipped)

@@ -37,8 +37,11 @@ def untrained(folder, settings):
     agent, random = make_agent(config, spec), np.random.default_rng(0)
     shapes = agent.policy_params(jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
 
+    # These clamp their actions, and larger weights would hold one at its bound.
+    gain = 0.2 if config.agent.name in ("mpo", "dmpo", "mo_mpo", "impala", "abm") else 1
+
     def drawn(x):
-        usual = random.uniform(0.2, 0.8, x.shape) if x.ndim < 2 else random.normal(size=x.shape)
+        usual = random.uniform(0.2, 0.8, x.shape) if x.ndim < 2 else random.normal(0, gain, x.shape)
         return np.asarray(usual / np.sqrt(np.prod(x.shape[:-1])), x.dtype)
 
     write_config(folder / "config.json", config, {"versions": {}})
