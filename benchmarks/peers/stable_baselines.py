@@ -8,6 +8,7 @@ from typing import Any
 
 import stable_baselines3
 import torch
+import torch._dynamo  # Adam imports it, and its Triton crashes if it loads after Mesa.
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
