@@ -282,6 +282,7 @@ def test_it_misses_the_optimum_with_its_main_loss_flipped(agent, tmp_path, monke
         return minimize(opposite, *arguments)
 
     monkeypatch.setattr(losses, "minimize", flipping)
+    most = 0.7 if agent == "bcq" else 0.5
     with contextlib.suppress(DivergedError):
-        assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < 0.7
+        assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < most
     assert any(flipped)
