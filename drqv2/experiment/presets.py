@@ -39,7 +39,7 @@ def defaults(given: Mapping[str, Any]) -> Config:
 
 
 def with_preset(config: Config, retuned: bool = True) -> Config:
-    """Unless `retuned`, a setting that is newer than a released preset keeps its default."""
+    """Unless `retuned`, the preset is as it was released, without `_retuned_for_pixels`."""
     task = tasks.canonical_task(config.task)
     agent = find_agent(config.agent.name)
     kept = own_defaults(agent)

@@ -9,13 +9,13 @@ from drqv2.errors import UserError
 def needed(module: str, purpose: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
-    except ImportError as error:
-        if not isinstance(error, ModuleNotFoundError):
-            raise UserError(
-                f"{purpose} needs {module}, which is installed but fails to load: {error!s:.200}\n"
-                f"Install the extra `{extra}` in a new environment."
-            ) from error
+    except ModuleNotFoundError as error:
         raise UserError(
             f"{purpose} needs {error.name or module}, which is in the extra `{extra}`. "
             f'Run `pip install -e ".[{extra}]"` in the checkout.'
+        ) from error
+    except ImportError as error:
+        raise UserError(
+            f"{purpose} needs {module}, which is installed but fails to load: {error!s:.200}\n"
+            f"Install the extra `{extra}` in a new environment."
         ) from error

@@ -229,7 +229,7 @@ class PETS(Algorithm):
         action = action.reshape(-1, action.shape[-1])
         try:
             reward = function(self._by_name(x), action, self._by_name(next_x))
-        except (KeyError, jax.errors.JAXTypeError, jax.errors.TracerArrayConversionError) as error:
+        except (KeyError, jax.errors.JAXTypeError) as error:
             raise UserError(
                 f"{name} fails with {error!r:.80}. Write it in jax.numpy, for observations that "
                 f"hold {', '.join(self.spec.observation)}."
