@@ -46,6 +46,8 @@ def _agents_block(name: str) -> str:
 
     classes = f"In Python, it is `{kind.__name__}` with `{kind.config_class.__name__}`"
     table = _table(columns, [*filter(is_shown, next(iter(columns.values())))])
+    if "pixels" not in kind.observes:
+        table = table.replace("One of `pixels`, `state`.", "This agent takes only `state`.")
     return f"{classes}, in `drqv2.agents`.\n\n{table}"
 
 
