@@ -200,13 +200,7 @@ ON_AIM = {
     "bear": {"agent.mmd_bound": 0.3},
     "gail": {"frames": 4000},
     "mo_mpo": {"agent.first_std": 0.1},
-    "value_dice": {
-        "updates_per_step": 1.0,
-        "agent.discount": 0.5,
-        "agent.actor_learning_rate": 3e-4,
-        "agent.gradient_penalty": 0.1,
-        "agent.learning_rate": 1e-3,
-    },
+    "value_dice": {"agent.discount": 0.5},
 }
 AT_NEXT_STATES = ("d4pg", "mpo", "dmpo", "mo_mpo")
 MAIN_LOSSES = {

@@ -43,6 +43,9 @@ class ValueDiceConfig(ActorCriticConfig):
     orthogonality_weight: float = setting(
         1e-4, "The weight that keeps the actor's matrices orthogonal.", minimum=0
     )
+    momentum: float = setting(
+        0.9, "Adam's momentum, b1, for both networks.", minimum=0, maximum=0.999
+    )
 
 
 class State(NamedTuple):
@@ -82,17 +85,18 @@ class ValueDice(Algorithm):
         if preset != "quick":
             return {"frames": 500_000, "seed_frames": 1000, "updates_per_step": 4.0}
         return presets.less(presets.QUICK_STATES, *_IDLE) | {
-            "frames": 64_000,
+            "frames": 32_000,
             "updates_per_step": 2.0,
-            "policy_average": 4000,
-            "eval_every": 20_000,
+            "policy_average": 2000,
+            "eval_every": 16_000,
             "env.normalize": "running",
-            "agent.batch_size": 256,
+            "agent.batch_size": 128,
             "agent.replay_share": 0.02,
             # The policy can only be as precise as nu, which therefore has to learn much faster.
             "agent.learning_rate": 3e-3,
             "agent.gradient_penalty": 0.01,
             "agent.actor_learning_rate": 1e-4,
+            "agent.momentum": 0.0,  # In a game, it carries each player past the other's answer.
         }
 
     def __init__(self, config: ValueDiceConfig, spec: Spec) -> None:
@@ -107,7 +111,7 @@ class ValueDice(Algorithm):
         self.encoder = state_encoder(config)
         self.actor, self.nu = squashed_actor(config, spec), network(nu)
         rates = {"actor": config.actor_learning_rate, "nu": config.learning_rate}
-        optimizers = {name: optax.adam(rate) for name, rate in rates.items()}
+        optimizers = {name: optax.adam(rate, config.momentum) for name, rate in rates.items()}
         self.optimizer = optax.multi_transform(optimizers, ("actor", "nu"))
 
     def init(self, key: jax.Array) -> State:
