@@ -111,7 +111,8 @@ def test_a_second_run_compiles_nothing_and_no_card_is_reserved(tmp_path):
         output = subprocess.check_output([*command, f"--seed={seed}"], env=variables, cwd=tmp_path)
         assert output == b"false\n"
         cached.append({path.name for path in tmp_path.glob("cache/drqv2/jax-*/*")})
-    assert cached[0] == cached[1] and any(name.startswith("jit_update") for name in cached[0])
+    assert cached[0] == cached[1]
+    assert any(name.startswith("jit__learn_from_each") for name in cached[0])
 
 
 FAKE_EGL = """
