@@ -35,14 +35,22 @@ def join(coordinator: str, hosts: int, host: int) -> None:
         _check_can_listen(match[1], int(match[2]))
     _log.info(f"Host {host} of {hosts} waits up to five minutes for the rest at {coordinator}.")
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    jax.distributed.initialize(
-        coordinator,
-        hosts,
-        host,
-        cluster_detection_method="deactivate",  # Under Slurm, that would hide all cards but one.
-        heartbeat_timeout_seconds=_SILENT_SECONDS,
-        coordinator_bind_address=coordinator,  # And not every interface.
-    )
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            hosts,
+            host,
+            cluster_detection_method="deactivate",  # Under Slurm, it hides all cards but one.
+            heartbeat_timeout_seconds=_SILENT_SECONDS,
+            coordinator_bind_address=coordinator,  # And not every interface.
+        )
+    except RuntimeError as error:
+        if "must be called before" not in str(error):
+            raise
+        raise UserError(
+            "JAX computed something before the hosts met, probably while a file of yours was "
+            "imported.\nMake that file's arrays and keys inside functions, or with NumPy."
+        ) from error
 
 
 def _check_can_listen(name: str, port: int) -> None:

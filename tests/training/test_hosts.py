@@ -9,7 +9,6 @@ import subprocess
 import pytest
 
 import drqv2
-from drqv2.agents import TD3
 from tests.support.runs import DRQV2, TINY, assert_same_run, flags, frames_of, wait_for_checkpoint
 from tests.training.test_seeds import SHORT, STATES, assert_nearly_the_same
 
@@ -74,31 +73,21 @@ def test_a_signal_to_either_stops_both_and_a_lost_host_loses_nothing(tmp_path):
     assert_same_run(folder, tmp_path / "whole")
 
 
-class Edited(TD3):
-    """As if host 1 had another version of the user's code."""
-
-    def update(self, state, batch, key, step):
-        state, metrics = super().update(state, batch, key, step)
-        return state, metrics | {"scale": step * (2.0 + int(os.environ["HOST"]))}
-
-
-class Broken(TD3):
-    def init(self, key):
-        assert os.environ["HOST"] == "0", "the weights are on another disk"
-        return super().init(key)
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"agent": f"{__name__}:Edited"}, "would compute different updates"),
-        ({"agent": f"{__name__}:Broken"}, "the weights are on another disk"),
+        ({"agent": "tests.support.unequal_hosts:Edited"}, "would compute different updates"),
+        ({"agent": "tests.support.unequal_hosts:Broken"}, "the weights are on another disk"),
+        ({"agent": "eager:TD3"}, "inside functions, or with NumPy"),
         ({"agent.batch_size": 7}, "cannot share a batch of 7"),
         ({"devices": 1}, "Use --devices=2"),
     ],
 )
-def test_every_host_hears_why_one_gave_up(changes, cause, tmp_path):
+def test_every_host_hears_why_one_gave_up(changes, cause, tmp_path, monkeypatch):
+    eager = "import jax\nfrom drqv2.agents import TD3\nKEY = jax.random.PRNGKey(0)\n"
+    (tmp_path / "eager.py").write_text(eager)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with two_hosts(STATES | {"agent.prioritized_replay": False} | changes, tmp_path / "a") as both:
         statuses, said = endings(both)
     assert statuses == [1, 1] and all(cause in text for text in said)
