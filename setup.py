@@ -13,7 +13,13 @@ PACKAGES = [
 ]
 # Reverb's last release decides these. pip would pick a Haiku that fails on that JAX. On other
 # platforms the extra is empty, and a run says why.
-REVERB = ("dm-reverb[tensorflow]==0.14.0", "dm-haiku==0.0.13", "jax==0.4.34", "optax==0.2.5")
+REVERB = (
+    "dm-reverb[tensorflow]==0.14.0",
+    "dm-haiku==0.0.13",
+    "jax==0.4.34",
+    "optax==0.2.5",
+    "pyarrow<26",  # Later ones install beside NumPy 1, but then fail to load, and Ray with them.
+)
 HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_machine == 'x86_64'"
 TESTED = {  # The extras that every run of the tests needs.
     "gymnasium": ["gymnasium>=1,<2"],
