@@ -48,7 +48,7 @@ setup(
     package_dir={"drqv2": "drqv2", **MAPPED},
     package_data={
         "drqv2": ["py.typed"],
-        "drqv2.analysis": ["published/*"],
+        "drqv2.analysis.published": ["*.csv", "*.md", "LICENSE.*"],
         "drqv2.pretrained": ["*/config.json", "*/checkpoints/*.npz"],
         "drqv2.kernels": ["native/*.h", "native/freestanding/*.h"],
     },

@@ -13,6 +13,7 @@ Call `help` on any of these names to learn more, as in `help(drqv2.make_config)`
 
     Training:           make_config, Config, train, train_seeds, Event, UserError, Preempted
     Acting:             load_policy, environment_of
+    Agents by hand:     load_agent, make_agent, save_policy
     Stored experience:  StoreReader, ReplayBuffer, Prefetcher, as_tf_dataset, write_dataset
     Shapes and batches: Spec, ArraySpec, BatchSpec, Batch, Transition
     Sampling rules:     Draw, Sample, Selector, Prioritized
@@ -27,6 +28,7 @@ from typing import TYPE_CHECKING, Any
 from drqv2.errors import Preempted, UserError
 
 if TYPE_CHECKING:
+    from drqv2.agents.registry import make_agent
     from drqv2.batch import Batch, Transition
     from drqv2.config.schema import AgentConfig, Config
     from drqv2.config.settings import setting
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from drqv2.envs.factory import environment_of
     from drqv2.experiment.many.seeds import train_seeds
     from drqv2.experiment.resolve import make_config
+    from drqv2.experiment.saved_agent import load_agent, save_policy
     from drqv2.experiment.saved_policy import load_policy
     from drqv2.experiment.train import train
     from drqv2.replay.buffer import ReplayBuffer
@@ -66,8 +69,11 @@ __all__ = [
     "UserError",
     "as_tf_dataset",
     "environment_of",
+    "load_agent",
     "load_policy",
+    "make_agent",
     "make_config",
+    "save_policy",
     "setting",
     "train",
     "train_seeds",
@@ -76,6 +82,7 @@ __all__ = [
 
 # Loaded on first use, so that the replay's users do not pay for the agents, nor workers for JAX.
 _MODULES = {
+    "agents.registry": ("make_agent",),
     "batch": ("Batch", "Transition"),
     "config.schema": ("AgentConfig", "Config"),
     "config.settings": ("setting",),
@@ -92,6 +99,7 @@ _MODULES = {
     "experiment.resolve": ("make_config",),
     "experiment.train": ("train",),
     "experiment.many.seeds": ("train_seeds",),
+    "experiment.saved_agent": ("load_agent", "save_policy"),
     "experiment.saved_policy": ("load_policy",),
 }
 

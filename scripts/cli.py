@@ -8,7 +8,7 @@
   sweep      Train a grid of runs.
   plot       Draw learning curves, and write a table of scores.
   dataset    Import, export, describe or verify episodes.
-  doctor     Check what works on this machine.
+  doctor     Check this machine, a task, or why a run fails.
 
 `drqv2 COMMAND --help` lists a command's flags."""
 

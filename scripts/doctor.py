@@ -1,15 +1,17 @@
 """Usage: drqv2 doctor [--tasks]
        drqv2 doctor --task=TASK [TRAIN'S FLAGS]
+       drqv2 doctor --run_dir=D [--output=FIGURE]
 
 Says what works here of JAX, the CPU kernels, the renderers and video, and how to mend the rest.
 With --task, it checks that environment instead: it resets it four times, and plays an episode of
-random actions.
+random actions. With --run_dir, it reads that run, says what looks wrong, and draws its health.
 """
 
 import contextlib
 import re
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -17,7 +19,13 @@ import jax
 import numpy as np
 from absl import flags
 
+from drqv2.analysis.figure import FORMATS
+from drqv2.analysis.tables import printable
 from drqv2.config.schema import Config, EnvConfig
+from drqv2.doctor import figure
+from drqv2.doctor.chart import Chart
+from drqv2.doctor.findings import FAULTS, Finding, Unknown
+from drqv2.doctor.images import encoder_inputs
 from drqv2.envs import tasks
 from drqv2.envs.factory import make_environment
 from drqv2.envs.rendering import gl
@@ -28,6 +36,8 @@ from drqv2.reporting.video import video_writer
 from drqv2.runs import provenance
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import parse_config
+from drqv2.scripts.plot import destination
+from drqv2.system.atomic import atomic_write
 from drqv2.system.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
 _TIMED_FRAMES = 10
@@ -85,6 +95,32 @@ def _check_task(config: Config) -> None:
         )
 
 
+def _check_run(run_dir: str, output: str | None) -> None:
+    chart = Chart(run_dir)
+    run, path = chart.run, destination("output", output, FORMATS) or chart.run.folder / "doctor.png"
+    verdicts = {fault: check(chart) for fault, check in FAULTS.items()}
+    found = {fault: each for fault, each in verdicts.items() if isinstance(each, Finding)}
+    where = f"at {chart.at(chart.reached)} of {run.frames:,}"
+    print(printable(f"{run.group} on {run.task}, {run.name}, is {where}."))
+    for fault, (seen, remedy) in found.items():
+        print(f"\nWARNING {fault.capitalize()}.")
+        for text in (seen, remedy):
+            print(textwrap.indent(textwrap.fill(text, 72, break_on_hyphens=False), " " * 8))
+    print()
+    if fine := [fault for fault, verdict in verdicts.items() if verdict is None]:
+        print(
+            textwrap.fill(f"ok      No sign of: {', '.join(fine)}.", 80, subsequent_indent=" " * 8)
+        )
+    for fault, verdict in verdicts.items():
+        if isinstance(verdict, Unknown):
+            print(f"unknown {fault.capitalize()}: {verdict.why}.")
+    strips, note = encoder_inputs(chart)
+    drawn = figure.render(chart, found, strips, path.suffix.lower())
+    with atomic_write(path) as file:
+        file.write(drawn)
+    print(f"\nThe figure is {path}" + f"\n{printable(note)}" * bool(note))
+
+
 @command
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
@@ -92,7 +128,14 @@ def main(arguments: list[str]) -> None:
         _check_task(parse_config(values, arguments, __doc__))
         return
     flags.DEFINE_bool("tasks", False, "List the tasks instead.", values)
+    flags.DEFINE_string("run_dir", None, "A run to read instead.", values)
+    flags.DEFINE_string("output", None, "Its figure. Default: doctor.png in its folder.", values)
     parse(values, arguments, __doc__)
+    if values.run_dir is not None or values.output:
+        if not values.run_dir:
+            raise UserError("Which run? Give its folder with --run_dir.")
+        _check_run(values.run_dir, values.output)
+        return
     if values.tasks:
         for task in tasks.all_tasks():
             print(task + " (warp)" * (task in tasks.WARP_TASKS))

@@ -14,10 +14,11 @@ from absl import flags
 from drqv2.analysis import figure, tables
 from drqv2.analysis.baselines import baseline_groups
 from drqv2.analysis.curves import Curve, group_curve, published_curves
-from drqv2.analysis.groups import Group, group_runs
+from drqv2.analysis.groups import Group, group_runs, split_by
 from drqv2.analysis.metric import RETURN, Metric, read_metric, with_tests
 from drqv2.analysis.names import read_renames, renamed
 from drqv2.analysis.normalizing import normalized, read_range
+from drqv2.analysis.published import unlike_published
 from drqv2.analysis.runs import LOGS, Run, find_runs, with_task_from
 from drqv2.analysis.scores import EPISODES, score_rows
 from drqv2.config.settings import Rule, Setting
@@ -41,7 +42,9 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("frame", None, _FRAME.rule.help, values)
     flags.DEFINE_list("ignore", [], "Settings in which seeds may differ: init_from,...", values)
     flags.DEFINE_multi_string("rename", [], "OLD=NEW, for a group, a task or the metric.", values)
-    flags.DEFINE_bool("published", True, "Draw the curves that agents' authors published.", values)
+    theirs = "Draw the curves that agents' authors published. Default: beside runs like theirs."
+    flags.DEFINE_bool("published", None, theirs, values)
+    flags.DEFINE_bool("each_seed", False, "Draw every seed, published too, and no band.", values)
     flags.DEFINE_multi_string("baseline", [], "NAME=FILE: another method's curves, in CSV.", values)
     unit = "The frames in a step of the baselines, as N, or as NAME=N for one of them."
     flags.DEFINE_multi_string("frames_per_step", [], unit, values)
@@ -99,18 +102,17 @@ def _curves(
     return curves, unit
 
 
-def _warn_of_unlike_published(groups: Sequence[Group], by_time: bool) -> None:
-    unlike = {
-        group.task
-        for group in groups
-        if group.runs[0].settings.get("preset") == "quick"
-        or group.runs[0].settings.get("observation") == "state"
-    }
-    if any(any(published_curves(task, by_time, float("inf"))) for task in unlike):
-        _log.warning(
-            "The published curves used larger OpenGL images and the papers' settings, unlike runs "
-            "from states or with --preset=quick. --nopublished leaves them out."
-        )
+def _tasks_with_published(groups: Sequence[Group], by_time: bool, wanted: bool | None) -> set[str]:
+    """Unless they are `wanted` anyway, those on which some run has the published runs' problem."""
+    ours = split_by((g.runs[0] for g in groups if not g.runs[0].part), lambda run: run.task)
+    covered = {task for task in ours if any(published_curves(task, by_time, float("inf")))}
+    unlike = {task: set(map(unlike_published, ours[task])) for task in covered}
+    drawn = covered if wanted else {task for task in covered if "" in unlike[task]}
+    if how := " or ".join(sorted({why for task in covered - drawn for why in unlike[task]})):
+        _log.info(f"Runs that {how} get no published curves, unless you give --published.")
+    if how := " or ".join(sorted({why for task in drawn for why in unlike[task]} - {""})):
+        _log.warning(f"The published curves are no fair baseline for the runs that {how}.")
+    return drawn
 
 
 def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group], Metric]:
@@ -172,10 +174,10 @@ def compare(arguments: list[str]) -> None:
     files, by_time = {}, values.x == "time"
     curves, unit = _curves(groups, metric, names, by_time) if output or exported else ([], unit)
     if output:
-        published = values.published and metric.is_evaluation_return and not values.normalize
-        if published := published and (by_time or unit == "frame"):
-            _warn_of_unlike_published(groups, by_time)
-        how = by_time, published, output.suffix.lower(), unit, limits
+        fits = metric.is_evaluation_return and not values.normalize and (by_time or unit == "frame")
+        wanted = fits and values.published is not False
+        published = _tasks_with_published(groups, by_time, values.published) if wanted else ()
+        how = by_time, published, output.suffix.lower(), unit, limits, values.each_seed
         files[output] = figure.render(curves, metric.title, *how)
     if exported:
         files[exported] = tables.curves_as_csv(curves, "seconds" if by_time else unit).encode()

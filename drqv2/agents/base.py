@@ -51,6 +51,10 @@ class Agent(abc.ABC):
     - `draws`, a dict of `Draw`, and `learn(state, samples, key, step)`. Training then calls that in
       place of `update`, with a `Sample` for each draw. It returns priorities after the metrics.
     - With those, `recorded(carry)`: arrays by name, which are stored with the actions.
+    - `critic_values(state, observations, actions)`: the discounted return that it expects from
+      each, [B], in the task's own units. Evaluations hold it against what follows, as `q_bias`.
+    - `actor_actions(state, observations)`: the actor's noiseless [B, A], for the health metrics of
+      an agent whose `act` searches. None if it has no actor.
     """
 
     config_class: ClassVar[type[AgentConfig]]
@@ -98,6 +102,7 @@ class Algorithm(Agent):
 
     encoder: Network
     actor: Network
+    critic: Network
     draws: dict[str, Draw]
     _importance: jax.Array | None = None  # Of the batch in hand, if it was drawn by priority.
 
@@ -153,6 +158,26 @@ class Algorithm(Agent):
     ) -> tuple[jax.Array, Any]:
         output = self.actor.apply(params["actor"], self._actors_input(params, observations))
         return self._actions(output, step).choose(key, explore), carry
+
+    def critic_values(
+        self, state: Any, observations: Observations, actions: jax.Array
+    ) -> jax.Array | None:
+        """The discounted return that the critic expects, [B]. None if there is no such critic."""
+        if not hasattr(state, "critic"):
+            return None
+        seen = self._actors_input(state._asdict(), observations)
+        q = self._expected(self.critic.apply(state.critic, seen, actions))
+        if q.shape[-1] != len(actions):  # A subclass has a critic of another kind.
+            return None
+        return self._in_the_tasks_units(q.reshape(-1, len(actions)).mean(axis=0))
+
+    def _expected(self, output: jax.Array) -> jax.Array:
+        """[B] or [heads, B], for a critic whose output is not that already."""
+        return output
+
+    def _in_the_tasks_units(self, value: jax.Array) -> jax.Array:
+        per_frame = getattr(self.config, "reward_per_frame", False)
+        return value * self.spec.action_repeat if per_frame else value
 
     def _actors_input(self, params: Params, observations: Observations) -> Any:
         has_encoder = "encoder" in params

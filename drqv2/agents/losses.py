@@ -13,10 +13,12 @@ from drqv2.agents.base import Metrics, Occasional, Params
 from drqv2.agents.settings import ActorCriticConfig
 from drqv2.batch import Batch, Transition
 from drqv2.errors import UserError
+from drqv2.nn.marks import marked
 from drqv2.specs import Spec
 from drqv2.system.extras import needed
 
 State = TypeVar("State")
+_ROLES = "actor", "critic"
 
 
 def transition_of(batch: Batch, config: ActorCriticConfig, spec: Spec) -> Transition:
@@ -50,17 +52,35 @@ def minimize(
 ) -> tuple[Params, optax.OptState, Any]:
     """Takes one step of an Optax optimizer down `loss(params)`, which returns (scalar, extras).
 
-    Returns the new params, the optimizer's new state, and the extras.
+    Returns the new params, the optimizer's new state, and the extras. If those hold a metric called
+    `actor_loss` or `critic_loss`, the run logs this step's `actor_gradient` or `critic_gradient`.
     """
+    gradients, extras = _gradients(loss, params)
+    return *_stepped(params, _marked_by_loss(gradients, extras), optimizer, optimizer_state), extras
 
+
+def _gradients(loss: Callable[[Params], tuple[jax.Array, Any]], params: Params) -> tuple[Any, Any]:
     def checked(params: Params) -> tuple[jax.Array, Any]:
         if not isinstance(result := loss(params), tuple | list):
             raise UserError("The loss returns one value. Return it with its metrics: `value, {}`.")
         return result
 
     gradients, extras = jax.grad(checked, has_aux=True)(params)
-    changes, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-    return optax.apply_updates(params, changes), optimizer_state, extras
+    return gradients, extras
+
+
+def _marked_by_loss(gradients: Params, extras: Any) -> Params:
+    paths = [path for path, _ in jax.tree_util.tree_leaves_with_path(extras) if path]
+    metrics = {getattr(path[-1], "key", None) for path in paths}
+    roles = [role for role in _ROLES if f"{role}_loss" in metrics]
+    return marked(f"{roles[0]}_gradient", gradients) if len(roles) == 1 else gradients
+
+
+def _stepped(
+    params: Params, gradients: Params, optimizer: optax.GradientTransformation, moments: Any
+) -> tuple[Params, optax.OptState]:
+    changes, moments = optimizer.update(gradients, moments, params)
+    return optax.apply_updates(params, changes), moments
 
 
 def fit(
@@ -77,14 +97,24 @@ def fit(
     """
     old: Any = state
     moments, alone = networks[-1].removeprefix("log_") + "_optimizer", len(networks) == 1
-    params, after, extras = minimize(
-        loss if alone else lambda params: loss(*params),
-        operator.attrgetter(*networks)(old),
-        optimizer,
-        getattr(old, moments),
-    )
+    params = operator.attrgetter(*networks)(old)
+    gradients, extras = _gradients(loss if alone else lambda params: loss(*params), params)
+    gradients = _marked_by_field(gradients, networks, state, extras)
+    params, after = _stepped(params, gradients, optimizer, getattr(old, moments))
     changes = dict(zip(networks, [params] if alone else params, strict=True))
     return old._replace(**changes, **{moments: after}), extras
+
+
+def _marked_by_field(gradients: Any, networks: Sequence[str], state: Any, extras: Any) -> Params:
+    """A state with no `critic` may have another network in that role."""
+    critic = next((name for name in ("critic", "value", "nu") if hasattr(state, name)), "")
+    names = {"actor": "actor_gradient", critic: "critic_gradient"}
+    if not names.keys() & set(networks):
+        return _marked_by_loss(gradients, extras)
+    if len(networks) == 1:
+        return marked(names[networks[0]], gradients)
+    pairs = zip(networks, gradients, strict=True)
+    return tuple(marked(names[field], part) if field in names else part for field, part in pairs)
 
 
 def move_targets(state: State, networks: Sequence[str], rate: Any) -> State:

@@ -33,6 +33,10 @@ def find_agent(name: str) -> Any:
 
 
 def make_agent(config: Config, spec: Spec) -> Agent:
+    """Returns the agent that `train` would train, for a loop of your own.
+
+    `spec` is an environment's, as in `drqv2.environment_of(config).spec`.
+    """
     agent: Agent = find_agent(config.agent.name)(config.agent, spec)
     if config.exploration == "re3":
         if not reads_reward(agent):

@@ -1,8 +1,6 @@
 """The lines of the figure: groups' means, the seeds that outlast them, and the published curves."""
 
-import csv
 from collections.abc import Iterator
-from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +9,10 @@ from drqv2.analysis.bootstrap import mean_and_band
 from drqv2.analysis.columns import Floats, read_column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.metric import Metric
+from drqv2.analysis.published import published_seeds
 from drqv2.analysis.runs import Run
 from drqv2.errors import UserError
 
-PUBLISHED = {
-    "DrQ-v2": "drqv2.csv",
-    "DrQ": "drq.csv",
-    "TD-MPC2": "tdmpc2.csv",
-    "DreamerV3 in training": "dreamerv3.csv",  # Its authors ran no evaluations.
-}
 _MOST_POINTS = 400
 
 Line = tuple[Floats, Floats]
@@ -28,13 +21,17 @@ Line = tuple[Floats, Floats]
 class Curve(NamedTuple):
     task: str
     name: str
-    seeds: int
+    lines: list[Line]  # Each seed's.
     x: Floats  # Frames or seconds. Every seed covers all of it.
     mean: Floats
     low: Floats
     high: Floats
     loose: list[Line]  # What single seeds have outside `x`.
     title: str = ""  # Of its panel, if that is not the task.
+
+    @property
+    def seeds(self) -> int:
+        return len(self.lines)
 
 
 def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | None, list[str]]:
@@ -52,22 +49,21 @@ def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | No
         outside = [(x[0], start), (end, x[-1])] if len(grid) else [(x[0], x[-1])]
         loose += [_between(x, y, a, b) for a, b in outside if a < b or not len(grid)]
     band = mean_and_band(np.array([np.interp(grid, x, y) for x, y in lines]))
-    return Curve(group.task, group.name, len(lines), grid, *band, loose), notes
+    return Curve(group.task, group.name, lines, grid, *band, loose), notes
 
 
 def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
     """Those that cover the task, cut at `end`."""
-    axis, unit = ("hours", 3600) if by_time else ("frame", 1)
-    for name, file in PUBLISHED.items():
-        text = (resources.files("drqv2.analysis") / "published" / file).read_text("utf-8")
-        rows = [row for row in csv.DictReader(text.splitlines()) if row["task"] == task]
-        if rows and axis in rows[0]:
-            keys = (axis, "mean", "low", "high")
-            x, *columns = np.array([[float(row[key]) for key in keys] for row in rows]).T
-            x = x * unit
-            if end > x[0]:
-                (x, mean), (_, low), (_, high) = (_between(x, y, x[0], end) for y in columns)
-                yield Curve(task, name, int(rows[0]["seeds"]), x, mean, low, high, [])
+    for name, frames, returns, hours in published_seeds(task):
+        if by_time and hours is None:
+            continue
+        xs = 3600 * hours if by_time and hours is not None else np.tile(frames, (len(returns), 1))
+        if end > (x := xs.mean(axis=0))[0]:
+            (x, mean), (_, low), (_, high) = [
+                _between(x, y, x[0], end) for y in mean_and_band(returns)
+            ]
+            lines = [_between(a, y, a[0], end) for a, y in zip(xs, returns, strict=True)]
+            yield Curve(task, name, lines, x, mean, low, high, [])
 
 
 def _between(x: Floats, y: Floats, start: float, end: float) -> Line:

@@ -6,11 +6,12 @@ import logging
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from drqv2.analysis.curves import PUBLISHED, Curve, published_curves
+from drqv2.analysis.curves import Curve, published_curves
 from drqv2.analysis.groups import split_by
+from drqv2.analysis.published import PUBLISHED
 from drqv2.analysis.tables import printable
 from drqv2.errors import UserError
 
@@ -26,8 +27,8 @@ FORMATS: dict[str, dict[str, None]] = {
     ".svg": {"Date": None},
 }
 # Okabe and Ito's colours for colour-blind readers, less yellow and black, and two of Paul Tol's.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
-_STYLES = [{"color": c, "marker": m} for m, c in itertools.product(("", "o", "^", "s"), _COLOURS)]
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
+_STYLES = [{"color": c, "marker": m} for m, c in itertools.product(("", "o", "^", "s"), COLOURS)]
 _PUBLISHED_STYLES: tuple[dict[str, Any], ...] = (
     {"color": "0.15", "linestyle": "--"},
     {"color": "0.45", "linestyle": ":"},
@@ -37,7 +38,7 @@ _PUBLISHED_STYLES: tuple[dict[str, Any], ...] = (
 _LOOSE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.7}
 _FEW_POINTS = 6  # Up to so many are marked, or a line would pass for steady learning.
 _MOST_PANELS = 60
-_RC = {
+STYLE = {
     "text.parse_math": False,  # A label's $ is a dollar.
     "pdf.fonttype": 42,  # TrueType, which publishers ask for.
     "svg.hashsalt": "drqv2",
@@ -72,18 +73,19 @@ def render(
     curves: Sequence[Curve],
     title: str,
     by_time: bool,
-    published: bool,
+    published: Collection[str],
     suffix: str,
     counted: str,
     limits: Limits,
+    each_seed: bool,
 ) -> bytes:
     from matplotlib import style
 
     file = io.BytesIO()
     # "default" sets a user's matplotlibrc aside, which might send labels to TeX.
-    with style.context(["default", _RC]), warnings.catch_warnings(record=True) as caught:
+    with style.context(["default", STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        figure = draw(curves, title, by_time, published, counted, limits)
+        figure = draw(curves, title, by_time, published, counted, limits, each_seed)
         figure.savefig(file, format=suffix[1:], metadata=FORMATS[suffix], bbox_inches="tight")
     if messages := [str(each.message) for each in caught if each.category is UserWarning]:
         _log.warning(f"Check the figure: {printable(messages[0])}")  # As for a missing glyph.
@@ -94,10 +96,12 @@ def draw(
     curves: Sequence[Curve],
     title: str,
     by_time: bool,
-    published: bool,
+    published: Collection[str],
     counted: str = "frame",
     limits: Limits = (None, None),
+    each_seed: bool = False,
 ) -> "Figure":
+    """`published` are the tasks that get those curves."""
     from matplotlib.figure import Figure
 
     tasks = split_by(curves, lambda curve: curve.task)
@@ -114,13 +118,14 @@ def draw(
     theirs: list[Curve] = []
     for index, task in enumerate(sorted(tasks)):
         axes = figure.add_subplot(rows, columns, index + 1)
-        for curve in published_curves(task, by_time, ends[task]) if published else ():
+        for curve in published_curves(task, by_time, ends[task]) if task in published else ():
             # Its last point is where our runs end, and a marker would pass that off as measured.
             style = their_styles[curve.name] | {"linewidth": 1, "marker": "none"}
-            _draw_curve(axes, curve, unit, style, 0.1)
+            _draw_curve(axes, curve, unit, style, 0.1, each_seed)
             theirs.append(curve)
         for curve in tasks[task]:
-            _draw_curve(axes, curve, unit, styles[curve.name], min(0.2, 0.8 / len(tasks[task])))
+            shade = min(0.2, 0.8 / len(tasks[task]))
+            _draw_curve(axes, curve, unit, styles[curve.name], shade, each_seed)
         axes.set_title(_wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
         axes.set_xlim(across[0] / unit if across else 0, ends[task] / unit or 1)
         if up:
@@ -142,23 +147,26 @@ def draw(
         (f"{name}, published (pixels, {_seeds(each)})", their_styles[name] | {"linewidth": 1})
         for name, each in split_by(theirs, lambda curve: curve.name).items()
     ]
-    if any(curve.loose for curve in curves):
+    if each_seed:
+        entries.append(("single seeds", {"color": "0.3", **_LOOSE}))
+    elif any(curve.loose for curve in curves):
         entries.append(("single seeds, where not all have data", {"color": "0.3", **_LOOSE}))
     _add_legend(figure, entries)
     return figure
 
 
 def _draw_curve(
-    axes: "Axes", curve: Curve, unit: float, style: dict[str, Any], shade: float
+    axes: "Axes", curve: Curve, unit: float, style: dict[str, Any], shade: float, each_seed: bool
 ) -> None:
     x, colour = curve.x / unit, style["color"]
     if len(x) <= _FEW_POINTS:
         style = style | {"marker": style.get("marker") or ".", "clip_on": False}
     axes.plot(x, curve.mean, markevery=max(1, len(x) // 6), **style)
-    if curve.seeds > 1 and len(x):
+    if curve.seeds > 1 and len(x) and not each_seed:
         axes.fill_between(x, curve.low, curve.high, color=colour, alpha=shade, linewidth=0)
-    for x, y in curve.loose:
-        axes.plot(x / unit, y, "." if len(x) == 1 else "-", color=colour, **_LOOSE)
+    thin = _LOOSE | {"color": colour, "linestyle": style.get("linestyle", "-")}
+    for x, y in curve.lines if each_seed else curve.loose:
+        axes.plot(x / unit, y, marker="." if len(x) == 1 else "", **thin)
 
 
 def _add_legend(figure: "Figure", entries: list[tuple[str, dict[str, Any]]]) -> None:

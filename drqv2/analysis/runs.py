@@ -69,6 +69,11 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
     return sorted(_told_apart(list(runs.values())), key=lambda run: (run.seed or 0, run.folder))
 
 
+def run_at(folder: Path) -> Run:
+    """One that has a config.json."""
+    return _our_run(folder, read_config(folder / "config.json"))
+
+
 def with_task_from(argument: str, runs: Sequence[Run]) -> list[Run]:
     """For a family of tasks under one name, such as Meta-World's."""
     name = f"env.arguments.{argument}"

@@ -39,6 +39,7 @@ from drqv2.training.background_evaluator import BackgroundEvaluator
 from drqv2.training.eval_tasks import open_tests
 from drqv2.training.evaluation import open_evaluation_envs
 from drqv2.training.evaluators import Evaluator, InlineEvaluator
+from drqv2.training.health import Examiner
 from drqv2.training.learner import Learner
 from drqv2.training.loop import Loop
 from drqv2.training.places.single import Place
@@ -123,6 +124,7 @@ class Experiment:
             self.on_device = DeviceRun(config, self.agent, self.spec, self.needs)
             self.renderer_description = self.on_device.renderer or self.renderer_description
         self.source = self._make_source(timer)
+        self.examiner: Examiner = like.examiner if like else Examiner(config)
 
     @property
     def updates_per_dispatch(self) -> int:

@@ -183,4 +183,5 @@ def _run(
         cut,
         bar,
         callbacks,
+        experiment.examiner,
     )

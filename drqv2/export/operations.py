@@ -19,7 +19,7 @@ _ALIKE = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "pow", "max", "min", "neg")},
     **{name: name.title() for name in ("abs", "sign", "ceil", "floor", "and", "or", "not")},
     **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf")},
-    **dict.fromkeys(("copy", "stop_gradient"), "Identity"),
+    **dict.fromkeys(("copy", "name", "stop_gradient"), "Identity"),
     "logistic": "Sigmoid",
     "eq": "Equal",
     "gt": "Greater",

@@ -12,6 +12,7 @@ import numpy as np
 from drqv2.errors import UserError
 from drqv2.kernels.convolutions import Recipe, scaled, stored_relu
 from drqv2.kernels.encoder import convolve
+from drqv2.nn.marks import FEATURES, marked
 from drqv2.specs import Spec
 
 
@@ -145,7 +146,10 @@ def features_by(
             images.append(of_images(name, value).reshape(value.shape[0], -1).astype(precision))
         else:
             vectors.append(value.astype(precision))
-    return Features(jnp.concatenate(images, -1), jnp.concatenate(vectors, -1))
+    joined = jnp.concatenate(images, -1)
+    return Features(
+        marked(FEATURES, joined) if images[1:] else joined, jnp.concatenate(vectors, -1)
+    )
 
 
 def encode_states(observation: Mapping[str, jax.Array], precision: str) -> Features:

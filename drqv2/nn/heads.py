@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from drqv2.kernels.dense import dot
 from drqv2.nn.encoder import Features
+from drqv2.nn.marks import hidden_units
 
 Linear = Callable[[jax.Array, int, str], jax.Array]
 
@@ -77,7 +78,7 @@ def beside(x: jax.Array, action: jax.Array) -> jax.Array:
 
 def hidden_layer(x: jax.Array, size: int, layer_norm: bool, name: str, linear: Linear) -> jax.Array:
     x = linear(x, size, name)
-    return jax.nn.relu(normalized(x, f"{name}_norm") if layer_norm else x)
+    return hidden_units(jax.nn.relu(normalized(x, f"{name}_norm") if layer_norm else x))
 
 
 def mlp(

@@ -1,11 +1,13 @@
 """Gives each row of a run's logs to the user's functions."""
 
+import functools
 import re
 import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from drqv2.errors import UserError
@@ -24,13 +26,21 @@ class Event:
         frame: The row's frame. On a dataset, this counts updates.
         values: The row's numbers, by the names of their columns.
         run_dir: The run's folder.
+        agent: The agent that is training, as `load_agent` gives it.
+        state: A copy of its whole state as it is now. Read it before the callback returns.
     """
 
-    def __init__(self, log: str, row: Row, run_dir: Path) -> None:
-        self._row = dict(row)
-        self._stops = False
+    def __init__(self, log: str, row: Row, run_dir: Path, learner: Any = None) -> None:
+        self._row, self._learner, self._stops = dict(row), learner, False
+        self.agent = learner and learner.agent
         self.log, self.frame, self.run_dir = log, int(row["frame"] or 0), run_dir
         self.values: Mapping[str, Any] = types.MappingProxyType(self._row)
+
+    @functools.cached_property
+    def state(self) -> Any:
+        if self._learner is None:
+            raise UserError("The run has moved on. Read event.state inside the callback.")
+        return jax.tree.map(jax.numpy.copy, self._learner.state)  # An update overwrites its own.
 
     def add(self, name: str, value: float) -> None:
         """Adds a number to this row, in the column `user/NAME`."""
@@ -54,11 +64,13 @@ class Callbacks:
         if not all(map(callable, self._functions)):
             raise UserError("callbacks should be a list of functions, each of one event.")
         self.want_to_stop = False
+        self.learner: Any = None  # The run's, once it has one.
 
     def attend(self, log: str, row: Row, run_dir: Path) -> Row:
         """Returns the row with what they have added."""
-        event = Event(log, row, run_dir)
+        event = Event(log, row, run_dir, self.learner)
         for function in self._functions:
             function(event)
+        event._learner = None
         self.want_to_stop |= event._stops
         return event.values

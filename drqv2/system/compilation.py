@@ -18,6 +18,11 @@ CPU_OPTIONS: dict[str, Any] = {
     # Or bfloat16 would skip roundings that a GPU makes.
     "xla_allow_excess_precision": False,
 }
+_HASTY_CPU_OPTIONS: dict[str, Any] = {  # They save three quarters of the compiler's time.
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 # For Triton, XLA pads the trunk's inputs and splits small products. cuBLAS needs neither.
 GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 
@@ -33,6 +38,12 @@ def compiler_options(deterministic: bool = False) -> dict[str, Any]:
     return {name: value for name, value in options.items() if _is_supported(name, value)}
 
 
+@functools.cache
+def _hasty_options() -> dict[str, Any]:
+    options = _HASTY_CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ()
+    return {name: value for name, value in options if _is_supported(name, value)}
+
+
 def _is_supported(name: str, value: Any) -> bool:
     try:
         jax.jit(jax.lax.optimization_barrier).lower(0.0).compile({name: value})
@@ -46,9 +57,12 @@ def compile_ahead(
     *examples: Any,
     donate: tuple[int, ...] = (),
     deterministic: bool = False,
+    seldom: bool = False,
 ) -> Callable[..., Any]:
+    """A function that `seldom` runs is compiled in haste."""
     lowered = jax.jit(function, donate_argnums=donate).lower(*examples)
-    compiled = lowered.compile(compiler_options(deterministic) or None)
+    options = compiler_options(deterministic) | (_hasty_options() if seldom else {})
+    compiled = lowered.compile(options or None)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # Or glibc would keep the 200 MB that the compiler has freed.
     return compiled

@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import dm_env
 
 from drqv2.agents.base import Params
 from drqv2.config.schema import Config
@@ -16,13 +18,15 @@ from drqv2.training.eval_tasks import Tests, play_tests
 from drqv2.training.evaluation import Outcome, play_episodes
 from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy
+from drqv2.training.trails import MOST_TRAILS, Followed, Trail, followed
 
 
 class Evaluation(NamedTuple):
     frame: int
     outcomes: list[Outcome]
     glimpses: Observation  # A few of the first environment's, for the agent's pictures.
-    tests: Mapping[str, list[Outcome]] = {}  # Of --eval_tasks.
+    followed: Followed | None  # To hold the critic against.
+    tests: Mapping[str, list[Outcome]]  # Of --eval_tasks.
 
 
 class Evaluator(Protocol):
@@ -90,19 +94,36 @@ class InlineEvaluator(WhileTrainingWaits):
         self._tests = tests
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
-        config, glimpses = self._config, Glimpses()
+        config, glimpses, trails = self._config, Glimpses(), list[Trail]()
         first = range(min(len(self._envs), config.eval_episodes))
         with self._filming(
             frame, video, 1 / self._envs.seconds_per_step, config.video_size
         ) as film:
-            outcomes = self._play(params, first, glimpses, film)
-        outcomes += self._play(params, range(len(first), config.eval_episodes), glimpses, None)
+            outcomes = self._play(params, first, glimpses, trails, film)
+        others = range(len(first), config.eval_episodes)
+        outcomes += self._play(params, others, glimpses, trails, None)
         tests = play_tests(self._tests, self._policy, params, self._stop)
-        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), tests))
+        steps = followed(trails, config)
+        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), steps, tests))
 
     def _play(
-        self, params: Params, numbers: range, glimpses: Glimpses, film: Film | None
+        self,
+        params: Params,
+        numbers: range,
+        glimpses: Glimpses,
+        trails: list[Trail],
+        film: Film | None,
     ) -> list[Outcome]:
+        going: dict[int, Trail | None] = {}
+
+        def keep(env: int, action: Any, timestep: dm_env.TimeStep) -> None:
+            if action is None:
+                going[env] = new = Trail() if len(trails) < MOST_TRAILS else None
+                trails.extend([new] if new else [])
+            elif trail := going[env]:  # The policy has yet to see this step's result.
+                trail.glimpse(lambda: self._policy.observations, env, action)
+                trail.add(timestep.reward, timestep.discount)
+
         def watch(observation: Observation | None) -> None:
             self._stop.check()
             if observation:
@@ -110,7 +131,7 @@ class InlineEvaluator(WhileTrainingWaits):
                 if film and film.is_rolling:
                     self._shoot(film)
 
-        return play_episodes(self._envs, self._policy, params, self._config, numbers, watch)
+        return play_episodes(self._envs, self._policy, params, self._config, numbers, watch, keep)
 
     def _shoot(self, film: Film) -> None:
         try:

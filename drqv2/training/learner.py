@@ -1,7 +1,7 @@
 """Holds an agent's state on the device, and dispatches its updates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import jax
@@ -41,14 +41,16 @@ class Learner:
         """
         self.agent, self.spec, self.group, self.name = agent, spec, group, name
         self.place, self.updates = place or Place(), 0
+        # Hears of each update's step, and of a way to get its batch, before the state changes.
+        self.on_batch: Callable[[Callable[[], Delivery], int], None] = lambda *_: None
         key = derive_key(seed, Purpose.UPDATES)
         state = _initial_state(agent, derive_key(seed, Purpose.WEIGHTS))
 
         needs, members = needs_of(agent), cast(Any, agent)
         batch, counters = abstract_delivery(spec, needs), np.zeros(2, np.int32)
         learn = members.learn if isinstance(needs, Draws) else agent.update
-        self._agent_update = jax.jit(learn, inline=True)  # So that it is traced only once.
-        result = self._agent_update.eval_shape(state, batch, key, counters[0])
+        self.agent_update = jax.jit(learn, inline=True)  # So that it is traced only once.
+        result = self.agent_update.eval_shape(state, batch, key, counters[0])
         if isinstance(needs, Draws):
             check_priorities(name, result, needs)
             result = result[:2]
@@ -82,7 +84,7 @@ class Learner:
     ) -> tuple[Arrays, Priorities]:
         """Update number `index`, as a pure function of the place's arrays."""
         key = jax.random.fold_in(arrays["key"], index)
-        state, metrics, *priorities = self._agent_update(arrays["state"], batch, key, step)
+        state, metrics, *priorities = self.agent_update(arrays["state"], batch, key, step)
         summands = _summands(metrics)
         sums = arrays["sums"] + jnp.array([*(summands[name] for name in self._sum_names), 1.0])
         return arrays | {"state": state, "sums": sums}, priorities[0] if priorities else {}
@@ -111,7 +113,8 @@ class Learner:
         With no `step`, the agent is told the number of each update instead. The result has the
         priorities, if it gives any.
         """
-        count = _count(batches)
+        count, told = _count(batches), self.updates if step is None else step
+        self.on_batch(lambda: _first(batches), told)
         counters = np.array([self.updates, _NO_STEP if step is None else step], np.int32)
         priorities = self._updates[count](batches, counters)
         self.updates += count
@@ -156,6 +159,12 @@ class Learner:
 
 def _count(batches: Delivery) -> int:
     return len(jax.tree.leaves(batches)[0])
+
+
+@jax.jit
+def _first(batches: Delivery) -> Delivery:
+    first: Delivery = jax.tree.map(lambda x: x[0], batches)
+    return first
 
 
 def _initial_state(agent: Agent, key: jax.Array) -> Any:

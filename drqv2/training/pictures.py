@@ -11,6 +11,7 @@ from drqv2.agents.base import Agent, pictures_of
 from drqv2.reporting.video import Image
 from drqv2.specs import Observation, Spec
 from drqv2.system.compilation import compile_ahead
+from drqv2.training.trails import Thinned, row_of
 
 _GLIMPSES = 8
 
@@ -19,19 +20,15 @@ class Glimpses:
     """Keeps a few observations, evenly spaced, of however many it is offered."""
 
     def __init__(self) -> None:
-        self._kept: list[Observation] = []
-        self._offered, self._stride = 0, 1
+        self._seen = Thinned[Observation](_GLIMPSES)
 
     def offer(self, observations: Callable[[], Observation]) -> None:
         """Takes the first of a batch."""
-        if self._offered % self._stride == 0:
-            self._kept.append({name: x[0].copy() for name, x in observations().items()})
-        if len(self._kept) == 2 * _GLIMPSES:
-            self._kept, self._stride = self._kept[::2], 2 * self._stride
-        self._offered += 1
+        self._seen.offer(lambda: row_of(observations(), 0))
 
     def batch(self) -> Observation:
-        chosen = [self._kept[i * len(self._kept) // _GLIMPSES] for i in range(_GLIMPSES)]
+        kept = self._seen.kept
+        chosen = [kept[i * len(kept) // _GLIMPSES] for i in range(_GLIMPSES)]
         return {name: np.stack([each[name] for each in chosen]) for name in chosen[0]}
 
 

@@ -19,6 +19,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Schedule
 from drqv2.system.preemption import StopRequest
 from drqv2.training.evaluators import Evaluator
+from drqv2.training.health import Examiner, Health
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import Scorekeeper
 from drqv2.training.sources.base import Episode
@@ -45,8 +46,10 @@ class Run:
         cut: Sequence[Episode],
         bar: ProgressBar,
         callbacks: Callbacks,
+        examiner: Examiner,
     ) -> None:
         self._callbacks = callbacks
+        callbacks.learner = loop.learner
         self.loop, self._folder, self._checkpoints, self._stop = loop, folder, checkpoints, stop
         self._config, self._clock = loop.source.config, loop.source.clock
         self._last = Schedule.of(saved.header) if saved else Schedule()
@@ -59,9 +62,13 @@ class Run:
         self._scorekeeper: Scorekeeper | None = None
         if evaluator:
             parts = loop, folder, self._checkpoints, self._logs, self._last, self._seconds
-            self._scorekeeper = Scorekeeper(evaluator, *parts)
+            self._scorekeeper = Scorekeeper(evaluator, *parts, saved)
         elif self._last.pending:  # It was continued with no evaluations.
             self._last.pending, self._last.score = [], None
+        self._health = Health(
+            examiner, loop.learner, saved.header.get("health", {}) if saved else {}
+        )
+        self._health.prepare(loop.source.updates_by(self._clock.length // self._clock.per_step))
         self._bar = bar
         bar.open(loop.frame, self._clock.length, self._clock.unit)
         self._prune()
@@ -90,6 +97,9 @@ class Run:
             yield
         except (ActorsError, EvaluatorError):
             self._save(with_state=True)
+            raise
+        except DivergedError:
+            self._write_metrics()  # For `doctor`. A resume drops the row.
             raise
 
     def conclude(self) -> None:
@@ -151,8 +161,11 @@ class Run:
             self._bar.show("train return", episode.reward)
 
     def _log_metrics(self) -> None:
+        self.loop.learner.check_metrics(self._clock.at(self.loop.frame))
+        self._write_metrics()
+
+    def _write_metrics(self) -> None:
         loop, learner = self.loop, self.loop.learner
-        learner.check_metrics(self._clock.at(loop.frame))
         means = learner.metric_means()
         wall, stages = loop.timer.lap()
         rate = (loop.frame - self._lap_frame) / wall
@@ -161,6 +174,7 @@ class Run:
             "step": loop.source.step,
             "updates": learner.updates,
             **{name: means.get(name) for name in learner.metric_names},
+            **self._health.row(),
             "physics_errors": loop.source.physics_errors,
             self._clock.rate_column: round(rate, 2),
             **loop.source.lap(wall, stages).figures,
@@ -199,7 +213,8 @@ class Run:
             last.checkpointed, last.seconds = loop.frame, self._seconds()
             progress, trees = loop.snapshot()
             progress["schedule"], progress["logs"] = dataclasses.asdict(last), self._logs.commit()
-            progress["finished"] = self._is_complete
+            progress["finished"], progress["health"] = self._is_complete, self._health.snapshot()
+            trees["critics"] = self._scorekeeper.critics if self._scorekeeper else {}
             self._checkpoints.save("state", loop.frame, progress, trees)
         self._prune()
 

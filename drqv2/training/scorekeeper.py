@@ -9,20 +9,21 @@ from pathlib import Path
 from drqv2.errors import DamagedFileError, Preempted
 from drqv2.kernels.library import xla_only
 from drqv2.reporting.logs import Logs
-from drqv2.runs.checkpoints import Checkpoints
+from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Pending, Schedule
 from drqv2.training.evaluation import mean_values
 from drqv2.training.evaluators import Evaluation, Evaluator
 from drqv2.training.loop import Loop
 from drqv2.training.pictures import compile_pictures
+from drqv2.training.q_bias import Critic, Weights
 
 _log = logging.getLogger(__name__)
 MOST_PENDING = 3  # Past this, training waits.
 
 
 class Scorekeeper:
-    """All that it must remember is in `last`, and so in each checkpoint."""
+    """All that it must remember is in `last` and `critics`, and so in each checkpoint."""
 
     def __init__(
         self,
@@ -33,14 +34,20 @@ class Scorekeeper:
         logs: Logs,
         last: Schedule,
         seconds: Callable[[], float],
+        saved: Saved | None,
     ) -> None:
         self._evaluator, self._loop, self._logs, self._last = evaluator, loop, logs, last
         self._folder, self._checkpoints = folder, checkpoints
         self._config, self._seconds = loop.source.config, seconds
         self._inherited = list(last.pending)  # From before a resume.
         self._is_best = False
+        parts = loop.learner.agent, loop.learner.spec, loop.learner.state
         with xla_only(self._config.xla_only):
-            self._draw = compile_pictures(loop.learner.agent, loop.learner.spec, loop.learner.state)
+            self._draw = compile_pictures(*parts)
+        self._critic = Critic(self._config, *parts)
+        self.critics: dict[str, Weights] = {  # At each frame whose evaluation is pending.
+            str(frame): saved.under(f"critics/{frame}") for frame in last.pending_frames if saved
+        }
 
     def attend(self, due: bool, final: bool) -> bool:
         """Returns whether the present weights have just scored the best so far."""
@@ -66,6 +73,7 @@ class Scorekeeper:
         filmed = final or not every or loop.frame // every > last.evaluated // every
         video = self._video(loop.frame, filmed)
         self._evaluator.submit(loop.frame, loop.learner.policy_params, video)
+        self.critics[str(loop.frame)] = self._critic.weights_in(loop.learner.state)
         loop.source.after_evaluation()
         last.evaluated = loop.frame
         counts = loop.frame, loop.source.step, loop.source.episodes_ended
@@ -79,6 +87,7 @@ class Scorekeeper:
             if pending.frame != loop.frame:
                 _log.warning(f"{error} Its evaluation is left out.")
                 self._last.pending.remove(pending)
+                del self.critics[str(pending.frame)]
                 return
             self._checkpoints.save_policy(loop.frame, params, loop.learner.spec)
         self._evaluator.submit(pending.frame, params, self._video(pending.frame, pending.filmed))
@@ -99,7 +108,7 @@ class Scorekeeper:
             self._logs.write_image(name, loop.frame, image)
         rewards = [outcome.reward for outcome in outcomes]
         score = statistics.fmean(rewards)
-        row = {
+        row: dict[str, float | None] = {
             "episode": pending.episode,
             "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
             "episode_reward": score,
@@ -108,7 +117,9 @@ class Scorekeeper:
             "total_time": pending.total_time,
             "episode_reward_std": statistics.pstdev(rewards),
             "physics_errors": sum(outcome.physics_error for outcome in outcomes),
-        } | dict.fromkeys(loop.source.clock.columns, pending.frame)
+        }
+        row |= dict.fromkeys(loop.source.clock.columns, pending.frame)
+        row |= self._critic.columns(self.critics.pop(str(pending.frame)), evaluation.followed)
         for test, played in evaluation.tests.items():
             means = {"episode_reward": statistics.fmean(outcome.reward for outcome in played)}
             row |= {f"{name}/{test}": x for name, x in (mean_values(played) | means).items()}

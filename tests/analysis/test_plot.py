@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.published_curves import summarise
+from benchmarks.published_curves import pack
 from drqv2.analysis import figure
 from drqv2.analysis.bootstrap import mean_and_iqm
 from drqv2.analysis.curves import group_curve, published_curves
@@ -394,7 +394,7 @@ def test_figures_repeat_byte_for_byte(run, drqv2, tmp_path, suffix, mark):
     folder, paths = run(preset="quick"), [tmp_path / f"{name}.{suffix}" for name in "ab"]
     for path in paths:
         status, _, err = drqv2("plot", folder, f"--output={path}")
-        assert status == 0 and "The published curves used" in err
+        assert status == 0, err
     assert mark in paths[0].read_bytes() and paths[0].read_bytes() == paths[1].read_bytes()
 
 
@@ -410,7 +410,7 @@ def test_seeds_that_share_no_frames_have_no_mean(run, tmp_path):
     run({0: 1}), run({1000: 2, 2000: 3})
     (curve,) = curves_of(tmp_path)
     assert len(curve.x) == 0 and len(curve.loose) == 2
-    assert len(figure.draw([curve], "", False, False).axes[0].lines) == 3
+    assert len(figure.draw([curve], "", False, ()).axes[0].lines) == 3
 
 
 def test_wall_time_runs_on_and_reaches_training_episodes(run, tmp_path):
@@ -428,7 +428,7 @@ def test_a_long_log_is_averaged_into_fewer_points(run, tmp_path):
 
 def test_a_group_keeps_its_colour_and_published_curves_keep_to_the_runs(run, tmp_path):
     run(label="a"), run(label="b"), run(label="b", task="own")
-    cheetah, own = figure.draw(curves_of(tmp_path), "", False, True).axes
+    cheetah, own = figure.draw(curves_of(tmp_path), "", False, ["cheetah_run", "own"]).axes
     assert [line.get_xdata().max() for line in cheetah.lines] == [2000] * 5
     colours = [line.get_color() for line in cheetah.lines]
     assert len(set(colours)) == 5 and [line.get_color() for line in own.lines] == colours[-1:]
@@ -444,20 +444,56 @@ def test_published_curves_are_drawn_only_where_they_apply(run, table, tmp_path, 
     assert (tmp_path / "f.svg").read_text().count(", published (") == count
 
 
+@pytest.mark.parametrize(
+    ("unlike", "why"),
+    [
+        ({"observation": "state"}, "learn from states"),
+        ({"env.image_size": 32}, "have smaller images"),
+        ({"renderer": "warp"}, "have Warp's images"),
+        ({"env.camera": "1"}, "see another scene"),
+        ({"init_from": "other"}, "start from data or from another run"),
+    ],
+)
+def test_published_curves_are_drawn_beside_runs_like_theirs(run, drqv2, tmp_path, unlike, why):
+    def drawn(*flags):
+        status, _, err = drqv2("plot", tmp_path / "runs", f"--output={tmp_path}/f.svg", *flags)
+        assert status == 0 and why in err
+        return ", published (" in (tmp_path / "f.svg").read_text(), "no fair baseline" in err
+
+    run({0: 0, 40_000: 1}, unlike)
+    assert (drawn(), drawn("--published")) == ((False, False), (True, True))
+    run({0: 0, 40_000: 1})
+    assert drawn() == (True, True)
+
+
+def test_each_seed_can_be_drawn_in_place_of_the_bands(run, drqv2, tmp_path):
+    task = "cartpole_balance_sparse"
+    run({0: 1, 20_000: 2}, task=task), run({0: 3, 20_000: 6}, task=task)
+    (axes,) = figure.draw(curves_of(tmp_path), "", False, [task], each_seed=True).axes
+    ends = [line.get_ydata()[-1] for line in axes.lines if line.get_linestyle() in ("--", "-")]
+    assert not axes.collections and ends[-3:] == [4, 2, 6]
+    mean, *seeds = ends[:11]
+    assert (round(mean), len(seeds), min(seeds), max(seeds)) == (403, 10, 157, 1000)
+    assert drqv2("plot", tmp_path / "runs", "--each_seed", f"--output={tmp_path}/f.svg")[0] == 0
+    assert "single seeds" in (tmp_path / "f.svg").read_text()
+
+
 def test_the_published_curves_cover_the_papers_tasks():
     assert all(next(published_curves(task, False, 1)).name == "DrQ-v2" for task in DRQV2_TASKS)
     curve = next(published_curves("cartpole_swingup", False, 100_000))
-    assert (curve.seeds, curve.mean[-1]) == (10, 626) and curve.low[-1] < 626 < curve.high[-1]
+    assert (curve.seeds, round(curve.mean[-1])) == (10, 626) and curve.low[-1] < 626 < curve.high[
+        -1
+    ]
     theirs = published_curves("walker_walk", False, 100_000)
-    found = {curve.name.split()[0]: (curve.seeds, curve.mean[-1]) for curve in theirs}
+    found = {curve.name.split()[0]: (curve.seeds, round(curve.mean[-1])) for curve in theirs}
     assert (found["TD-MPC2"], found["DreamerV3"]) == ((3, 464), (10, 586))
 
 
-def test_a_summary_keeps_the_frames_that_every_seed_has(tmp_path):
+def test_packing_keeps_the_frames_that_every_seed_has(tmp_path):
     source = tmp_path / "in.csv"
     source.write_text("task,seed,frame,episode_reward,hour\na,1,0,2,1\na,2,0,4,2\na,2,9,8,3\n")
-    summarise(tmp_path / "out.csv", [source])
-    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,2,0,3,2,4,1.50"]
+    pack(tmp_path / "out.csv", [source])
+    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,0,2 4,1 2"]
 
 
 def test_a_value_that_was_not_given_counts_as_zero(run, table, tmp_path):

@@ -53,7 +53,7 @@ def test_the_examples_and_the_plot_work_in_an_installed_copy(tmp_path):
     (folder,) = project.glob("runs/*Inverse*")
     assert 0 < float(table(folder, "metrics")[-1]["inverse_loss"]) < 2
     assert len((project / "auxiliary_loss.py").read_text().splitlines()) < 80
-    run(venv / "bin/drqv2", "plot", "runs", "--output=out.svg", cwd=project)
+    run(venv / "bin/drqv2", "plot", "runs", "--output=out.svg", "--published", cwd=project)
     assert ", published (" in (project / "out.svg").read_text()
 
 

@@ -37,9 +37,10 @@ MAY_IMPORT = {
     "drqv2/runs": {"agents", "envs"},
     "drqv2/training": BELOW_TRAINING,
     "drqv2/experiment": BELOW_TRAINING | {"data", "training"},
+    "drqv2/doctor": BELOW_TRAINING - {"envs"} | {"analysis", "nn"},
     "drqv2/export": {"agents", "experiment", "training"},
     "scripts": BELOW_TRAINING - {"agents"}
-    | {"analysis", "data", "experiment", "export", "training"},
+    | {"analysis", "data", "doctor", "experiment", "export", "training"},
 }
 SOURCES = [
     path for top in ("drqv2", "envs", "replay", "scripts") for path in (ROOT / top).rglob("*.py")

@@ -69,6 +69,9 @@ class D4PG(parts.TargetActs):
     def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
         return Noisy(jnp.tanh(output), self.config.noise_scale)
 
+    def _expected(self, output: jax.Array) -> jax.Array:
+        return self.atoms.mean(output)
+
     def update(
         self, state: State, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics]:

@@ -11,7 +11,7 @@ import optax
 from drqv2.agents import presets
 from drqv2.agents.acme.behaviour import RecordsBehaviour, log_ratios
 from drqv2.agents.acme.parts import NEAR_ZERO, AcmeConfig, layer_norm_mlp
-from drqv2.agents.base import Metrics, Params, Preset
+from drqv2.agents.base import Metrics, Observations, Params, Preset
 from drqv2.agents.losses import fit, rewards_of, rlax
 from drqv2.agents.settings import without
 from drqv2.agents.states import state_encoder
@@ -120,6 +120,12 @@ class IMPALA(RecordsBehaviour):
     def init(self, key: jax.Array) -> State:
         encoder, actor, value = self._initial_weights(key, "encoder", "actor", "value")
         return State(encoder, actor, value, self.optimizer.init((actor, value)))
+
+    def critic_values(
+        self, state: State, observations: Observations, actions: jax.Array
+    ) -> jax.Array:
+        seen = self.encoder.apply(state.encoder, observations)
+        return self._in_the_tasks_units(self.value.apply(state.value, seen))
 
     def learn(
         self, state: State, samples: Samples, key: jax.Array, step: jax.Array

@@ -185,6 +185,9 @@ class MPO(parts.TargetActs):
         optimizer = self.actor_optimizer.init((duals, fields["actor"]))
         return fields | {"duals": duals, "actor_optimizer": optimizer}
 
+    def _expected(self, output: jax.Array) -> jax.Array:
+        return output.sum(axis=-1)
+
     def update(
         self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics]:
@@ -266,6 +269,9 @@ class DMPO(MPO):
     def __init__(self, config: DMPOConfig, spec: Spec) -> None:
         super().__init__(config, spec, config.atoms, make_encoder(config, spec), config.trunk_size)
         self.atoms = Atoms(config)
+
+    def _expected(self, output: jax.Array) -> jax.Array:
+        return self.atoms.mean(output)
 
     def improve(
         self, state: State, transition: Transition, key: jax.Array

@@ -14,7 +14,7 @@ from drqv2.agents.settings import ActorCriticConfig, without
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.heads import beside, normalized, uniform_linear
-from drqv2.nn.transform import Network
+from drqv2.nn.marks import hidden_units
 
 NEAR_ZERO = 1e-3  # The bound of an actor's last weights at first.
 
@@ -57,9 +57,10 @@ def layer_norm_mlp(
     x: jax.Array, config: AcmeConfig, outputs: int, bound: float | None = None
 ) -> jax.Array:
     """LayerNorm and tanh follow the first layer, and ELU the others. The last starts in `bound`."""
-    x = jnp.tanh(normalized(uniform_linear(x, config.hidden_size, "mlp0"), "mlp0_norm"))
+    x = normalized(uniform_linear(x, config.hidden_size, "mlp0"), "mlp0_norm")
+    x = hidden_units(jnp.tanh(x))
     for layer in range(1, config.layers):
-        x = jax.nn.elu(uniform_linear(x, config.hidden_size, f"mlp{layer}"))
+        x = hidden_units(jax.nn.elu(uniform_linear(x, config.hidden_size, f"mlp{layer}")))
     return uniform_linear(x.astype(jnp.float32), outputs, f"mlp{config.layers}", bound)
 
 
@@ -93,7 +94,6 @@ class State(NamedTuple):
 class TargetActs(Algorithm):
     """An encoder, an actor and a critic, each with a target copy. The copies are what acts."""
 
-    critic: Network
     optimizer: optax.GradientTransformation
 
     def init(self, key: jax.Array) -> Any:

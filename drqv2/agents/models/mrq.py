@@ -17,6 +17,7 @@ from drqv2.batch import Batch, Transition
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.heads import linear_from, normalized, xavier
+from drqv2.nn.marks import hidden_units
 from drqv2.nn.transform import network
 from drqv2.nn.two_hot import cross_entropy
 from drqv2.sampling.draws import Draw, Priorities, Sample, Samples
@@ -95,7 +96,7 @@ class Prediction(NamedTuple):
 def _blocks(x: jax.Array, *sizes: int, name: str = "block", relu: bool = False) -> jax.Array:
     for number, size in enumerate(sizes):
         x = normalized(_linear(x, size, f"{name}{number}"), f"{name}{number}_norm", learned=False)
-        x = jax.nn.relu(x) if relu else jax.nn.elu(x)
+        x = hidden_units(jax.nn.relu(x) if relu else jax.nn.elu(x))
     return x
 
 
@@ -178,6 +179,13 @@ class MRQ(Algorithm):
 
     def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
         return Noisy(jnp.tanh(output), self.config.noise_scale)
+
+    def critic_values(
+        self, state: State, observations: Observations, actions: jax.Array
+    ) -> jax.Array:
+        zs = self.encoder.apply(state.encoder, observations)
+        q = self.critic.apply(state.critic, self.model.apply(state.model, zs, actions).zsa)
+        return state.scale * jnp.mean(q, axis=0)
 
     def learn(
         self, state: State, samples: Samples, key: jax.Array, step: jax.Array

@@ -201,6 +201,9 @@ class PETS(Algorithm):
         )
         return plan.mean[:, 0], plan.next_mean()
 
+    def actor_actions(self, state: State, observations: Observations) -> None:
+        """It has no actor."""
+
     def score(self, params: Params, x: jax.Array, key: jax.Array, plans: jax.Array) -> jax.Array:
         """The mean return of [E, N, H, A] over particles, each in one member throughout: [E, N]."""
         config, (count, candidates, horizon, _) = self.config, plans.shape

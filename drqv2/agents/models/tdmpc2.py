@@ -22,6 +22,7 @@ from drqv2.errors import UserError
 from drqv2.nn.augmentations import random_shift
 from drqv2.nn.distributions import squashed_gaussian
 from drqv2.nn.heads import linear_from, normalized
+from drqv2.nn.marks import hidden_units
 from drqv2.nn.planner import Planner
 from drqv2.nn.transform import network
 from drqv2.nn.two_hot import cross_entropy, symexp, symlog
@@ -112,6 +113,7 @@ def _layers(x: jax.Array, *sizes: int, name: str, kept: jax.Array | None = None)
         x = _linear(x, size, f"{name}{number}")
         x = x * kept.astype(x.dtype) if number == 0 and kept is not None else x
         x = _mish(normalized(x, f"{name}{number}_norm").astype(jnp.float32)).astype(x.dtype)
+        x = hidden_units(x)
     return x
 
 
@@ -228,6 +230,16 @@ class TDMPC2(Algorithm):
         if explore:
             action += plan.std[:, 0] * jax.random.normal(keys[4], action.shape)
         return jnp.clip(action, -1, 1), plan.next_mean()
+
+    def actor_actions(self, state: State, observations: Observations) -> jax.Array:
+        output = self.actor.apply(state.actor, self.encoder.apply(state.encoder, observations))
+        return jnp.tanh(squashed_gaussian(output, _MIN_LOG_STD).mean)
+
+    def critic_values(
+        self, state: State, observations: Observations, actions: jax.Array
+    ) -> jax.Array:
+        z = self.encoder.apply(state.encoder, observations)
+        return decoded(self._q_logits(state.critic, z, actions, None)).mean(axis=0)
 
     def propose(self, params: Params, z: jax.Array, key: jax.Array) -> jax.Array:
         """The actor's own sequences in the model, from each of [E, latent]: [E, N, H, A]."""

@@ -49,7 +49,6 @@ class WeightedCloning(Algorithm):
     """An actor that clones the stored actions, each with a weight that comes from a critic."""
 
     observes, offline = ("state", "pixels"), True
-    critic: Network
     optimizer: optax.GradientTransformation
     actor_optimizer: optax.GradientTransformation
 

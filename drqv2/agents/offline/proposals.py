@@ -93,10 +93,19 @@ class BestOfCandidates(Algorithm):
         step: jax.Array,
         explore: bool,
     ) -> tuple[jax.Array, Any]:
-        x = joined_states(observations, self.config.precision)
+        x = self._actors_input(params, observations)
         actions = self.candidates(params, x, key, self.config.candidates)
         best = self.critic.apply(params["critic"], x, actions)[0].argmax(axis=0)
         return actions[best, jnp.arange(len(x))], carry
+
+    def _actors_input(self, params: Params, observations: Observations) -> jax.Array:
+        return joined_states(observations, self.config.precision)
+
+    def actor_actions(self, state: Any, observations: Observations) -> jax.Array:
+        """One candidate for each, from the same random numbers."""
+        params, key = state._asdict(), jax.random.PRNGKey(0)
+        x = self._actors_input(params, observations)
+        return jax.vmap(lambda x: self.candidates(params, x[None], key, 1)[0, 0])(x)
 
     def propose(self, decoder: Params, x: jax.Array, key: jax.Array, count: int) -> jax.Array:
         """Actions like the data's, before their tanh: [count, B, A]."""

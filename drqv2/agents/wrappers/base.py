@@ -1,5 +1,7 @@
 """For an agent that is built around another."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -92,7 +94,7 @@ class Wrapper(Agent):
         """The inner agent's images for the logs, if it has any."""
         if self._hides_inner_state():
             return {}
-        return pictures_of(self.inner, self._inner_state(state), observations)
+        return pictures_of(self.inner, *self._passed_on(state, observations))
 
     def standardized(self, state: Any, moments: Moments) -> Any:
         """Hands a dataset's means and standard deviations to the inner agent, if it uses them."""
@@ -100,6 +102,10 @@ class Wrapper(Agent):
             return state
         inner: Any = self.inner
         return self._with_inner_state(state, inner.standardized(self._inner_state(state), moments))
+
+    def _passed_on(self, state: Any, observations: Observations) -> tuple[Any, Observations]:
+        """As the inner agent gets them."""
+        return self._inner_state(state), observations
 
     def _hides_inner_state(self) -> bool:
         return self.inner_field is None and type(self).init is not Wrapper.init
@@ -122,6 +128,17 @@ class Wrapper(Agent):
             return inner
         change = {self.inner_field: inner}
         return state | change if isinstance(state, dict) else state._replace(**change)
+
+
+def method_of(
+    agent: Any, name: str, state: Any, observations: Observations
+) -> Callable[..., Any] | None:
+    """That of the outermost agent which has it, already given its own state and observations."""
+    while not hasattr(agent, name):
+        if not isinstance(agent, Wrapper) or agent._hides_inner_state():
+            return None
+        agent, (state, observations) = agent.inner, agent._passed_on(state, observations)
+    return functools.partial(getattr(agent, name), state, observations)
 
 
 def standardizes(agent: Any) -> bool:

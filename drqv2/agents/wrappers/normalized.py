@@ -91,8 +91,8 @@ class Normalized(Wrapper):
         }
         return super().learn(state, scaled, key, step)
 
-    def pictures(self, state: State, observations: Observations) -> dict[str, jax.Array]:
-        return super().pictures(state, self._scaled(state.scales, observations))
+    def _passed_on(self, state: State, observations: Observations) -> tuple[Any, Observations]:
+        return state.agent, self._scaled(state.scales, observations)
 
     def standardized(self, state: State, moments: Moments) -> Any:
         if self.running:  # That standardises already.

@@ -95,6 +95,9 @@ class RE3(Wrapper):
         state, metrics, priorities = super().learn(state, rewarded, key, step)
         return state, metrics | ours, priorities
 
+    def critic_values(self, state: State, observations: Observations, actions: jax.Array) -> None:
+        """The critic expects the bonus too, which an evaluation does not get."""
+
     def _rewarded(
         self, state: State, batch: Batch, step: jax.Array
     ) -> tuple[State, Batch, Metrics]:

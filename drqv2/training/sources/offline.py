@@ -8,6 +8,9 @@ class Offline(Source):
     def schedule_step(self) -> None:
         return None
 
+    def updates_by(self, step: int) -> int:
+        return step
+
     def updates_due(self, done: int) -> int:
         """One at a time where a whole group would pass a point at which something is due."""
         c, group = self.config, self._learner.group

@@ -23,6 +23,7 @@ from drqv2.training.pictures import Glimpses
 from drqv2.training.policy import Policy, stacked
 from drqv2.training.seeds import Purpose, derive_key
 from drqv2.training.sources.device.players import Players, acted, begun, moved
+from drqv2.training.trails import MOST_TRAILS, Trail, followed
 
 _STEPS_IN_A_CALL = 25  # Between calls, the host looks for the episodes' end and for signals.
 
@@ -34,6 +35,16 @@ class Tally(NamedTuple):
     steps: jax.Array
     going: jax.Array
     broken: jax.Array
+
+
+class Steps(NamedTuple):
+    """Of one call: what was seen at its start, and then [steps, worlds, ...]."""
+
+    seen: Any
+    action: Any
+    reward: Any
+    discount: Any
+    counts: Any  # Whether the episode was still going.
 
 
 class Match:
@@ -58,7 +69,7 @@ class Match:
     def _play(
         self, params: Params, before: tuple[Players, Tally], key: jax.Array, first: jax.Array
     ) -> Any:
-        """Also returns the first world's state before each step, and what it saw at the first."""
+        """Also returns the first world's state before each step, and the first worlds' `Steps`."""
 
         def once(before: tuple[Players, Tally], index: jax.Array) -> Any:
             players, tally = before
@@ -73,10 +84,12 @@ class Match:
             )
             state = where(counts, state, players.state)
             after = moved(self.worlds, after, state, jnp.zeros_like(counts))
-            return (after, tally), jax.tree.map(lambda x: x[0], players.state)
+            steps = [x[:MOST_TRAILS] for x in (actions, result.reward, result.discount, counts)]
+            return (after, tally), (jax.tree.map(lambda x: x[0], players.state), steps)
 
-        seen = stacked(jax.tree.map(lambda x: x[:1], before[0].frames))
-        return *jax.lax.scan(once, before, first + jnp.arange(_STEPS_IN_A_CALL)), seen
+        seen = stacked(jax.tree.map(lambda x: x[:MOST_TRAILS], before[0].frames))
+        after, (states, steps) = jax.lax.scan(once, before, first + jnp.arange(_STEPS_IN_A_CALL))
+        return after, states, Steps(seen, *steps)
 
 
 class DeviceEvaluator(WhileTrainingWaits):
@@ -91,23 +104,27 @@ class DeviceEvaluator(WhileTrainingWaits):
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         config, glimpses = self._config, Glimpses()
         seconds = self._match.worlds.seconds_per_frame * config.env.action_repeat
+        trails = [Trail() for _ in range(min(config.eval_episodes, MOST_TRAILS))]
         with self._filming(frame, video, 1 / seconds, config.video_size) as film:
-            tally = self._play(params, glimpses, film)
+            tally = self._play(params, glimpses, trails, film)
         outcomes = [
             Outcome(reward, steps * config.env.action_repeat, broken)
             for reward, steps, _, broken in zip(*(x.tolist() for x in tally), strict=True)
         ]
         tests = play_tests(self._tests, self._policy, params, self._stop) if self._policy else {}
-        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), tests))
+        judged = followed(trails, config)
+        self._results.append(Evaluation(frame, outcomes, glimpses.batch(), judged, tests))
 
-    def _play(self, params: Params, glimpses: Glimpses, film: Film | None) -> Tally:
+    def _play(
+        self, params: Params, glimpses: Glimpses, trails: list[Trail], film: Film | None
+    ) -> Tally:
         seed, match, first = self._config.seed, self._match, 0
         now = match.start(derive_key(seed, Purpose.EVALUATION_EPISODES))
         noise = derive_key(seed, Purpose.ACTION_NOISE)
         while True:
             self._stop.check()
-            now, states, seen = match.play(params, now, noise, np.int32(first))
-            glimpses.offer(functools.partial(jax.device_get, seen))
+            now, states, steps = match.play(params, now, noise, np.int32(first))
+            _follow(jax.device_get(steps), glimpses, trails)
             tally: Tally = jax.device_get(now[1])
             if film and film.is_rolling and tally.steps[0] >= first:
                 for picture in np.asarray(match.film(states))[: tally.steps[0] + 1 - first]:
@@ -115,3 +132,12 @@ class DeviceEvaluator(WhileTrainingWaits):
             if not tally.going.any():
                 return tally
             first += _STEPS_IN_A_CALL
+
+
+def _follow(steps: Steps, glimpses: Glimpses, trails: list[Trail]) -> None:
+    glimpses.offer(lambda: steps.seen)
+    for world, trail in enumerate(trails):
+        if steps.counts[0, world]:
+            trail.glimpse(lambda: steps.seen, world, steps.action[0, world])
+        for index in np.flatnonzero(steps.counts[:, world]):
+            trail.add(steps.reward[index, world], steps.discount[index, world])

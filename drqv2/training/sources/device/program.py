@@ -79,7 +79,9 @@ class Program:
             ring, masses = self.ring.add(arrays["ring"], arrays["masses"], now, rows)
             return arrays | {"playing": playing, "ring": ring, "masses": masses}
 
-        return jax.lax.fori_loop(0, ticks.count, tick, arrays), ()
+        arrays = jax.lax.fori_loop(0, ticks.count, tick, arrays)
+        to_examine, _ = self.ring.sample(arrays["ring"], arrays["masses"], jax.random.PRNGKey(0))
+        return arrays, to_examine
 
     def _start(self, key: jax.Array) -> tuple[Playing, Rows]:
         config, count = self._config, self.ring.worlds

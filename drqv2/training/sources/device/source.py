@@ -102,7 +102,7 @@ class DeviceWorlds(Source):
         self._count = min(max(math.ceil(frames / per_tick), 1), MOST_TICKS, self._ring.slots)
         ticks = self._ticks(self._count)
         with self.timer.stage("updating"):
-            self._run((), ticks)
+            self._batch = self._run((), ticks)
         self._learner.updates = int(ticks.updates[self._count])
         return True
 
@@ -116,6 +116,7 @@ class DeviceWorlds(Source):
         ticks = self._tick + 1 + np.arange(self._count)
         self.step += self._count * ring.worlds
         self._check(jax.device_get(learner.place.get("faults")))
+        learner.on_batch(lambda: jax.tree.map(np.asarray, self._batch), self.step)
         errors = self.physics_errors
         with self.timer.stage("storing"):
             for block, count in self._in_blocks(ticks):
