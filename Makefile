@@ -62,9 +62,10 @@ test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers instal
 	$(REVERB_PYTEST) $(foreach name,drqv2 soft_agents state_agents offline_agents re3,tests/agents/test_$(name).py)
 	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
 	$(BIN)/python -m tests.compat.same_weights
+	$(BIN)/python -m benchmarks.staleness --check
 
 docs: $(VENV)/.installed-dev
-	$(BIN)/python docs/generate_tables.py
+	$(BIN)/python -m docs.generate_tables
 	$(BIN)/mkdocs build
 
 lint: $(VENV)/.installed-dev

@@ -18,6 +18,7 @@ nav:
       - guides/install.md
       - guides/training.md
       - guides/evaluating.md
+      - guides/doctor.md
       - guides/resuming.md
       - guides/sweeps.md
       - guides/plotting.md
@@ -43,7 +44,10 @@ nav:
       - guides/tf-data.md
   - Agents:
       - agents/index.md
-  - results.md
+  - Results:
+      - results.md
+      - speed.md
+      - storage.md
   - Reference:
       - reference/settings.md
       - reference/api.md

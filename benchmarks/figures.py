@@ -1,4 +1,4 @@
-"""`python -m benchmarks.figures` draws the figures of docs/results.md from benchmarks/results/."""
+"""`python -m benchmarks.figures` draws the manual's figures from benchmarks/results/."""
 
 import json
 from pathlib import Path
@@ -7,9 +7,14 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-RESULTS = Path(__file__).parent / "results"
+from benchmarks import ledger, reproduce
+from benchmarks.ledger import RETURN
+from benchmarks.measuring import RESULTS
+from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
+from drqv2.analysis.figure import COLOURS
+from drqv2.analysis.published import published_seeds
+
 IMAGES = Path(__file__).parents[1] / "docs/images"
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # Distinct to colour-blind readers too.
 _GREY = "#999999"
 
 _VARIANTS = {
@@ -32,10 +37,50 @@ def _read(name: str) -> Any:
 
 
 def _draw_seeds(axes: Axes, runs: str, name: str, colour: str) -> None:
-    for number, path in enumerate(sorted(RESULTS.glob(f"{runs}_seed*.json"))):
-        curve = _read(path.stem)["return_by_frame"]
-        thousands, label = [int(frame) / 1000 for frame in curve], None if number else name
-        axes.plot(thousands, list(curve.values()), ".-", color=colour, label=label)
+    for number, entry in enumerate(ledger.entries(runs)):
+        _draw_curve(axes, entry.curves[RETURN], color=colour, label=None if number else name)
+
+
+def _draw_curve(axes: Axes, curve: ledger.Curve, **style: Any) -> None:
+    axes.plot([int(frame) / 1000 for frame in curve], list(curve.values()), ".-", **style)
+
+
+def reproduction() -> Figure:
+    """A panel for each row that has a seed."""
+    rows = {n: r for n, r in reproduce.ROWS.items() if ledger.entries(reproduce.experiment_of(n))}
+    figure = Figure(figsize=(2.5 + 3.5 * len(rows), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(rows), squeeze=False)[0]
+    for axes, (name, row) in zip(panels, rows.items(), strict=True):
+        for theirs in (x for x in published_seeds(row.task) if x.name == row.agent):
+            lines = axes.plot(theirs.frames / 1000, theirs.returns.T, color=_GREY, linewidth=0.8)
+            lines[0].set_label(f"{len(lines)} published seeds")
+        seeds = ledger.entries(reproduce.experiment_of(name))
+        for entry, colour in zip(seeds, COLOURS, strict=False):
+            curve = entry.curves[f"train/{RETURN}" if row.by_training else RETURN]
+            _draw_curve(axes, curve, color=colour, label=f"Ours, seed {entry.seed}")
+        axes.plot(row.frames / 1000, row.passes_at, "k_", markersize=14, label="A seed passes")
+        end = max(int(frame) for entry in seeds for frame in entry.curves[RETURN])
+        axes.set(title=f"{row.agent} on {row.task}", xlabel="Thousands of frames")
+        axes.set(xlim=(0, 1.03 * end / 1000), ylabel="Return")
+        axes.legend(frameon=False, loc="upper left", fontsize="small")
+    return figure
+
+
+def generalization() -> Figure:
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    figure.suptitle("cartpole_swingup with --preset=quick: one line for each seed")
+    panels = figure.subplots(1, 3, sharey=True, squeeze=False)[0]
+    titles = {"": "Clean images", "/colors": "Other colours", "/camera": "A moved camera"}
+    agents = {"none": "DrQ-v2", "random_conv": "With SVEA"}
+    for axes, (test, title) in zip(panels, titles.items(), strict=True):
+        for (svea, name), colour in zip(agents.items(), COLOURS, strict=False):
+            for number, entry in enumerate(ledger.entries(f"generalization_{svea}")):
+                label = None if number else name
+                _draw_curve(axes, entry.curves[RETURN + test], color=colour, label=label)
+        axes.set(title=title, xlabel="Thousands of frames")
+    panels[0].set_ylabel("Evaluation return")
+    panels[0].legend(frameon=False)
+    return figure
 
 
 def learning() -> Figure:
@@ -43,7 +88,7 @@ def learning() -> Figure:
     figure.suptitle("cartpole_swingup with --preset=quick: one line for each seed")
     panels = figure.subplots(1, 2, sharey=True, squeeze=False)[0]
     for axes, (title, variants) in zip(panels, _VARIANTS.items(), strict=True):
-        for (variant, name), colour in zip(variants.items(), _COLOURS, strict=False):
+        for (variant, name), colour in zip(variants.items(), COLOURS, strict=False):
             _draw_seeds(axes, f"{variant}_cartpole_swingup", name, colour)
         axes.set(title=title, xlabel="Thousands of frames", ylim=(0, 1000))
         axes.legend(frameon=False)
@@ -57,12 +102,12 @@ def four_tasks() -> Figure:
     *panels, states, key = figure.subplots(2, 3, sharey=True, squeeze=False).flat
     tasks = ("cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch")
     for axes, task in zip(panels, tasks, strict=True):
-        for (name, variant), colour in zip(_MODELS.items(), _COLOURS, strict=False):
+        for (name, variant), colour in zip(_MODELS.items(), COLOURS, strict=False):
             # DrQ-v2 would draw the cup with OpenGL.
             variant += "_warp" if (variant, task) == ("quick", "cup_catch") else ""
             _draw_seeds(axes, f"{variant}_{task}", name, colour)
         axes.set_title(f"{task}, pixels")
-    _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", _COLOURS[2])
+    _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", COLOURS[2])
     states.set_title("cartpole_swingup, states")
     key.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="center")
     key.set_ylim(0, 1000)
@@ -78,12 +123,10 @@ def offline() -> Figure:
     panels = figure.subplots(1, 2, sharey=True, squeeze=False, width_ratios=(5, 2))[0]
     sources = (("states", "state_collector"), ("pixels", "pixels_expert"))
     for axes, (kind, data) in zip(panels, sources, strict=True):
-        results = _read(f"offline_{kind}")
         for agent, name in _OFFLINE.items():
-            for key, run in results["runs"].items():
-                if key.startswith(f"{agent}_on_{data}_seed"):
-                    axes.plot(name, run["final_return"], "o", color=_COLOURS[0], alpha=0.6)
-        mean = results["data"][data]["mean_return"]
+            for entry in ledger.entries(f"offline_{kind}_{agent}_on_{data}"):
+                axes.plot(name, entry.final(), "o", color=COLOURS[0], alpha=0.6)
+                mean = entry.figures["data_return"]
         axes.axhline(mean, color=_GREY, linestyle="--", label="The data's mean return")
         axes.set(title=f"From {kind}", ylim=(0, 1000), xmargin=0.6 if kind == "pixels" else 0.1)
     panels[0].set_ylabel("Final evaluation return")
@@ -93,9 +136,9 @@ def offline() -> Figure:
 
 def objectives() -> Figure:
     figure = Figure(figsize=(6, 3.6), layout="constrained")
-    axes, runs = figure.subplots(), _read("objectives")["runs"].values()
-    for bound, colour in zip(sorted({run["bound"] for run in runs}), _COLOURS, strict=True):
-        points = [(-run["energy"], run["speed"]) for run in runs if run["bound"] == bound]
+    axes = figure.subplots()
+    for bound, colour in zip(ENERGY_BOUNDS, COLOURS, strict=False):
+        points = [(-x.final(ENERGY), x.final(SPEED)) for x in ledger.entries(f"objectives_{bound}")]
         axes.plot(*zip(*points, strict=True), "o", color=colour, label=f"0.1+{bound}")
     axes.set_title("MO-MPO on mo-swimmer-v5: one dot for each seed")
     axes.set(xlabel="Energy spent in an episode", ylabel="Return for speed")
@@ -110,7 +153,7 @@ def speed() -> Figure:
     for axes, preset in zip(panels, ("quick", "paper"), strict=True):
         rows = _read("speed_update")[f"{preset}_on_2"]
         times = [1000 * rows[row]["seconds"]["median"] for row in _UPDATERS]
-        colours = [_COLOURS[0] if row.startswith("ours") else _GREY for row in _UPDATERS]
+        colours = [COLOURS[0] if row.startswith("ours") else _GREY for row in _UPDATERS]
         bars = axes.barh(list(_UPDATERS.values()), times, color=colours)
         axes.bar_label(bars, [f"{float(f'{time:.3g}'):,g}" for time in times], padding=3)
         axes.set(title=f"--preset={preset}", xlabel="Median milliseconds", xmargin=0.15)
@@ -120,7 +163,7 @@ def speed() -> Figure:
 
 def main(folder: Path = IMAGES) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in (learning, four_tasks, offline, objectives, speed):
+    for draw in (reproduction, learning, four_tasks, offline, generalization, objectives, speed):
         figure = draw()
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)

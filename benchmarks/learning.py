@@ -1,22 +1,20 @@
 """Trains a quick preset: `python -m benchmarks.learning VARIANT[:TASK] SEED...`.
 
-The task is cartpole_swingup unless it is named. A seed that has a result is skipped. Pin it with
+The task is cartpole_swingup unless it is named. A seed that the ledger has is skipped. Pin it with
 `taskset -c CORE`, which the result records.
 """
 
-import csv
 import itertools
 import json
-import os
-import shutil
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
+from typing import Any
 
 import drqv2
-from benchmarks.measuring import RESULTS, SCRATCH, save
+from benchmarks.ledger import RETURN
+from benchmarks.measuring import log_rows
+from benchmarks.runs import Command, result_of, rounded
 from drqv2.experiment.presets import FAST, FAST_PIXELS, for_many_worlds
 
 
@@ -60,14 +58,9 @@ VARIANTS = {
 }
 
 
-def _rounded(value: str | float) -> float:
-    return float(f"{float(value):.4g}")
-
-
 def _actors_figures(folder: Path, seed_frames: int) -> dict[str, float]:
     """The least and the most updates per step in any row of the log after seeding, and the lag."""
-    with (folder / "metrics.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if int(row["frame"]) > seed_frames]
+    rows = [row for row in log_rows(folder / "metrics.csv") if int(row["frame"]) > seed_frames]
     if "policy_lag" not in rows[0]:
         return {}
     ratios = [
@@ -77,56 +70,33 @@ def _actors_figures(folder: Path, seed_frames: int) -> dict[str, float]:
     return {
         "least_updates_per_step": min(ratios),
         "most_updates_per_step": max(ratios),
-        "policy_lag": _rounded(statistics.fmean(float(row["policy_lag"]) for row in rows)),
+        "policy_lag": rounded(statistics.fmean(float(row["policy_lag"]) for row in rows)),
     }
 
 
-def _in_dm_control(folder: Path, *flags: str) -> float:
-    command = [sys.executable, "-m", "drqv2.scripts.evaluate", f"--run_dir={folder}", "--json"]
-    return _rounded(json.loads(subprocess.check_output([*command, *flags]))["mean_return"])
+def _figures(folder: Path, command: Command) -> dict[str, Any]:
+    def in_dm_control(flag: str) -> float:
+        report = command("evaluate", f"--run_dir={folder}", "--json", flag)
+        return rounded(json.loads(report)["mean_return"])
 
-
-def run(variant: str, task: str, seed: int) -> None:
-    name = f"{variant}_{task.rpartition(':')[2]}_seed{seed}"
-    if (RESULTS / f"{name}.json").exists():
-        print(f"{name} has a result. Delete {RESULTS / name}.json to run it again.")
-        return
-    folder = SCRATCH / name
-    flags = ["--preset=quick", f"--task={task}", *VARIANTS[variant], f"--seed={seed}"]
-    shutil.rmtree(folder, ignore_errors=True)  # A resumed run's time would be too short.
-    start, before = time.monotonic(), os.times()
-    command = [sys.executable, "-m", "drqv2.scripts.train", *flags, f"--run_dir={folder}"]
-    subprocess.run(command, check=True)
-    wall, after = time.monotonic() - start, os.times()
-    with (folder / "eval.csv").open() as file:
-        evaluations = list(csv.DictReader(file))
-    curve = {row["frame"]: _rounded(row["episode_reward"]) for row in evaluations}
-    with (folder / "train.csv").open() as file:
-        seed_frames = json.loads((folder / "config.json").read_text())["seed_frames"]
-        rows = csv.DictReader(file)
-        seeding = [float(r["episode_reward"]) for r in rows if int(r["frame"]) <= seed_frames]
-    figures = {
-        "command": " ".join(["drqv2 train", *flags]),
-        "final_return": list(curve.values())[-1],
-        # With many environments, no episode ends within seeding.
-        "random_return": _rounded(statistics.fmean(seeding)) if seeding else None,
-        "wall_seconds": round(wall),
-        "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4])),
-        "cores_allowed": len(os.sched_getaffinity(0)),
-        "return_by_frame": curve,
-    }
-    if "is_success" in evaluations[-1]:
-        figures["success_by_frame"] = {
-            row["frame"]: float(row["is_success"]) for row in evaluations
-        }
-    if "--simulator=device" in flags:
-        figures["in_dm_control"] = _in_dm_control(folder, "--episodes=30")
-        if json.loads((folder / "config.json").read_text())["observation"] == "pixels":
-            figures["in_dm_control_with_gl"] = _in_dm_control(folder, "--renderer=gl")
-    save(name, figures | _actors_figures(folder, seed_frames))
+    config = json.loads((folder / "config.json").read_text())
+    figures = _actors_figures(folder, config["seed_frames"])
+    episodes = log_rows(folder / "train.csv")
+    seeding = [float(r[RETURN]) for r in episodes if int(r["frame"]) <= config["seed_frames"]]
+    if seeding:  # With many environments, no episode ends within seeding.
+        figures["random_return"] = rounded(statistics.fmean(seeding))
+    if config["simulator"] == "device":
+        figures["in_dm_control"] = in_dm_control("--episodes=30")
+        if config["observation"] == "pixels":
+            figures["in_dm_control_with_gl"] = in_dm_control("--renderer=gl")
+    return figures
 
 
 if __name__ == "__main__":
     variant, _, task = sys.argv[1].partition(":")
+    task = task or "cartpole_swingup"
+    flags = ["--preset=quick", f"--task={task}", *VARIANTS[variant]]
     for seed in sys.argv[2:]:
-        run(variant, task or "cartpole_swingup", int(seed))
+        result_of(
+            f"{variant}_{task.rpartition(':')[2]}", int(seed), flags, _figures, ["is_success"]
+        )

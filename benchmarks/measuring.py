@@ -113,6 +113,7 @@ def machine() -> dict[str, Any]:
     facts = {name.strip(): value for name, _, value in (line.partition(": ") for line in lines)}
     return {
         "cpu": facts.get("model name", platform.processor()),
+        "family": facts.get("cpu family", ""),  # A virtual machine's name may hide the generation.
         "avx512": "avx512f" in facts.get("flags", ""),
         "cores": os.cpu_count(),
         "device": provenance.describe_device(),

@@ -1,21 +1,18 @@
 """Learns from data that it collects: `python -m benchmarks.offline EXPERIMENT`.
 
-Each run's result is saved as it ends, and is skipped the next time. The collector has seed 1,
+A seed that the ledger has is skipped. The collector has seed 1,
 on which the presets were chosen.
 """
 
-import csv
 import functools
-import json
-import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import RESULTS, SCRATCH, save
+from benchmarks.measuring import SCRATCH
+from benchmarks.runs import fresh_result, result_of
 from drqv2.replay.store.inspection import describe
 from drqv2.replay.store.reading import store_in
 
@@ -33,7 +30,7 @@ RECORDINGS = {  # The policy, and evaluate's flags.
     "sparse_noisy_demos": (SAC, ["--episodes=10", "--explore", SPARSE]),
 }
 
-Row = tuple[str, str, list[str]]  # A run's name, the data that it reads, and its flags.
+Row = tuple[str, str, list[str]]  # An experiment's name, the data that it reads, and its flags.
 
 
 def _drqv2(*arguments: str) -> None:
@@ -57,28 +54,21 @@ def collected(name: str) -> Path:
 
 def _offline(data: str, *agents: str) -> Iterator[Row]:
     for agent in agents:
-        for seed in (2, 3):
-            flags = [f"--agent={agent}", f"--dataset={FOLDER / data}", f"--seed={seed}"]
-            yield (
-                f"{agent}_on_{data}_seed{seed}",
-                data,
-                [*flags, "--eval_every=2500", "--video_size=0"],
-            )
+        flags = [f"--agent={agent}", f"--dataset={FOLDER / data}"]
+        yield f"{agent}_on_{data}", data, [*flags, "--eval_every=2500", "--video_size=0"]
 
 
 def _with_and_without_demos() -> Iterator[Row]:
-    for seed in (2, 3, 4):
-        flags = ["--agent=sac", SPARSE, "--frames=40000", "--eval_every=10000", f"--seed={seed}"]
-        yield f"without_seed{seed}", "sparse_demos", flags
-        for name, data in (("with", "sparse_demos"), ("with_noisy", "sparse_noisy_demos")):
-            yield f"{name}_seed{seed}", data, [*flags, f"--demos={FOLDER / data}"]
+    flags = ["--agent=sac", SPARSE, "--frames=40000", "--eval_every=10000"]
+    yield "without", "", flags
+    for name, data in (("with", "sparse_demos"), ("with_noisy", "sparse_noisy_demos")):
+        yield name, data, [*flags, f"--demos={FOLDER / data}"]
 
 
-def _imitating(agent: str, task: str) -> Iterator[Row]:
+def _imitating(agent: str, task: str) -> Row:
     data = f"{task.partition('_')[0]}_demos"
-    for seed in (2, 3):
-        flags = [f"--agent={agent}", f"--task={task}", f"--demos={FOLDER / data}", f"--seed={seed}"]
-        yield f"{agent}_on_{task}_seed{seed}", data, flags
+    flags = [f"--agent={agent}", f"--task={task}", f"--demos={FOLDER / data}"]
+    return f"{agent}_on_{task}", data, flags
 
 
 EXPERIMENTS = {
@@ -88,40 +78,27 @@ EXPERIMENTS = {
         *_offline("state_collector", "bc", "td3_bc", "iql", "awac", "crr", "cql"),
     ],
     "constrained": [*_offline("state_collector", "bc", "bcq", "bear", "brac", "abm")],
-    "imitation": [
-        *_imitating("gail", "cartpole_swingup"),
-        *_imitating("value_dice", "cheetah_run"),
-    ],
+    "imitation": [_imitating("gail", "cartpole_swingup"), _imitating("value_dice", "cheetah_run")],
     "pixels": [*_offline("pixels_expert", "td3_bc", "bc")],
     "demos": [*_with_and_without_demos()],
 }
 
 
-def _train(name: str, flags: list[str]) -> dict[str, Any]:
-    folder, flags = FOLDER / name, ["train", "--preset=quick", *flags]
-    shutil.rmtree(folder, ignore_errors=True)
-    before = sum(os.times()[2:4])
-    _drqv2(*flags, f"--run_dir={folder}")
-    with (folder / "eval.csv").open() as file:
-        curve = {row["frame"]: round(float(row["episode_reward"])) for row in csv.DictReader(file)}
-    return {
-        "command": " ".join(["drqv2", *flags]),
-        "final_return": list(curve.values())[-1],
-        "cpu_seconds": round(sum(os.times()[2:4]) - before),
-        "returns": curve,
-    }
+def _of_data(name: str, *_: object) -> dict[str, Any]:
+    if not name:
+        return {}
+    facts = describe(store_in(collected(name)))
+    mean = round(facts["total_reward"] / facts["episodes"])
+    return {"data_steps": facts["steps"], "data_return": mean}
 
 
-def run(experiment: str) -> None:
-    path = RESULTS / f"offline_{experiment}.json"
-    results = json.loads(path.read_text()) if path.exists() else {"data": {}, "runs": {}}
-    for name, data, flags in EXPERIMENTS[experiment]:
-        if name not in results["runs"]:
-            facts = describe(store_in(collected(data)))
-            mean = round(facts["total_reward"] / facts["episodes"])
-            results["data"][data] = {"steps": facts["steps"], "mean_return": mean}
-            results["runs"][name] = _train(name, flags)
-            save(path.stem, results)
+def run(group: str) -> None:
+    for name, data, flags in EXPERIMENTS[group]:
+        experiment, flags = f"offline_{group}_{name}", ["--preset=quick", *flags]
+        for seed in (2, 3, 4) if group == "demos" else (2, 3):
+            if not fresh_result(experiment, seed, flags):
+                _of_data(data)  # It collects them.
+                result_of(experiment, seed, flags, functools.partial(_of_data, data))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,17 @@
-"""Rewrites the manual's tables of settings from the configs. `make docs` runs it."""
+"""Rewrites the manual's tables, from the configs and from the ledger. `make docs` runs it."""
 
 import re
 from pathlib import Path
 from typing import Any
 
 import drqv2
+from benchmarks.tables import tables
 from drqv2.agents.registry import AGENTS
 from drqv2.config.flags import flag_name
 from drqv2.config.settings import Setting
 
 DOCS = Path(__file__).parent
-_BLOCK = re.compile(r"(?<=<!-- generated: settings -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _COMMON = ("agent.name", "agent.precision")
 _OF_PIXELS = ("observation", "pixels")
 
@@ -23,9 +24,12 @@ def pages() -> dict[Path, str]:
     common = [n for n in names if n in _COMMON or not n.startswith(("agent.", "re3."))]
     blocks["reference/settings.md"] = _table(usual, common, limits=True)
     blocks["agents/re3.md"] = _table(usual, [name for name in names if name.startswith("re3.")])
+    returns = tables()
+    wanted = {DOCS / page: {"settings": block} for page, block in blocks.items()}
+    wanted |= dict.fromkeys((DOCS / "results.md", DOCS.parent / "README.md"), returns)
     return {
-        DOCS / page: _BLOCK.sub(lambda _, new=block: f"\n{new}\n\n", (DOCS / page).read_text())
-        for page, block in blocks.items()
+        path: _BLOCK.sub(lambda at, new=new: f"{at[1]}\n{new[at[2]]}\n\n", path.read_text())
+        for path, new in wanted.items()
     }
 
 

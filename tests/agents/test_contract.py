@@ -265,7 +265,7 @@ def test_it_finds_a_known_optimum(agent, observation, tmp_path, monkeypatch):
 @pytest.mark.full
 @pytest.mark.parametrize("agent", MAIN_LOSSES)
 def test_it_misses_the_optimum_with_its_main_loss_flipped(agent, tmp_path, monkeypatch):
-    minimize, flipped = losses.minimize, []
+    gradients, flipped = losses._gradients, []
 
     def flipping(loss, *arguments):
         def opposite(params):
@@ -273,9 +273,9 @@ def test_it_misses_the_optimum_with_its_main_loss_flipped(agent, tmp_path, monke
             flipped.append(MAIN_LOSSES[agent] in metrics)
             return -value if flipped[-1] else value, metrics
 
-        return minimize(opposite, *arguments)
+        return gradients(opposite, *arguments)
 
-    monkeypatch.setattr(losses, "minimize", flipping)
+    monkeypatch.setattr(losses, "_gradients", flipping)
     most = 0.7 if agent == "bcq" else 0.5
     with contextlib.suppress(DivergedError):
         assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < most

@@ -17,7 +17,7 @@ from tests.support.paths import ROOT
 from tests.support.runs import TINY, flags, frames_of, wait_for_checkpoint
 
 
-def test_the_tables_of_settings_are_up_to_date():
+def test_the_generated_tables_are_up_to_date():
     pages = runpy.run_path(str(ROOT / "docs/generate_tables.py"))["pages"]()
     stale = [path.name for path, text in pages.items() if path.read_text() != text]
     assert not stale, "Run `make docs`."
@@ -59,7 +59,8 @@ def test_files_that_the_pages_name_exist():
 def test_the_figures_are_drawn_from_the_results(tmp_path):
     figures.main(tmp_path)
     drawn = {path.name for path in tmp_path.iterdir()}
-    assert drawn and all(f"images/{n}" in (ROOT / "docs/results.md").read_text() for n in drawn)
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("results", "speed"))
+    assert drawn and all(f"images/{name}" in pages for name in drawn)
 
 
 @pytest.mark.full
@@ -99,6 +100,7 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
         (["docs/guides/sampling.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/seeds.md"], {"runs/sac/*/eval.csv": 3, "sac.png": 1}),
         (["docs/guides/device.md"], {"runs/*/eval.csv": 2}),
+        (["docs/guides/doctor.md"], {"runs/ill/doctor.png": 1}),
         (["docs/guides/export.md"], {"policy.*": 2}),
         (["docs/guides/generalization.md"], {"runs/*/*/eval.csv": 4, "shifts.png": 1, "*.gif": 1}),
         (["docs/guides/custom-environment.md"], {"runs/*/eval.csv": 3}),

@@ -1,0 +1,119 @@
+"""The record of learning results, the marks on stale ones, and the reproduction's rule."""
+
+import dataclasses
+import itertools
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks import ledger, reproduce, runs, staleness, tables
+from benchmarks.released import ROOT, commit_of
+from tests.support.runs import table
+
+FLAGS = ("--agent=td3", "--preset=quick", "--seed_frames=200", "--agent.hidden_size=8")
+FLAGS += ("--eval_episodes=2", "--checkpoint_every=200")
+
+
+@pytest.fixture
+def own_files(tmp_path, monkeypatch):
+    """Copies of the committed ones."""
+    for module, name in ((ledger, "LEDGER"), (staleness, "FINGERPRINTS")):
+        path = getattr(module, name)
+        monkeypatch.setattr(module, name, shutil.copy(path, tmp_path / path.name))
+    monkeypatch.setattr(runs, "SCRATCH", tmp_path / "runs")
+
+
+def test_every_result_has_its_curve_commit_processor_command_and_fingerprint():
+    found = ledger.entries()
+    assert len(found) > 100 and len({(x.experiment, x.seed) for x in found}) == len(found)
+    for entry in found:
+        assert entry.command.startswith("drqv2 train ") and f"--seed={entry.seed}" in entry.command
+        assert len(entry.commit) == 7 and tables.processor(entry) and entry.curves[ledger.RETURN]
+        assert isinstance(staleness.why_stale(entry), str)
+
+
+def test_results_that_are_added_at_once_are_all_kept(own_files):
+    before = ledger.entries()
+    new = [dataclasses.replace(before[0], experiment="new", seed=n % 6) for n in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(ledger.add, new))
+    assert ledger.entries("new") == new[:6] and len(ledger.entries()) == len(before) + 6
+
+
+def test_the_best_of_five_is_settled_by_three_whatever_the_others_would_do():
+    for outcomes in itertools.product((False, True), repeat=5):
+        whole = "reproduced" if sum(outcomes) >= 3 else "not reproduced"
+        for count in range(6):
+            some = outcomes[:count]
+            settled = max(sum(some), count - sum(some)) >= 3
+            assert reproduce.verdict(dict(enumerate(some))) == (whole if settled else "")
+
+
+@pytest.mark.parametrize(
+    ("settings", "metrics", "why"),
+    [
+        ({"rate": 1, "new": 3}, {"loss": 1.001, "new": 9}, ""),
+        ({"rate": 2}, {"loss": 1.0}, "rate was 1, and is 2"),
+        ({"rate": 1}, {"loss": 1.2}, "what it learns has changed"),
+        ({"rate": 1}, {"renamed": 1.0}, "what it learns has changed"),
+    ],
+)
+def test_what_makes_a_result_stale(settings, metrics, why):
+    then = {"settings": {"rate": 1}, "metrics": {"loss": 1.0}, "stale": ""}
+    assert staleness.difference(then, {"settings": settings, "metrics": metrics}) == why
+
+
+def test_a_stale_result_says_so_in_the_manual_and_is_run_again(own_files):
+    entry = ledger.entries("mrq_cup_catch")[0]
+    flags = entry.command.split()[2:-1]
+    assert runs.fresh_result(entry.experiment, entry.seed, flags) == entry
+    with ledger.rewriting(staleness.FINGERPRINTS) as lines:
+        lines[:] = [x | {"stale": "it moved"} if x["recipe"] == entry.recipe else x for x in lines]
+    (row,) = (row for row in tables.tables()["four tasks"].splitlines() if "it moved" in row)
+    assert "MR.Q | `cup_catch`" in row and "**Stale:**" in row
+    assert runs.fresh_result(entry.experiment, entry.seed, flags) is None
+
+
+@pytest.mark.slow
+def test_no_setting_has_changed_under_a_result_without_its_mark():
+    changes = staleness.mark(train=False, write=False)
+    assert not changes, "Run `python -m benchmarks.staleness --settings`, and then `make docs`."
+
+
+@pytest.mark.full
+def test_a_changed_loss_changes_the_fingerprint(tmp_path):
+    recipe = " ".join(["drqv2 train --task=counting", *FLAGS])
+    for folder in ("drqv2", "envs", "replay", "scripts"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
+    source = tmp_path / "drqv2/agents/td3.py"
+    source.write_text(source.read_text().replace("-q.mean()", "q.mean()"))
+    before, after = (staleness.take(each, [recipe])[0] for each in (ROOT, tmp_path))
+    assert staleness.difference(before, before) == "" != staleness.difference(before, after)
+
+
+@pytest.mark.full
+def test_a_row_runs_until_its_verdict_resumes_and_is_not_run_again(own_files, monkeypatch, capfd):
+    row = reproduce.Row("TD3", "counting", 400, "", -1, FLAGS, by_training=True)
+    monkeypatch.setattr(reproduce, "ROWS", {"tiny": row})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(reproduce, "_training_return", lambda *_: 1 / 0)
+        reproduce.reproduce(["tiny"], "HEAD", 1)
+    assert reproduce.standing("tiny") == "not run"
+    head = subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"])
+
+    assert reproduce.reproduce(["tiny"], "HEAD", 1) == []
+    assert "is finished" in capfd.readouterr().err and reproduce.standing("tiny") == "reproduced"
+    found = ledger.entries("paper_tiny")
+    assert [(x.seed, x.commit) for x in found] == [(s, commit_of("HEAD")) for s in (3, 4, 5)]
+    episodes = [
+        float(x["episode_reward"]) for x in table(runs.SCRATCH / "paper_tiny_seed4", "train")
+    ]
+    assert row.score(found[1]) == pytest.approx(sum(episodes) / len(episodes), rel=1e-3)
+    assert ["cpu_seconds" in entry.figures for entry in found][::2] == [False, True]
+
+    shutil.rmtree(runs.SCRATCH)
+    reproduce.reproduce(["tiny"], "HEAD", 2)
+    assert not runs.SCRATCH.exists()
+    assert head == subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"])
