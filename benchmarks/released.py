@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-RELEASED = "b8c1016"
+RELEASED = "86ffd23"
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[1] / "data/released_v1"
+FOLDER = Path(__file__).parents[1] / "data/released_v2"
 
 
 def write(folder, part, cases):

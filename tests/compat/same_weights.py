@@ -1,7 +1,8 @@
-"""Usage: python -m tests.compat.same_weights [COMMIT] [--agents=drqv2,sac]
+"""Usage: python -m tests.compat.same_weights [COMMIT] [--agents=drqv2,sac] [--keep=FOLDER]
 
 Trains each agent briefly under COMMIT and under the working tree, and fails unless the final states
 are equal bit for bit. Rounding differs between processors, so no weights are stored for this.
+With --keep, COMMIT's runs stay in FOLDER, and are not trained again.
 """
 
 import argparse
@@ -14,8 +15,6 @@ import numpy as np
 from benchmarks.released import RELEASED
 from tests.compat import short_runs
 from tests.compat.versions import ROOT, call_under
-
-_IMAGE_SIDE = 20  # The encoder leaves 3x3 of it, so the order of the features matters.
 
 
 def compare(old_run, new_run):
@@ -41,18 +40,21 @@ def compare(old_run, new_run):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__.removeprefix("Usage: "))
     parser.add_argument("commit", nargs="?", default=RELEASED, help="or a checkout's folder")
-    known = short_runs.ONLINE | short_runs.OFFLINE
+    known = short_runs.AGENTS
     parser.add_argument("--agents", type=lambda text: text.split(","), default=list(known))
+    parser.add_argument("--keep", type=lambda text: str(Path(text).absolute()))
     options = parser.parse_args()
     if unknown := set(options.agents) - known.keys():
         parser.error(f"there is no agent {min(unknown)!r}. Choose from {', '.join(known)}.")
     cases = short_runs.CASES + short_runs.FEEDS
-    cases = [c for c in cases if short_runs.settings_of(c)["agent"] in options.agents]
+    agents = {case: short_runs.settings_of(case)["agent"].partition("+")[0] for case in cases}
+    cases = [case for case in cases if agents[case] in options.agents]
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        old = options.keep or old
         for version, folder in ((options.commit, old), (ROOT, new)):
             print(f"Training under {version}:", flush=True)
-            call_under(version, short_runs.__name__, "train", folder, cases, _IMAGE_SIDE)
-        results = {case: compare(Path(old, case), Path(new, case)) for case in cases}
+            call_under(version, short_runs.__name__, "train", folder, cases)
+        results = {c: compare(*(short_runs.folder_of(x, c) for x in (old, new))) for c in cases}
     print("The largest differences:")
     for case, (same, line) in results.items():
         print(f"{'same' if same else 'DIFFERENT':<11}{case:<{max(map(len, cases))}}  {line}")

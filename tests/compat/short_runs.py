@@ -8,23 +8,38 @@ import numpy as np
 
 import drqv2
 
+BOTH = "state", "pixels"
 ONLINE = {
-    "drqv2": ("pixels", "state"),
-    "drq": ("pixels",),
-    "sac_ae": ("pixels",),
-    "sac": ("state",),
-    "td3": ("state",),
-    "ddpg": ("state",),
+    **dict.fromkeys(("drqv2", "mrq", "tdmpc2"), ("pixels", "state")),
+    **dict.fromkeys(("drq", "sac_ae"), ("pixels",)),
+    **dict.fromkeys(("d4pg", "dmpo"), BOTH),
+    **dict.fromkeys(("sac", "td3", "ddpg", "mpo", "mo_mpo", "svg0", "impala", "pets"), ("state",)),
 }
-OFFLINE = dict.fromkeys(("bc", "td3_bc", "cql", "iql", "awac", "crr"), ("state", "pixels"))
+IMITATORS = dict.fromkeys(("gail", "value_dice"), ("state",))
+OFFLINE = dict.fromkeys(("bc", "td3_bc", "cql", "iql", "awac", "crr"), BOTH)
+OFFLINE |= dict.fromkeys(("bcq", "bear", "brac", "abm"), ("state",))
+AGENTS = ONLINE | IMITATORS | OFFLINE
+SIDE = 20  # DrQ's encoder leaves 3x3 of it, so the order of the features matters.
+_JAX_TASK = "task=examples.jax_environment:Reach simulator=device num_envs=2"
+
 # A case's name is its settings. Each agent meets both presets and each of its observations, but
 # not every pair of them: compiling a case takes seconds.
 CASES = [
     f"agent={agent} observation={observation} preset={preset}"
-    for agent, observations in (ONLINE | OFFLINE).items()
+    for agent, observations in AGENTS.items()
     for observation, preset in ((observations[0], "paper"), (observations[-1], "quick"))
 ]
-CASES += ["agent=drqv2 observation=pixels preset=quick exploration=re3"]
+CASES += [
+    "agent=drqv2 observation=pixels preset=quick exploration=re3",
+    "agent=drqv2 observation=pixels preset=quick agent.svea=random_conv",
+    "agent=drqv2 observation=pixels preset=quick agent.prioritized_replay=true",
+    "agent=sac observation=state preset=quick agent.prioritized_replay=true agent.critics=3",
+    "agent=td3 observation=state preset=quick agent.critics=3 agent.reset_every=7",
+    "agent=td3 observation=state preset=quick agent.prioritized_replay=true demos=data",
+    "agent=ddpg observation=state preset=quick agent.prioritized_replay=true policy_average=4 "
+    "env.normalize=running",
+    "agent=gail+sac observation=state preset=quick",
+]
 # Each way to feed the updates that repeats by its seed, which actors and Reverb do not.
 FEEDS = [
     "agent=drqv2 observation=pixels preset=quick replay.location=disk num_envs=2",
@@ -32,6 +47,10 @@ FEEDS = [
     "agent=drqv2 observation=pixels preset=quick demos=data",
     "agent=td3_bc observation=state preset=quick demos=data updates_per_dispatch=5",
     "agent=bc observation=pixels preset=quick replay.location=disk",
+    "agent=sac observation=state preset=quick seeds=2",
+    "agent=drqv2 observation=pixels preset=quick kernels=auto",
+    f"agent=sac observation=state preset=quick {_JAX_TASK}",
+    f"agent=td3 observation=state preset=quick {_JAX_TASK} agent.prioritized_replay=true seeds=2",
 ]
 _SHORT = {"task": "counting", "eval_episodes": 0, "env.action_repeat": 1}
 _ONLINE = {"frames": 60, "seed_frames": 40, "first_updates": 2}
@@ -40,51 +59,50 @@ _WHERE_KNOWN = {
     "agent.batch_size": 8,
     "agent.hidden_size": 7,
     "agent.second_hidden_size": 6,
-    "agent.cloning_updates": 4,  # So that a short run goes through both of CQL's phases.
+    "agent.latent_size": 16,
+    "agent.vae_size": 9,
+    "agent.discriminator_size": 10,
+    "agent.sequence_length": 3,
+    "agent.candidates": 70,
+    # So that a short run goes through every phase.
+    "agent.cloning_updates": 4,
+    "agent.behaviour_updates": 3,
     "agent.target_every": 2,
-    "kernels": "xla",  # The others round differently.
+    "agent.refresh_every": 5,
+    "kernels": "xla",
 }
-# The two presets that learned too little and have changed, with the values that they had.
-RETUNED = {
-    "agent=td3_bc observation=pixels preset=quick": {
-        "policy_average": 0,
-        "agent.encoder_cloning": 0.0,
-    },
-    "agent=sac_ae observation=pixels preset=quick": {
-        "frames": 180_000,
-        "agent.encoder": "drq",
-        "agent.delta_orthogonal": True,
-        "agent.autoencoder_images": 0,
-        "agent.centred_images": False,
-    },
+_FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5, "env.image_size": SIDE}
+_OWN = {
+    "impala": {"frames": 200},  # It works out the rest of its pace.
+    "pets": _ONLINE | {"agent.horizon": 3},
+    "mo_mpo": _ONLINE | {"updates_per_step": 0.5},
 }
-_FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5}
 
 
 def settings_of(case):
     pairs = (word.split("=") for word in case.split())
-    return {name: int(value) if value.isdigit() else value for name, value in pairs}
+    return {name: json.loads(x) if x.isdigit() or x == "true" else x for name, x in pairs}
 
 
 def values_of(config):
     return {setting.name: setting.value for setting in config.walk()}
 
 
-def tiny_settings(case, side=16):
-    settings = settings_of(case) | _SHORT
-    known = values_of(drqv2.make_config(settings))
-    wanted = _WHERE_KNOWN | RETUNED.get(case, {})
-    settings = {name: value for name, value in wanted.items() if name in known} | settings
+def tiny_settings(case):
+    settings = _SHORT | settings_of(case)
+    choices = {name: settings[name] for name in ("agent", "observation", "preset")}
+    known, wanted = values_of(drqv2.make_config(choices)), dict(_WHERE_KNOWN)
     if settings["observation"] == "pixels":
-        settings |= _FOR_PIXELS | {"env.image_size": side}
-    return settings
+        too_large = settings["agent"] in ("mrq", "tdmpc2")
+        wanted |= _FOR_PIXELS | ({"agent.encoder": "small"} if too_large else {})
+    return {name: value for name, value in wanted.items() if name in known} | settings
 
 
-def write_random_dataset(folder, observation, side=16, **source):
+def write_random_dataset(folder, observation, **source):
     """It has the counting task's sizes."""
     random = np.random.default_rng(0)
     seen = {
-        "pixels": random.integers(256, size=(31, side, side, 3), dtype=np.uint8),
+        "pixels": random.integers(256, size=(31, SIDE, SIDE, 3), dtype=np.uint8),
         "state": random.normal(1, 2, (31, 2)).astype(np.float32),
     }
     episode = {
@@ -96,17 +114,30 @@ def write_random_dataset(folder, observation, side=16, **source):
     return folder
 
 
-def train(folder, cases, side=16):
-    """Each into `folder`/CASE. The offline agents learn from a dataset."""
-    logging.disable(logging.INFO)
+def folder_of(root, case):
+    """Of a pack, that of its last seed."""
+    return Path(root, case.replace(":", " "))
+
+
+def train(root, cases, changes=None):
+    """The offline agents learn from a dataset. A finished run is not trained again."""
+    logging.disable(logging.WARNING)
     for case in cases:
+        settings, folder = tiny_settings(case), folder_of(root, case)
+        if any(folder.glob("checkpoints/state-*[1-9]*.npz")):
+            continue
         print(case, flush=True)
-        settings = tiny_settings(case, side) | {"run_dir": Path(folder, case)}
-        data = Path(folder, f"{case} data")
-        write_random_dataset(data, settings["observation"], side, task="counting", action_repeat=1)
-        settings |= {"dataset": data, "updates": 12} if settings["agent"] in OFFLINE else _ONLINE
-        settings |= {"demos": data} if "demos" in settings else {}
-        drqv2.train(drqv2.make_config(settings))
+        agent, data = settings["agent"], Path(root, f"{settings['observation']} data")
+        if not data.exists():
+            write_random_dataset(data, settings["observation"], task="counting", action_repeat=1)
+        offline = {"dataset": data, "updates": 12} if agent in OFFLINE else {}
+        settings |= offline or _OWN.get(agent, _ONLINE)
+        if "demos" in settings or agent.partition("+")[0] in IMITATORS:
+            settings["demos"] = data
+        settings |= (changes or {}) | {"run_dir": folder}
+        others = [{"seed": 2, "run_dir": f"{folder} beside"}] * (settings.pop("seeds", 1) - 1)
+        configs = [drqv2.make_config(settings | own) for own in (*others, {})]
+        drqv2.train_seeds(configs) if others else drqv2.train(*configs)
 
 
 def last_checkpoint(run, kind):

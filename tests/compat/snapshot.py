@@ -1,15 +1,16 @@
 """Usage: python -m tests.compat.snapshot VERSION FOLDER [PART...]
 
 Writes what users rely on in VERSION, a commit or a checkout's folder, to FOLDER/PART.json.
-The parts are api, flags, presets, actions and arrays. The last trains each agent.
+The parts are api, flags, presets, actions and arrays. The last trains each agent. The part `runs`
+writes those of STORED_V2 into FOLDER instead.
 """
 
 import contextlib
 import inspect
 import io
 import itertools
-import pkgutil
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -19,14 +20,22 @@ import numpy as np
 from absl import flags as absl_flags
 
 import drqv2
-from drqv2 import agents, nn, scripts
+from drqv2 import agents, nn
 from drqv2.scripts import cli
 from tests.compat import packing, short_runs
-from tests.compat.short_runs import OFFLINE, ONLINE, settings_of, values_of
+from tests.compat.short_runs import AGENTS, settings_of, values_of
 from tests.compat.versions import ROOT, call_under
 
 DATA = ROOT / "tests/data"
-STORED_RUNS = ("run_v1", "re3_v1", "actors_v1", "offline_v1")
+STORED_V2 = {
+    "prioritized_v2": "agent=drqv2 observation=pixels preset=quick agent.prioritized_replay=true "
+    "agent.svea=random_conv policy_average=4",
+    "mrq_v2": "agent=mrq observation=state preset=quick env.normalize=running",
+    "sac_ae_v2": "agent=sac_ae observation=pixels preset=quick",
+    "device_v2": short_runs.FEEDS[-2],
+    "offline_v2": "agent=td3_bc observation=pixels preset=quick",
+}
+STORED_RUNS = ("run_v1", "re3_v1", "actors_v1", "offline_v1", *STORED_V2)
 _AGENT_MEMBERS = "observes preset batch_spec init policy_params initial_carry act update pictures"
 _PAPER_TASKS = """
 acrobot_swingup cartpole_balance cartpole_balance_sparse cartpole_swingup cartpole_swingup_sparse
@@ -67,13 +76,12 @@ def api():
         for keyword in ("minimum", "above", "maximum", "choices")
         if drqv2.setting(1, "", **{keyword: () if keyword == "choices" else 1})
     }
-    bases = (Exception, tuple, drqv2.AgentConfig, agents.ActorCriticConfig)
+    bases = (Exception, tuple, drqv2.AgentConfig)
     found["base classes"] = {
         f"{name} extends {base.__name__}": True
         for name, base in itertools.product(classes, bases)
         if base in classes[name].__mro__[1:]
     }
-    found["scripts/"] = {f"{m.name}.py": "present" for m in pkgutil.iter_modules(scripts.__path__)}
     return found
 
 
@@ -104,7 +112,7 @@ def flags():
     found = {}
     for command in re.findall(r"^  (\w+) ", _said("--help"), re.M):
         found[command] = _flags_of(command)
-    for command, agent in itertools.product(("train", "profile"), ONLINE | OFFLINE):
+    for command, agent in itertools.product(("train", "profile"), AGENTS):
         found[f"{command} --agent={agent}"] = _flags_of(command, f"--agent={agent}")
     return found | _dataset_actions(found["dataset"])
 
@@ -153,14 +161,17 @@ def _dataset_actions(every_flag):
 def presets():
     cases = [
         f"agent={agent} preset={preset} {source}={observation}"
-        for agent, observations in (ONLINE | OFFLINE).items()
-        for preset, observation in itertools.product(("paper", "quick"), observations)
+        for agent, observations in AGENTS.items()
+        for preset, observation in itertools.product(("paper", "quick", "fast"), observations)
         for source in ("observation", "dataset")
     ]
     # These three have tables by task, and quick chooses its renderer by task.
     tables = [f"agent={agent} preset=paper" for agent in ("drqv2", "drq", "sac_ae")]
     for table in (*tables, "agent=drqv2 preset=quick"):
         cases += [f"{table} task={task}" for task in (_PAPER_TASKS + _OTHER_TASKS).split()]
+    for agent, preset in itertools.product(("mrq", "tdmpc2", "d4pg", "gail+sac"), ("quick", "fast")):
+        cases += [f"agent={agent} preset={preset} task={task}" for task in _OTHER_TASKS.split()]
+    cases += ["agent=drqv2 preset=fast simulator=device"]
     with tempfile.TemporaryDirectory() as folder:
         for observation in ("pixels", "state"):
             path = Path(folder, observation)
@@ -193,7 +204,7 @@ def actions():
 def arrays():
     with tempfile.TemporaryDirectory() as folder:
         short_runs.train(folder, short_runs.CASES)
-        return {case: _saved_arrays(Path(folder, case)) for case in short_runs.CASES}
+        return {case: _saved_arrays(short_runs.folder_of(folder, case)) for case in short_runs.CASES}
 
 
 def _saved_arrays(run):
@@ -210,14 +221,25 @@ def layouts(named):
 PARTS = {take.__name__: take for take in (api, flags, presets, actions, arrays)}
 
 
+def write_runs(folder):
+    """The offline one's config.json names a folder for its data that is nobody's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        short_runs.train(scratch, STORED_V2.values(), {"eval_episodes": 2, "video_size": 0})
+        shutil.move(Path(scratch, "pixels data"), Path(folder, "dataset_v2"))
+        for name, case in STORED_V2.items():
+            run = Path(shutil.move(short_runs.folder_of(scratch, case), Path(folder, name)))
+            text = (run / "config.json").read_text()
+            (run / "config.json").write_text(text.replace(scratch, "/data"))
+
+
 def write(folder, parts):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for part in parts:
-        packing.write(folder, part, PARTS[part]())
+        write_runs(folder) if part == "runs" else packing.write(folder, part, PARTS[part]())
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or not set(sys.argv[3:]) <= PARTS.keys():
+    if len(sys.argv) < 3 or not set(sys.argv[3:]) <= {*PARTS, "runs"}:
         sys.exit(__doc__)
     version, folder, *parts = sys.argv[1:]
     call_under(version, __spec__.name, "write", str(Path(folder).absolute()), parts or list(PARTS))
