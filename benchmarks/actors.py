@@ -18,7 +18,7 @@ from dm_env import specs
 
 import drqv2
 from benchmarks.measuring import SCRATCH, in_a_process, save, spread
-from drqv2.experiment.build import bare_loop
+from drqv2.launch.assembly import bare_loop
 from drqv2.training.loop import Loop
 
 _RECORDING = SCRATCH / "actors_frames.npy"

@@ -32,12 +32,13 @@ from drqv2.batch import abstract_batch
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError, unknown_name
-from drqv2.experiment.build import Experiment
+from drqv2.evaluation import policy
+from drqv2.launch.assembly import Experiment
 from drqv2.replay import device as ring
 from drqv2.scripts.command import command, parse
 from drqv2.system import compilation, device
 from drqv2.system.packing import pack
-from drqv2.training import learner, policy
+from drqv2.training import learner
 from drqv2.training.places import single
 from drqv2.training.places.stack import Stack, _is_counter
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import RESULTS
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.atomic import atomic_write
 
 LEDGER = RESULTS / "ledger.jsonl"
 RETURN = "episode_reward"

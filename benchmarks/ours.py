@@ -9,15 +9,15 @@ import numpy as np
 
 import drqv2
 from benchmarks.measuring import megabytes, timings
-from drqv2.agents.base import Agent
-from drqv2.agents.needs import needs_of
+from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.batch import Batch, abstract_batch
 from drqv2.config.schema import Config
-from drqv2.experiment.build import bare_loop
-from drqv2.experiment.profiling import profile
 from drqv2.kernels.dense import dot
 from drqv2.kernels.library import xla_only
+from drqv2.launch.assembly import bare_loop
+from drqv2.launch.profiling import profile
 from drqv2.sampling.draws import abstract_delivery
 from drqv2.specs import ArraySpec, Spec
 from drqv2.system import compilation

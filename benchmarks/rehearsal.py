@@ -19,8 +19,8 @@ import jax.numpy as jnp
 import drqv2
 from benchmarks.measuring import in_a_process, save
 from benchmarks.stand_in_task import RENDER_SECONDS, record_pictures
-from drqv2.agents.drqv2 import DrQV2
-from drqv2.experiment import build
+from drqv2.agents.online.drqv2 import DrQV2
+from drqv2.launch import assembly as build
 from drqv2.replay import device
 from drqv2.reporting.timer import StageTimer
 from drqv2.sampling.draws import abstract_delivery

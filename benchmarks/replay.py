@@ -24,7 +24,7 @@ from benchmarks.measuring import SCRATCH, in_a_process, megabytes, save, spread
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.control import DmControl
 from drqv2.envs.factory import make_environment
-from drqv2.experiment import build
+from drqv2.launch import assembly as build
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store

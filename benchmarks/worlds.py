@@ -10,7 +10,7 @@ import jax
 
 import drqv2
 from benchmarks.measuring import log_rows
-from drqv2.training.sources.device.source import DeviceWorlds
+from drqv2.modes.device.source import DeviceWorlds
 
 _GOOD_RETURN = 800
 

@@ -32,13 +32,13 @@ if TYPE_CHECKING:
     from drqv2.batch import Batch, Transition
     from drqv2.config.schema import AgentConfig, Config
     from drqv2.config.settings import setting
-    from drqv2.data.from_arrays import write_dataset
+    from drqv2.datasets.from_arrays import write_dataset
     from drqv2.envs.factory import environment_of
-    from drqv2.experiment.many.seeds import train_seeds
-    from drqv2.experiment.resolve import make_config
-    from drqv2.experiment.saved_agent import load_agent, save_policy
-    from drqv2.experiment.saved_policy import load_policy
-    from drqv2.experiment.train import train
+    from drqv2.evaluation.saved_agent import load_agent, save_policy
+    from drqv2.evaluation.saved_policy import load_policy
+    from drqv2.launch.resolve import make_config
+    from drqv2.launch.seeds import train_seeds
+    from drqv2.launch.train import train
     from drqv2.replay.buffer import ReplayBuffer
     from drqv2.replay.prefetcher import Prefetcher
     from drqv2.replay.reader import StoreReader
@@ -95,12 +95,12 @@ _MODULES = {
     "sampling.draws": ("Draw", "Sample"),
     "sampling.selectors": ("Prioritized", "Selector"),
     "specs": ("ArraySpec", "BatchSpec", "Spec"),
-    "data.from_arrays": ("write_dataset",),
-    "experiment.resolve": ("make_config",),
-    "experiment.train": ("train",),
-    "experiment.many.seeds": ("train_seeds",),
-    "experiment.saved_agent": ("load_agent", "save_policy"),
-    "experiment.saved_policy": ("load_policy",),
+    "datasets.from_arrays": ("write_dataset",),
+    "launch.resolve": ("make_config",),
+    "launch.train": ("train",),
+    "launch.seeds": ("train_seeds",),
+    "evaluation.saved_agent": ("load_agent", "save_policy"),
+    "evaluation.saved_policy": ("load_policy",),
 }
 
 

@@ -22,7 +22,7 @@ from drqv2.replay.online import empty_position
 from drqv2.replay.reader import checked_batch_spec
 from drqv2.replay.store.manifest import Manifest
 from drqv2.specs import Spec
-from drqv2.system.atomic import lock_folder
+from drqv2.storage.atomic import lock_folder
 
 _log = logging.getLogger(__name__)
 _UNSCALE = (

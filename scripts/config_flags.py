@@ -9,9 +9,9 @@ from drqv2.config.files import ConfigFile, read_config
 from drqv2.config.flags import define_argument_flags, define_flags, given_arguments, given_settings
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
-from drqv2.experiment.playback import Playback
-from drqv2.experiment.resolve import default_config, resolve_config
-from drqv2.experiment.rules import choices_with, refuse_other_agents_settings
+from drqv2.launch.playback import Playback
+from drqv2.launch.resolve import default_config, resolve_config
+from drqv2.launch.rules import choices_with, refuse_other_agents_settings
 from drqv2.scripts.command import parse, parse_known
 
 

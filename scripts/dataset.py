@@ -22,14 +22,14 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from drqv2.data.from_arrays import stated_source
-from drqv2.data.resimulation import Resimulation
+from drqv2.datasets.conversion import Reading
+from drqv2.datasets.exporting import episode_rows, export_drqv2
+from drqv2.datasets.from_arrays import stated_source
+from drqv2.datasets.importing import import_files
+from drqv2.datasets.resimulation import Resimulation
+from drqv2.datasets.to_minari import export_minari
 from drqv2.errors import UserError, unknown_name
 from drqv2.observations import as_rgb
-from drqv2.replay.datasets.conversion import Reading
-from drqv2.replay.datasets.exporting import episode_rows, export_drqv2
-from drqv2.replay.datasets.importing import import_files
-from drqv2.replay.datasets.to_minari import export_minari
 from drqv2.replay.store.inspection import check_chunks, count_dropped, describe, drop_chunk
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store, store_in

@@ -30,14 +30,14 @@ from drqv2.envs import tasks
 from drqv2.envs.factory import make_environment
 from drqv2.envs.rendering import gl
 from drqv2.errors import UserError
-from drqv2.experiment.task_check import examine
 from drqv2.kernels import library
+from drqv2.launch.task_check import examine
 from drqv2.reporting.video import video_writer
 from drqv2.runs import provenance
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import parse_config
 from drqv2.scripts.plot import destination
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.atomic import atomic_write
 from drqv2.system.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
 _TIMED_FRAMES = 10

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from absl import flags
 
-from drqv2.experiment.recording import record
+from drqv2.evaluation.episodes import mean_values
+from drqv2.launch.recording import record
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import define_playback_flags, open_playback
-from drqv2.training.evaluation import mean_values
 
 
 @command

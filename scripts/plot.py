@@ -24,7 +24,7 @@ from drqv2.analysis.scores import EPISODES, score_rows
 from drqv2.config.settings import Rule, Setting
 from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.atomic import atomic_write
 
 _log = logging.getLogger("drqv2")
 _FRAME = Setting(

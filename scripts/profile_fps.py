@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from drqv2.errors import UserError
-from drqv2.experiment.profiling import profile
+from drqv2.launch.profiling import profile
 from drqv2.scripts.command import command
 from drqv2.scripts.config_flags import parse_config
 

@@ -20,9 +20,8 @@ from absl import flags
 from drqv2.analysis import figure
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
-from drqv2.experiment import preflight
-from drqv2.experiment.checks import packs
-from drqv2.experiment.many.sweep import Member, packs_of, train_all
+from drqv2.launch import packs, preflight
+from drqv2.launch.sweep import Member, packs_of, train_all
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.provenance import changed_sources
 from drqv2.scripts import plot

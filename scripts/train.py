@@ -16,9 +16,9 @@ from absl import flags
 from drqv2.config.files import read_config
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
-from drqv2.experiment.checks.packs import MOST_SEEDS, check_distinct
-from drqv2.experiment.many.seeds import train_seeds
-from drqv2.experiment.train import train
+from drqv2.launch.packs import MOST_SEEDS, check_distinct
+from drqv2.launch.seeds import train_seeds
+from drqv2.launch.train import train
 from drqv2.runs.folder import RunFolder
 from drqv2.scripts.command import command, parse_known
 from drqv2.scripts.config_flags import parse_config

@@ -19,7 +19,7 @@ def _started(config: drqv2.Config, folder: Path) -> Iterator[Loop]:
             loop.start(folder)
             yield loop
     else:
-        from drqv2.experiment.build import bare_loop
+        from drqv2.launch.assembly import bare_loop
 
         with bare_loop(config, folder) as loop:
             yield loop

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.base import Metrics
-from drqv2.agents.settings import OPTIONAL, OPTIONS, USED, is_ours
-from drqv2.agents.vision import chosen_functions
+from drqv2.agents.parts.base import Metrics
+from drqv2.agents.parts.settings import OPTIONAL, OPTIONS, USED, is_ours
+from drqv2.agents.parts.vision import chosen_functions
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
 from drqv2.sampling.draws import Draws, Needs, abstract_delivery

@@ -3,12 +3,12 @@
 from typing import Any
 
 from drqv2 import agents
-from drqv2.agents.base import Agent, reads_reward
 from drqv2.agents.custom import find_custom_agent
 from drqv2.agents.imitation.gail import gail_around
-from drqv2.agents.wrappers.averaged import Averaged
-from drqv2.agents.wrappers.normalized import Normalized
-from drqv2.agents.wrappers.re3 import RE3
+from drqv2.agents.parts.averaged import Averaged
+from drqv2.agents.parts.base import Agent, reads_reward
+from drqv2.agents.parts.normalized import Normalized
+from drqv2.agents.parts.re3 import RE3
 from drqv2.config.schema import Config
 from drqv2.errors import UserError, unknown_name
 from drqv2.specs import Spec

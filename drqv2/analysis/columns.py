@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import UserError
-from drqv2.system.csv_text import find_header, parse_frame, parse_number
+from drqv2.storage.csv_text import find_header, parse_frame, parse_number
 
 _LARGEST_FILE = 64 * 2**20
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from drqv2.analysis.columns import read_text
 from drqv2.errors import UserError
-from drqv2.system.csv_text import find_header, parse_frame, parse_number, plain_heading
+from drqv2.storage.csv_text import find_header, parse_frame, parse_number, plain_heading
 
 
 class Line(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from drqv2.config.schema import Config
 from drqv2.config.settings import flatten, nest
 from drqv2.errors import UserError
-from drqv2.system.archive import FORMAT_VERSION, check_version
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.archive import FORMAT_VERSION, check_version
+from drqv2.storage.atomic import atomic_write
 
 _LARGEST_FILE = 2**20
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drqv2.agents.presets import is_suites
+from drqv2.agents.parts.presets import is_suites
 from drqv2.analysis.columns import Floats
 from drqv2.analysis.metric import RETURN
 from drqv2.doctor.chart import Chart

@@ -8,13 +8,13 @@ import jax
 
 from drqv2.agents.registry import make_agent
 from drqv2.errors import UserError
-from drqv2.experiment.saved_policy import open_policy
+from drqv2.evaluation.policy import params_of
+from drqv2.evaluation.saved_policy import open_policy
 from drqv2.export.function import Function, policy_function
 from drqv2.export.graph import to_onnx
 from drqv2.kernels.library import xla_only
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.atomic import atomic_write
 from drqv2.system.device import start_jax
-from drqv2.training.policy import params_of
 
 
 def _to_stablehlo(function: Function, facts: Mapping[str, str]) -> bytes:

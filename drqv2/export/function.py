@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.base import Agent, Params
+from drqv2.agents.parts.base import Agent, Params
 from drqv2.errors import UserError
+from drqv2.evaluation.policy import act_on_frames
 from drqv2.specs import Spec
-from drqv2.training.policy import act_on_frames
 
 Arrays = dict[str, Any]
 

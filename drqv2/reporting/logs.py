@@ -10,7 +10,7 @@ from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.table import End, Row, Table
 from drqv2.reporting.video import Image
 from drqv2.reporting.wandb_logger import WandbLogger
-from drqv2.system.atomic import append, atomic_write
+from drqv2.storage.atomic import append, atomic_write
 
 _TABLES = ("train", "metrics", "eval")
 _EVENTS = "events.out.tfevents.0.drqv2"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drqv2.errors import UserError
-from drqv2.system.atomic import append, atomic_write
-from drqv2.system.csv_text import find_header, parse_frame
+from drqv2.storage.atomic import append, atomic_write
+from drqv2.storage.csv_text import find_header, parse_frame
 
 _log = logging.getLogger(__name__)
 Row = Mapping[str, float | None]  # None leaves the cell empty.

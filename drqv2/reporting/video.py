@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import UserError
-from drqv2.system.atomic import check_still_locked
+from drqv2.storage.atomic import check_still_locked
 from drqv2.system.video_frames import start_ffmpeg_safely
 
 Image = NDArray[np.uint8]

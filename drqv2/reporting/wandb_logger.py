@@ -12,7 +12,7 @@ from typing import Any
 from drqv2.config.schema import Config
 from drqv2.config.settings import nest, values_of
 from drqv2.errors import Preempted, UserError
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.atomic import atomic_write
 
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 30

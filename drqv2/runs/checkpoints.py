@@ -16,8 +16,8 @@ from drqv2.errors import DamagedFileError, UserError
 from drqv2.runs.array_types import from_plain_arrays, to_plain_arrays
 from drqv2.runs.schedule import Schedule
 from drqv2.specs import Spec
-from drqv2.system.archive import open_archive, write_archive
-from drqv2.system.atomic import check_still_locked, remove_partial_files
+from drqv2.storage.archive import open_archive, write_archive
+from drqv2.storage.atomic import check_still_locked, remove_partial_files
 
 _log = logging.getLogger(__name__)
 _STATES_KEPT = 2  # The older one serves if the newer is damaged.

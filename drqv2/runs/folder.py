@@ -8,7 +8,7 @@ from typing import Any
 
 from drqv2.config.files import read_config
 from drqv2.errors import UserError
-from drqv2.system.atomic import lock_folder, remove_partial_files
+from drqv2.storage.atomic import lock_folder, remove_partial_files
 
 _JOB_LOGS = (".log", ".out", ".err")  # A shell or a scheduler makes these before we start.
 

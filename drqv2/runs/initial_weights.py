@@ -6,8 +6,8 @@ from typing import Any
 import jax
 from numpy.typing import NDArray
 
-from drqv2.agents.base import Agent
-from drqv2.agents.wrappers.averaged import Averaged
+from drqv2.agents.parts.averaged import Averaged
+from drqv2.agents.parts.base import Agent
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.runs.checkpoints import Checkpoints, named_leaves

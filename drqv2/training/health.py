@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.base import Observations
-from drqv2.agents.needs import needs_of
-from drqv2.agents.wrappers.base import method_of
+from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.base import Observations
+from drqv2.agents.parts.wrapper import method_of
 from drqv2.batch import Batch
 from drqv2.config.schema import Config
 from drqv2.kernels.library import xla_only

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.base import Agent, Metrics, Occasional, Params
 from drqv2.agents.custom import checked_metrics
-from drqv2.agents.needs import check_priorities, needs_of
+from drqv2.agents.parts.adapter import check_priorities, needs_of
+from drqv2.agents.parts.base import Agent, Metrics, Occasional, Params
 from drqv2.errors import DivergedError
 from drqv2.runs.checkpoints import Saved
 from drqv2.sampling.draws import Delivery, Draws, Priorities, abstract_delivery
 from drqv2.sampling.report import Report
+from drqv2.seeds import Purpose, derive_key
 from drqv2.specs import Spec
 from drqv2.system.compilation import compile_ahead
 from drqv2.training.places.single import Arrays, Place
-from drqv2.training.seeds import Purpose, derive_key
 
 _NO_STEP = -1
 

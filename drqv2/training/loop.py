@@ -8,7 +8,7 @@ from drqv2.replay.base import Replay
 from drqv2.runs.checkpoints import Saved
 from drqv2.sampling.draws import Delivery, mix, starts_of
 from drqv2.training.learner import Learner
-from drqv2.training.sources.base import Episode, Source
+from drqv2.training.source import Episode, Source
 
 
 class Loop:

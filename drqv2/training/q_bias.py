@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.agents.base import Observations, reads_reward
-from drqv2.agents.wrappers.base import method_of
+from drqv2.agents.parts.base import Observations, reads_reward
+from drqv2.agents.parts.wrapper import method_of
 from drqv2.config.schema import Config
+from drqv2.evaluation.trails import Followed
 from drqv2.kernels.library import xla_only
 from drqv2.specs import Spec
 from drqv2.system.compilation import compile_ahead
 from drqv2.training.health import leaving_out
-from drqv2.training.trails import Followed
 
 Weights = dict[str, NDArray[Any]]  # The arrays that the critic reads, by their place in the state.
 _AT_ONCE = 32

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from drqv2.errors import ActorsError, DivergedError, EvaluatorError, Preempted
+from drqv2.evaluation.evaluators import Evaluator
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.logs import Logs
@@ -18,11 +19,10 @@ from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Schedule
 from drqv2.system.preemption import StopRequest
-from drqv2.training.evaluators import Evaluator
 from drqv2.training.health import Examiner, Health
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import Scorekeeper
-from drqv2.training.sources.base import Episode
+from drqv2.training.source import Episode
 
 _log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from drqv2.errors import DamagedFileError, Preempted
+from drqv2.evaluation.episodes import mean_values
+from drqv2.evaluation.evaluators import Evaluation, Evaluator
+from drqv2.evaluation.pictures import compile_pictures
 from drqv2.kernels.library import xla_only
 from drqv2.reporting.logs import Logs
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.schedule import Pending, Schedule
-from drqv2.training.evaluation import mean_values
-from drqv2.training.evaluators import Evaluation, Evaluator
 from drqv2.training.loop import Loop
-from drqv2.training.pictures import compile_pictures
 from drqv2.training.q_bias import Critic, Weights
 
 _log = logging.getLogger(__name__)

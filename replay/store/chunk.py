@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from drqv2.replay.store.codec import Codec
 from drqv2.replay.store.manifest import ChunkEntry, Manifest
 from drqv2.specs import ArraySpec
-from drqv2.system.archive import open_archive, write_archive
+from drqv2.storage.archive import open_archive, write_archive
 
 # A row's kind. FIRST is a reset; MID and LAST are steps. MISSING stands in for a dropped chunk's.
 MISSING, FIRST, MID, LAST = range(4)

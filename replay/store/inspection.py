@@ -12,7 +12,7 @@ from drqv2.errors import DamagedFileError
 from drqv2.replay.store.chunk import FIRST, LAST, MID, MISSING, dropped_path, is_dropped, read_table
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
-from drqv2.system.archive import open_archive
+from drqv2.storage.archive import open_archive
 
 
 def describe(directory: Path) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from drqv2.errors import UserError
 from drqv2.specs import ArraySpec
-from drqv2.system.archive import FORMAT_VERSION, blame, check_version
-from drqv2.system.atomic import atomic_write
+from drqv2.storage.archive import FORMAT_VERSION, blame, check_version
+from drqv2.storage.atomic import atomic_write
 
 _FILE = "store.json"
 _LARGEST_FILE = 2**24

@@ -30,7 +30,7 @@ from drqv2.replay.store.codec import Codec, DecodeError
 from drqv2.replay.store.manifest import ChunkEntry, Manifest
 from drqv2.replay.store.ring import Ring
 from drqv2.specs import ArraySpec
-from drqv2.system.archive import blame
+from drqv2.storage.archive import blame
 
 
 def store_in(directory: str | os.PathLike[str]) -> Path:

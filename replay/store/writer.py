@@ -24,7 +24,7 @@ from drqv2.replay.store.codec import Codec, train_dictionary
 from drqv2.replay.store.manifest import ChunkEntry, Manifest
 from drqv2.replay.store.reading import Store
 from drqv2.specs import Observation
-from drqv2.system.atomic import remove_partial_files
+from drqv2.storage.atomic import remove_partial_files
 
 CHUNK_BYTES = 64 * 2**20
 CHUNK_ROWS = 32_768

@@ -10,8 +10,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 from scipy.stats import norm
 
 import drqv2
-from drqv2.agents.acme import mpo
-from drqv2.agents.acme.impala import vtrace
+from drqv2.agents.online import mpo
+from drqv2.agents.online.impala import vtrace
 from drqv2.agents.registry import make_agent
 from drqv2.nn.distributions import Gaussian
 from drqv2.specs import OBJECTIVES, Spec

@@ -11,7 +11,7 @@ import pytest
 from dm_env import specs
 
 import drqv2 as package
-from drqv2.agents import losses
+from drqv2.agents.parts import steps as losses
 from drqv2.agents.registry import make_agent
 from drqv2.envs import tasks
 from drqv2.envs.counting import Counting

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config
+from drqv2.agents.online.drqv2 import DrQV2, DrQV2Config
 from drqv2.batch import abstract_batch
 from drqv2.kernels.convolutions import emphasize_motion
 from drqv2.nn.augmentations import random_shift, shift, shift_transition

@@ -12,8 +12,8 @@ import pytest
 import drqv2 as package
 from drqv2.agents import SAC
 from drqv2.agents.imitation.gail import classification_loss, reward_of
-from drqv2.agents.imitation.parts import gradient_penalty
 from drqv2.agents.imitation.value_dice import objective, skew_of
+from drqv2.agents.parts.adversaries import gradient_penalty
 from drqv2.agents.registry import make_agent
 from drqv2.envs.counting import Counting
 from tests.support.agents import KEY, SPECS, descend, drawn_state, random_samples, small_agent

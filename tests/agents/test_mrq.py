@@ -10,7 +10,7 @@ import pytest
 
 import drqv2
 from drqv2.agents import MRQ, MRQConfig, transition_of
-from drqv2.agents.models.mrq import REWARD_BINS
+from drqv2.agents.online.mrq import REWARD_BINS
 from drqv2.agents.registry import make_agent
 from drqv2.nn.two_hot import two_hot
 from drqv2.specs import ArraySpec, Spec

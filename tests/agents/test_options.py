@@ -6,7 +6,7 @@ import pytest
 
 import drqv2
 from drqv2.agents import transition_of
-from drqv2.agents.needs import needs_of
+from drqv2.agents.parts.adapter import needs_of
 from drqv2.sampling.draws import batch_specs
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import drqv2
-from drqv2.agents.models.pets import Prediction
+from drqv2.agents.online.pets import Prediction
 from drqv2.specs import ArraySpec, Spec
 from tests.support.agents import KEY, drawn_state, random_samples, small_agent
 

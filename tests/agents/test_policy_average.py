@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.agents.base import Agent
+from drqv2.agents.parts.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.runs.checkpoints import Checkpoints
 from tests.support.runs import assert_same_run, final_state, signal_at

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drqv2.agents.wrappers.re3 import RE3, Moments, neighbour_distances
+from drqv2.agents.parts.re3 import RE3, Moments, neighbour_distances
 from drqv2.config.schema import RE3Config
 from tests.support import runs
 from tests.support.agents import KEY, layers, random_batch, small_agent

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drqv2.agents import drq
+from drqv2.agents.online import drq
 from drqv2.nn.decoder import decode
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.transform import network

@@ -7,7 +7,7 @@ import pytest
 
 import drqv2
 from drqv2.agents import TDMPC2, TDMPC2Config
-from drqv2.agents.models.tdmpc2 import decoded, simnorm
+from drqv2.agents.online.tdmpc2 import decoded, simnorm
 from drqv2.batch import Batch
 from drqv2.nn.planner import Planner
 from drqv2.specs import ArraySpec, Spec

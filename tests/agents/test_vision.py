@@ -11,8 +11,9 @@ import pytest
 
 import drqv2 as package
 from drqv2 import nn
-from drqv2.agents import DrQV2, DrQV2Config, augmented, vision
+from drqv2.agents import DrQV2, DrQV2Config, augmented
 from drqv2.agents.custom import check_used
+from drqv2.agents.parts import vision
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import abstract_batch
 from drqv2.nn import encoder

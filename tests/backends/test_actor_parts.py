@@ -11,11 +11,11 @@ import pytest
 import drqv2
 from drqv2.agents.registry import make_agent
 from drqv2.errors import TaskError
+from drqv2.modes.actors import shipping
+from drqv2.modes.actors.actor import Actor
+from drqv2.modes.actors.messages import Order, Recipe, Rollout, decode
+from drqv2.modes.actors.traffic import Traffic
 from drqv2.scripts.profile_fps import describe_actors
-from drqv2.training.sources.ray import shipping
-from drqv2.training.sources.ray.actor import Actor
-from drqv2.training.sources.ray.messages import Order, Recipe, Rollout, decode
-from drqv2.training.sources.ray.traffic import Traffic
 from tests.support.processes import free_port
 from tests.support.runs import TINY, flags
 

@@ -87,7 +87,7 @@ def test_a_changed_loss_changes_the_fingerprint(tmp_path):
     recipe = " ".join(["drqv2 train --task=counting", *FLAGS])
     for folder in ("drqv2", "envs", "replay", "scripts"):
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
-    source = tmp_path / "drqv2/agents/td3.py"
+    source = tmp_path / "drqv2/agents/online/td3.py"
     source.write_text(source.read_text().replace("-q.mean()", "q.mean()"))
     before, after = (staleness.take(each, [recipe])[0] for each in (ROOT, tmp_path))
     assert staleness.difference(before, before) == "" != staleness.difference(before, after)

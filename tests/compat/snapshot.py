@@ -169,7 +169,9 @@ def presets():
     tables = [f"agent={agent} preset=paper" for agent in ("drqv2", "drq", "sac_ae")]
     for table in (*tables, "agent=drqv2 preset=quick"):
         cases += [f"{table} task={task}" for task in (_PAPER_TASKS + _OTHER_TASKS).split()]
-    for agent, preset in itertools.product(("mrq", "tdmpc2", "d4pg", "gail+sac"), ("quick", "fast")):
+    for agent, preset in itertools.product(
+        ("mrq", "tdmpc2", "d4pg", "gail+sac"), ("quick", "fast")
+    ):
         cases += [f"agent={agent} preset={preset} task={task}" for task in _OTHER_TASKS.split()]
     cases += ["agent=drqv2 preset=fast simulator=device"]
     with tempfile.TemporaryDirectory() as folder:
@@ -204,7 +206,9 @@ def actions():
 def arrays():
     with tempfile.TemporaryDirectory() as folder:
         short_runs.train(folder, short_runs.CASES)
-        return {case: _saved_arrays(short_runs.folder_of(folder, case)) for case in short_runs.CASES}
+        return {
+            case: _saved_arrays(short_runs.folder_of(folder, case)) for case in short_runs.CASES
+        }
 
 
 def _saved_arrays(run):

@@ -17,9 +17,9 @@ import drqv2
 from drqv2 import agents, nn
 from drqv2.agents.registry import AGENTS as REGISTRY
 from drqv2.envs.pool import EnvironmentPool
-from drqv2.experiment.playback import Playback
+from drqv2.launch.playback import Playback
 from drqv2.observations import convert
-from drqv2.training.seeds import Purpose, derive_seed
+from drqv2.seeds import Purpose, derive_seed
 from tests.envs.test_custom_environments import ROBOT
 from tests.support.custom_tasks import Robot
 from tests.support.paths import ROOT

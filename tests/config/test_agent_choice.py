@@ -16,8 +16,8 @@ from drqv2.config.files import write_config
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import control, tasks
 from drqv2.envs.factory import make_environment
-from drqv2.experiment.presets import idle_settings
-from drqv2.training.pictures import Glimpses
+from drqv2.evaluation.pictures import Glimpses
+from drqv2.launch.presets import idle_settings
 from tests.support.agents import own
 from tests.support.paths import DATA
 from tests.support.runs import DRQV2, TINY, flags, table

@@ -5,7 +5,7 @@ import pytest
 
 import drqv2 as package
 from drqv2.agents.registry import AGENTS
-from drqv2.experiment.presets import FAST, FAST_PIXELS
+from drqv2.launch.presets import FAST, FAST_PIXELS
 from drqv2.replay.store.chunk import FIRST
 from drqv2.replay.store.reading import Store
 from tests.support import runs

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from drqv2 import StoreReader, UserError, write_dataset
-from drqv2.replay.datasets import exporting
+from drqv2.datasets import exporting
 from drqv2.replay.store.inspection import drop_chunk
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.writer import StoreWriter

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.experiment.playback import Playback
-from drqv2.replay.datasets.exporting import episode_rows
-from drqv2.replay.datasets.formats import rlds
-from drqv2.replay.datasets.formats.recording import Column
+from drqv2.datasets.exporting import episode_rows
+from drqv2.datasets.formats import rlds
+from drqv2.datasets.formats.recording import Column
+from drqv2.launch.playback import Playback
 from drqv2.replay.store import writer
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
@@ -162,8 +162,8 @@ def test_d4rls_own_writer(imported):
 
 
 def test_d4rls_other_layouts(imported, refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr("drqv2.replay.datasets.formats.cursor._BLOCK_BYTES", 40)
-    monkeypatch.setattr("drqv2.replay.datasets.formats.recording._PIECE_ROWS", 3)
+    monkeypatch.setattr("drqv2.datasets.formats.cursor._BLOCK_BYTES", 40)
+    monkeypatch.setattr("drqv2.datasets.formats.recording._PIECE_ROWS", 3)
     path, arrays, names = tmp_path / "a.hdf5", end_to_end(), {"state": "state"}
     columns = {k: np.float64(arrays[k])[:, None] for k in ("rewards", "terminals", "timeouts")}
     for variant, without in ((arrays, ()), (arrays | columns, ()), (arrays, ["timeouts"])):

@@ -53,7 +53,7 @@ def test_arrays_with_the_zero_action_last_are_refused(tmp_path):
     with pytest.raises(package.UserError, match="Put the row of zeros first"):
         package.write_dataset(tmp_path / "out", [taken_from(EPISODES[0])])
     full = [EPISODES[0] | {"action": np.full((6, 2), 0.5)}] * 2
-    with mock.patch("drqv2.data.from_arrays._log") as log:
+    with mock.patch("drqv2.datasets.from_arrays._log") as log:
         package.write_dataset(tmp_path / "a", full)
         package.write_dataset(tmp_path / "b", full, action_leads=True)
     assert log.warning.call_count == 1
@@ -139,7 +139,7 @@ def test_each_chunk_of_a_shard_is_read_once(drqv2, tmp_path, monkeypatch):
     monkeypatch.setattr(
         h5py.Dataset, "__getitem__", lambda s, k: reads.append((s.name, k)) or read(s, k)
     )
-    monkeypatch.setattr("drqv2.replay.datasets.hdf5._SLICE_BYTES", 1000)
+    monkeypatch.setattr("drqv2.datasets.hdf5._SLICE_BYTES", 1000)
     drqv2("dataset", "import", tmp_path / "in", tmp_path / "out")
     assert [key.start for name, key in reads if name == "/observation"] == [0, 7, 14]
     assert len(reads) == 3 + 4

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
-from drqv2.replay.datasets import hdf5
-from drqv2.replay.datasets.conversion import Reading
+from drqv2.datasets import hdf5
+from drqv2.datasets.conversion import Reading
 from drqv2.replay.store.manifest import Manifest
 from tests.support.episodes import assert_holds, episodes, official, stored
 from tests.support.paths import DATA
@@ -297,7 +297,7 @@ def test_a_killed_import_leaves_no_store_and_can_be_run_again(refused, drqv2, tm
     save(tmp_path / "in", long, np.savez)
     program = """
 import os, signal, sys
-from drqv2.replay.datasets import files
+from drqv2.datasets import files
 from drqv2.scripts import cli
 read = files.read_npz
 def read_or_stop(path, how):

@@ -18,12 +18,12 @@ from drqv2.config.schema import Config, EnvConfig
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.worker import Worker
 from drqv2.errors import PhysicsError
-from drqv2.experiment.playback import Playback
+from drqv2.launch.playback import Playback
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store.reading import Store
+from drqv2.seeds import Purpose, derive_seed
 from drqv2.specs import BatchSpec
 from drqv2.training.loop import Loop
-from drqv2.training.seeds import Purpose, derive_seed
 from tests.support import runs
 from tests.support.processes import children_of, is_running
 from tests.support.runs import (

@@ -7,7 +7,7 @@ import pytest
 
 from drqv2 import make_config
 from drqv2.envs.factory import make_environment
-from drqv2.experiment import placement
+from drqv2.modes import placement
 from drqv2.replay import device
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.online import empty_position

@@ -19,7 +19,7 @@ from drqv2.replay.store.inspection import check_chunks
 from drqv2.replay.store.reading import Store
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.specs import BatchSpec
-from drqv2.system.archive import open_archive
+from drqv2.storage.archive import open_archive
 from tests.support.stores import filled
 
 

@@ -21,7 +21,7 @@ from drqv2.reporting.logs import Logs
 from drqv2.reporting.video import video_writer
 from drqv2.runs import checkpoints
 from drqv2.runs.checkpoints import Checkpoints
-from drqv2.system.archive import write_archive
+from drqv2.storage.archive import write_archive
 from drqv2.training.loop import Loop
 from tests.envs.test_awkward_environments import SMALL
 from tests.support import runs

@@ -13,11 +13,11 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import drqv2 as package
-from drqv2.agents.drqv2 import DrQV2
+from drqv2.agents.online.drqv2 import DrQV2
 from drqv2.envs.counting import Counting
-from drqv2.training.evaluation import Outcome
-from drqv2.training.evaluators import InlineEvaluator
-from drqv2.training.sources.collector import Collector
+from drqv2.evaluation.episodes import Outcome
+from drqv2.evaluation.evaluators import InlineEvaluator
+from drqv2.modes.collector import Collector
 from tests.support import runs
 from tests.support.runs import (
     DRQV2,

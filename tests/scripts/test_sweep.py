@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from drqv2.experiment.many import sweep
+from drqv2.launch import sweep
 from tests.support.processes import children_of, is_running
 from tests.support.runs import DRQV2, TINY, assert_same_run, contents, flags, wait_for_checkpoint
 

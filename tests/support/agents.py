@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from drqv2.agents.needs import needs_of
+from drqv2.agents.parts.adapter import needs_of
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import Batch, abstract_batch
 from drqv2.sampling.draws import Draws, abstract_delivery

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from drqv2.training.sources.ray.cluster import private_ray
+from drqv2.modes.actors.cluster import private_ray
 from tests.support.processes import children_of, descendants_of
 
 # `ray start` adds no second node to a cluster that keeps to loopback.

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.experiment import build
+from drqv2.evaluation import background as background_evaluator
+from drqv2.launch import assembly as build
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
-from drqv2.training import background_evaluator
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import MOST_PENDING
 from tests.support import runs

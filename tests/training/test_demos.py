@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.experiment.build import bare_loop
+from drqv2.launch.assembly import bare_loop
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.writer import StoreWriter
 from drqv2.specs import ArraySpec

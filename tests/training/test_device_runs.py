@@ -10,10 +10,10 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
-from drqv2.experiment import preflight
+from drqv2.launch import preflight
+from drqv2.modes.device.source import DeviceWorlds
 from drqv2.replay.store.chunk import FIRST, LAST
 from drqv2.replay.store.reading import Store
-from drqv2.training.sources.device.source import DeviceWorlds
 from tests.support.agents import RUNS_ON_THE_DEVICE
 from tests.support.runs import (
     DRQV2,

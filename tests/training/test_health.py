@@ -13,12 +13,12 @@ import pytest
 import drqv2
 from drqv2 import nn
 from drqv2.agents import DrQV2, minimize
-from drqv2.agents.wrappers.base import method_of
+from drqv2.agents.parts.wrapper import method_of
+from drqv2.evaluation.trails import Trail
 from drqv2.nn.marks import marked, marks_of
 from drqv2.reporting.vital_signs import COLUMNS
 from drqv2.training import health, scorekeeper
 from drqv2.training.health import _readings
-from drqv2.training.trails import Trail
 from tests.support.agents import EVERY_AGENT, KEY, SPECS, learning_step
 from tests.support.runs import TINY, assert_same_run, final_state, signal_at, table, train
 from tests.support.tiers import with_a_few

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from drqv2.config.schema import Config
+from drqv2.evaluation.policy import Policy
 from drqv2.specs import ArraySpec, Spec
 from drqv2.system.packing import pack, unpack
-from drqv2.training.policy import Policy
 
 OBSERVATION = {"pixels": ArraySpec((2, 3, 2), "uint8"), "state": ArraySpec((1,), "float32")}
 

@@ -87,7 +87,7 @@ class Doomed(TD3):
 
 @pytest.mark.slow
 def test_one_seeds_nan_stops_that_seed_alone(tmp_path, drqv2, monkeypatch):
-    from drqv2.training.seeds import Purpose, derive_key
+    from drqv2.seeds import Purpose, derive_key
 
     monkeypatch.setattr(Doomed, "victim", derive_key(1, Purpose.WEIGHTS))
     settings = STATES | SHORT | {"agent": f"{__name__}:Doomed", "agent.prioritized_replay": False}

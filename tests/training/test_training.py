@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2 import UserError
-from drqv2.agents.drqv2 import DrQV2
+from drqv2.agents.online.drqv2 import DrQV2
 from drqv2.config.task_tables import DRQV2_TASKS
 from drqv2.envs.counting import Counting
 from drqv2.errors import PhysicsError

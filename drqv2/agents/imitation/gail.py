@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Params, Preset, reads_reward
-from drqv2.agents.imitation.parts import gradient_penalty, pairs_of
-from drqv2.agents.losses import fit
-from drqv2.agents.needs import needs_of
-from drqv2.agents.states import state_size
-from drqv2.agents.td3 import TD3, TD3Config
-from drqv2.agents.wrappers.base import Wrapper
+from drqv2.agents.online.td3 import TD3, TD3Config
+from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.adversaries import gradient_penalty, pairs_of
+from drqv2.agents.parts.base import Metrics, Params, Preset, reads_reward
+from drqv2.agents.parts.states import state_size
+from drqv2.agents.parts.steps import fit
+from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch
 from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents import presets
-from drqv2.agents.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.imitation.parts import gradient_penalty, pairs_of
-from drqv2.agents.losses import fit
-from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import ActorCriticConfig, same_as, without
-from drqv2.agents.states import squashed_actor, state_encoder, state_size
+from drqv2.agents.online.sac import SACConfig
+from drqv2.agents.parts import presets
+from drqv2.agents.parts.adversaries import gradient_penalty, pairs_of
+from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.parts.settings import ActorCriticConfig, same_as, without
+from drqv2.agents.parts.states import squashed_actor, state_encoder, state_size
+from drqv2.agents.parts.steps import fit
 from drqv2.batch import Batch
 from drqv2.config.settings import setting
 from drqv2.nn.encoder import joined_states

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents import presets
-from drqv2.agents.acme import mpo, parts as acme
-from drqv2.agents.acme.mpo import MPO, Duals, MPOConfig
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import copied, fit, rewards_of, rlax
-from drqv2.agents.offline import parts
-from drqv2.agents.settings import without
+from drqv2.agents.online import mpo
+from drqv2.agents.online.mpo import MPO, Duals, MPOConfig
+from drqv2.agents.parts import acme, offline as parts, presets
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.settings import without
+from drqv2.agents.parts.steps import copied, fit, rewards_of, rlax
 from drqv2.batch import Batch
 from drqv2.config.settings import setting
 from drqv2.specs import BatchSpec, Spec

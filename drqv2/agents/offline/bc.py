@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents import presets
-from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.drqv2 import DrQV2Config
-from drqv2.agents.losses import fit
-from drqv2.agents.offline import parts
-from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig, same_as
-from drqv2.agents.vision import augmented, make_encoder
+from drqv2.agents.online.drqv2 import DrQV2Config
+from drqv2.agents.parts import offline as parts, presets
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig, same_as
+from drqv2.agents.parts.steps import fit
+from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy, noisy_action

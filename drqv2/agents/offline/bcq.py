@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import fit, move_targets
-from drqv2.agents.offline import parts
-from drqv2.agents.offline.proposals import BestOfCandidates, ProposalsConfig
-from drqv2.agents.states import (
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.proposals import BestOfCandidates, ProposalsConfig
+from drqv2.agents.parts.states import (
     joined_transition,
 )
+from drqv2.agents.parts.steps import fit, move_targets
 from drqv2.batch import Batch
 from drqv2.config.settings import setting
 from drqv2.nn.heads import beside, mlp, uniform_linear

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import fit, move_targets
-from drqv2.agents.offline import parts
-from drqv2.agents.offline.proposals import BestOfCandidates, ProposalsConfig
-from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import same_as
-from drqv2.agents.states import (
+from drqv2.agents.online.sac import SACConfig
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.proposals import BestOfCandidates, ProposalsConfig
+from drqv2.agents.parts.settings import same_as
+from drqv2.agents.parts.states import (
     joined_transition,
     squashed_actor,
 )
+from drqv2.agents.parts.steps import fit, move_targets
 from drqv2.batch import Batch
 from drqv2.config.schema import Config
 from drqv2.config.settings import setting

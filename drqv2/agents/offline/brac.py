@@ -7,18 +7,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.losses import copied, fit, move_targets, when
-from drqv2.agents.offline import parts
-from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import ActorCriticConfig, same_as
-from drqv2.agents.states import (
+from drqv2.agents.online.sac import SACConfig
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset
+from drqv2.agents.parts.settings import ActorCriticConfig, same_as
+from drqv2.agents.parts.states import (
     fit_twin_critic,
     joined_transition,
     squashed_actor,
     state_encoder,
     twin_critic,
 )
+from drqv2.agents.parts.steps import copied, fit, move_targets, when
 from drqv2.batch import Batch
 from drqv2.config.schema import Config
 from drqv2.config.settings import setting

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config, State as PixelState
-from drqv2.agents.losses import copied, critic_metrics, fit, move_targets, transition_of
-from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import q_of_each
-from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import OPTIONS, same_as, without
-from drqv2.agents.wrappers.base import Wrapper
+from drqv2.agents.online.drqv2 import DrQV2, DrQV2Config, State as PixelState
+from drqv2.agents.online.sac import SACConfig
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.parts.offline import q_of_each
+from drqv2.agents.parts.settings import OPTIONS, same_as, without
+from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, transition_of
+from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import IMAGES, STATES, setting
 from drqv2.nn.distributions import SquashedGaussian, noisy_action, squashed_gaussian

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import copied, move_targets, transition_of
-from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import WeightedCloning, q_of_each
-from drqv2.agents.sac import SACConfig
-from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig, same_as
-from drqv2.agents.vision import augmented, make_encoder
+from drqv2.agents.online.sac import SACConfig
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.offline import WeightedCloning, q_of_each
+from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig, same_as
+from drqv2.agents.parts.steps import copied, move_targets, transition_of
+from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.base import Metrics, Params, Preset
-from drqv2.agents.losses import fit, move_targets, transition_of
-from drqv2.agents.offline import parts
-from drqv2.agents.offline.parts import WeightedCloning
-from drqv2.agents.settings import ActorCriticConfig, AugmentedConfig
-from drqv2.agents.vision import augmented, make_encoder
+from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.offline import WeightedCloning
+from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig
+from drqv2.agents.parts.steps import fit, move_targets, transition_of
+from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian

@@ -10,15 +10,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents import presets
-from drqv2.agents.base import Metrics, Moments, Observations, Params, Preset
-from drqv2.agents.drqv2 import DrQV2, DrQV2Config, State as PixelState
-from drqv2.agents.losses import every, fit, transition_of
-from drqv2.agents.offline import parts
-from drqv2.agents.settings import OPTIONS, _added, added, same_as, without
-from drqv2.agents.td3 import TD3, TD3Config
-from drqv2.agents.vision import augmented
-from drqv2.agents.wrappers.base import Wrapper
+from drqv2.agents.online.drqv2 import DrQV2, DrQV2Config, State as PixelState
+from drqv2.agents.online.td3 import TD3, TD3Config
+from drqv2.agents.parts import offline as parts, presets
+from drqv2.agents.parts.base import Metrics, Moments, Observations, Params, Preset
+from drqv2.agents.parts.settings import OPTIONS, _added, added, same_as, without
+from drqv2.agents.parts.steps import every, fit, transition_of
+from drqv2.agents.parts.vision import augmented
+from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch, Transition
 from drqv2.config.settings import IMAGES, STATES, setting
 from drqv2.nn.distributions import noisy_action

@@ -1,1 +1,0 @@
-"""The online algorithms that follow DeepMind's Acme."""

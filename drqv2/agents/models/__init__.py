@@ -1,1 +1,0 @@
-"""Agents that learn a model of the task."""

@@ -1,0 +1,1 @@
+"""Agents that learn from their own steps, one file for each paper."""

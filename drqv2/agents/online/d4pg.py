@@ -1,0 +1,112 @@
+"""D4PG: Barth-Maron et al., 2018 (arXiv 1804.08617), as in Acme."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from drqv2.agents.online.td3 import TD3Config
+from drqv2.agents.parts import acme as parts, presets
+from drqv2.agents.parts.acme import State
+from drqv2.agents.parts.base import Metrics, Params, Preset
+from drqv2.agents.parts.categorical import Atoms, CategoricalConfig, quick_atoms
+from drqv2.agents.parts.settings import AugmentedConfig, DeterministicConfig, same_as
+from drqv2.agents.parts.steps import fit, rlax, transition_of
+from drqv2.agents.parts.vision import augmented, make_encoder
+from drqv2.batch import Batch, Transition
+from drqv2.config.settings import setting
+from drqv2.nn.distributions import Noisy
+from drqv2.nn.encoder import Features
+from drqv2.nn.heads import trunk
+from drqv2.nn.transform import network
+from drqv2.specs import Spec
+
+
+@dataclass(frozen=True)
+class D4PGConfig(CategoricalConfig, AugmentedConfig, parts.AcmeConfig):
+    """The settings of D4PG. Each is a flag: --agent.NAME."""
+
+    n_step: int = 5
+    noise_scale: float = same_as(TD3Config, "noise_scale", default=0.2)
+    max_action_gradient: float = setting(1.0, "The largest norm of dQ/da.", above=0)
+    saturation_penalty: float = same_as(DeterministicConfig, "saturation_penalty")
+
+
+class D4PG(parts.TargetActs):
+    """DDPG with n-step returns and a critic that gives the return's distribution."""
+
+    config_class, observes = D4PGConfig, ("state", "pixels")
+    config: D4PGConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            own = quick_atoms(task) | {"agent.noise_scale": 0.4}
+            return parts.QUICK_STATES | presets.QUICK_DETERMINISTIC | own
+        return presets.PAPER_STATES | {"seed_frames": 1000, "updates_per_step": 0.125}
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        return parts.quick_pixels(task) if preset == "quick" else dict(parts.PAPER_PIXELS)
+
+    def __init__(self, config: D4PGConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.atoms = Atoms(config)
+
+        def actor(features: Features) -> jax.Array:  # The action before its tanh: [B, A].
+            x = trunk(features, config.trunk_size)
+            return parts.layer_norm_mlp(x, config, spec.action_size, parts.NEAR_ZERO)
+
+        def critic(features: Features, action: jax.Array) -> jax.Array:  # Logits: [B, atoms].
+            x = trunk(features, config.trunk_size)
+            return parts.critic_head(x, action, config, config.atoms)
+
+        self.encoder = make_encoder(config, spec)
+        self.actor, self.critic = network(actor), network(critic)
+        self.optimizer = parts.clipped_adam(config)
+
+    def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
+        return Noisy(jnp.tanh(output), self.config.noise_scale)
+
+    def _expected(self, output: jax.Array) -> jax.Array:
+        return self.atoms.mean(output)
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        transition = transition_of(batch, self.config, self.spec)
+        transition = augmented(key, transition, self.config, self.spec)
+        next_features = self.encoder.apply(state.target_encoder, transition.next_observation)
+        # The actor goes first, so that both gradients are of the weights before either step.
+        state, actor_metrics = self.update_actor(state, next_features)
+        state, metrics = self.update_critic(state, transition, next_features)
+        return self.update_target(state), metrics | actor_metrics
+
+    def update_critic(
+        self, state: State, transition: Transition, next_features: Features
+    ) -> tuple[State, Metrics]:
+        next_action = jnp.tanh(self.actor.apply(state.target_actor, next_features))
+        next_logits = self.critic.apply(state.target_critic, next_features, next_action)
+        target = self.atoms.target(transition, jax.nn.softmax(next_logits))
+
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, Metrics]:
+            features = self.encoder.apply(encoder, transition.observation)
+            logits = self.critic.apply(critic, features, transition.action)
+            return self.atoms.loss(logits, target, transition.reward)
+
+        return fit(state, ["encoder", "critic"], loss, self.optimizer)
+
+    def update_actor(self, state: State, features: Features) -> tuple[State, Metrics]:
+        def total_q(action: jax.Array) -> jax.Array:
+            return self.atoms.mean(self.critic.apply(state.critic, features, action)).sum()
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            pre_tanh = self.actor.apply(actor, features)
+            action = jnp.tanh(pre_tanh)
+            dq_da = jax.grad(total_q)(jax.lax.stop_gradient(action))
+            climb = jax.vmap(rlax().dpg_loss, (0, 0, None))
+            value = climb(action, dq_da, self.config.max_action_gradient).mean()
+            value += self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+            return value, {"actor_loss": value}
+
+        return fit(state, ["actor"], loss, self.optimizer)

@@ -1,0 +1,289 @@
+"""MR.Q: Fujimoto, D'Oro, Zhang, Tian and Rabbat, 2025 (arXiv 2501.16142), from the paper alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from drqv2.agents.parts import presets
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.parts.settings import AugmentedConfig, DeterministicConfig, without
+from drqv2.agents.parts.steps import copied, critic_metrics, fit, transition_of
+from drqv2.agents.parts.vision import augmented, encoder_layers, observations_along
+from drqv2.batch import Batch, Transition
+from drqv2.config.settings import setting
+from drqv2.nn.distributions import Noisy, noisy_action
+from drqv2.nn.heads import linear_from, normalized, xavier
+from drqv2.nn.marks import hidden_units
+from drqv2.nn.transform import network
+from drqv2.nn.two_hot import cross_entropy
+from drqv2.sampling.draws import Draw, Priorities, Sample, Samples
+from drqv2.sampling.selectors import Prioritized
+from drqv2.specs import BatchSpec, Spec
+
+_EVEN = np.linspace(-10, 10, 65)
+REWARD_BINS = np.sign(_EVEN) * np.expm1(np.abs(_EVEN))
+_SMALLEST_SCALE = 1e-8
+_CRITIC_GRADIENT_NORM = 20
+_linear = linear_from(xavier)
+
+
+@dataclass(frozen=True)
+@without("target_rate", "reward_per_frame", "head_layer_norm", "trunk_size")
+class MRQConfig(AugmentedConfig, DeterministicConfig):
+    """The settings of MR.Q. Each is a flag: --agent.NAME."""
+
+    _always_ours = ("encoder", "augment")
+
+    encoder: str = "mrq"
+    n_step: int = 3
+    learning_rate: float = 3e-4
+    hidden_size: int = 512
+    saturation_penalty: float = 1e-5
+    latent_size: int = setting(
+        512, "Width of the embeddings: zs and zsa.", minimum=2, maximum=16_384
+    )
+    horizon: int = setting(5, "Steps over which the model is unrolled.", minimum=1, maximum=100)
+    model_learning_rate: float = setting(
+        1e-4, "Adam's learning rate for the encoder and the model.", above=0, maximum=1
+    )
+    weight_decay: float = setting(1e-4, "AdamW's decay, for every network.", minimum=0)
+    reward_weight: float = setting(0.1, "Weight of the model's reward loss.", minimum=0)
+    termination_weight: float = setting(0.1, "Weight of the model's termination loss.", minimum=0)
+    refresh_every: int = setting(
+        250, "Updates between new copies of the encoder and of the targets.", minimum=1
+    )
+    priority_exponent: float = setting(
+        0.4, "Steps are drawn by their priorities to this power: alpha.", minimum=0, maximum=1
+    )
+    noise_scale: float = setting(0.2, "The standard deviation of the exploration noise.", minimum=0)
+    target_noise: float = setting(0.2, "The scale of the noise on the target's action.", minimum=0)
+    noise_clip: float = setting(0.3, "The limit of the action noise inside an update.", minimum=0)
+
+
+class State(NamedTuple):
+    """The encoder f and the model around g each have three copies, a refresh apart."""
+
+    learning_encoder: Params
+    learning_model: Params
+    encoder: Params  # These two are fixed. The actor and the critic read them.
+    model: Params
+    target_encoder: Params
+    target_model: Params
+    actor: Params
+    critic: Params
+    target_actor: Params
+    target_critic: Params
+    learning_model_optimizer: optax.OptState  # For the encoder too.
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+    scale: jax.Array  # The rewards' size, and so the unit of the critic's values. At first 0.
+    target_scale: jax.Array
+    terminations: jax.Array  # 1 once any has been seen.
+    updates: jax.Array
+
+
+class Prediction(NamedTuple):
+    zsa: jax.Array  # [B, latent]
+    next_zs: jax.Array  # [B, latent]
+    reward_logits: jax.Array  # [B, bins]
+    termination: jax.Array  # [B]
+
+
+def _blocks(x: jax.Array, *sizes: int, name: str = "block", relu: bool = False) -> jax.Array:
+    for number, size in enumerate(sizes):
+        x = normalized(_linear(x, size, f"{name}{number}"), f"{name}{number}_norm", learned=False)
+        x = hidden_units(jax.nn.relu(x) if relu else jax.nn.elu(x))
+    return x
+
+
+class MRQ(Algorithm):
+    """TD3 on embeddings that are trained to make the dynamics and the reward linear."""
+
+    config_class, observes = MRQConfig, ("pixels", "state")
+    config: MRQConfig
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return presets.QUICK_MRQ
+        paper = {"frames": 1_000_000, "seed_frames": 20_000, "updates_per_step": 1.0}
+        return paper | {"env.action_repeat": 2}
+
+    @staticmethod
+    def pixel_preset(preset: str, task: str) -> Preset:
+        return presets.quick_model_pixels(task) if preset == "quick" else {}
+
+    def __init__(self, config: MRQConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        wide, latent = config.hidden_size, config.latent_size
+        convolutions = encoder_layers(config, spec, init=xavier)
+
+        def encoder(observation: Observations) -> jax.Array:  # zs = f(s)
+            x = jnp.concatenate(convolutions(observation), -1)
+            return _blocks(x, latent) if spec.images else _blocks(x, wide, wide, latent)
+
+        def model(zs: jax.Array, action: jax.Array) -> Prediction:  # zsa = g(zs, a), then linear.
+            za = jax.nn.elu(_linear(action.astype(config.precision), latent // 2, "action"))
+            x = _blocks(jnp.concatenate([zs.astype(za.dtype), za], -1), wide, wide)
+            zsa = _linear(x, latent, "zsa")
+            y = _linear(zsa.astype(jnp.float32), latent + len(REWARD_BINS) + 1, "prediction")
+            return Prediction(zsa, y[:, :latent], y[:, latent:-1], y[:, -1])
+
+        def critic(zsa: jax.Array) -> jax.Array:  # [2, B]
+            heads = {q: _blocks(zsa, wide, wide, wide, name=f"{q}_block") for q in ("q1", "q2")}
+            return jnp.stack([_linear(x.astype(jnp.float32), 1, q)[:, 0] for q, x in heads.items()])
+
+        def actor(zs: jax.Array) -> jax.Array:  # The action before its tanh: [B, A].
+            x = _blocks(zs, wide, wide, relu=True)
+            return _linear(x.astype(jnp.float32), spec.action_size, "action")
+
+        self.encoder, self.model = network(encoder), network(model)
+        self.critic, self.actor = network(critic), network(actor)
+        decay = config.weight_decay
+        self.model_optimizer = optax.adamw(config.model_learning_rate, weight_decay=decay)
+        self.actor_optimizer = optax.adamw(config.learning_rate, weight_decay=decay)
+        self.critic_optimizer = optax.chain(
+            optax.clip_by_global_norm(_CRITIC_GRADIENT_NORM), self.actor_optimizer
+        )
+        by_error = Prioritized(config.priority_exponent, correction=0)
+        self.draws = {
+            "model": Draw(config.batch_size, config.horizon, by_error),
+            "value": Draw(config.batch_size, config.n_step, by_error),
+        }
+        self.batch_spec = BatchSpec(config.batch_size, max(config.horizon, config.n_step))
+
+    def init(self, key: jax.Array) -> State:
+        keys, seen = jax.random.split(key, 4), self.spec.blank_observations(1)
+        z = jnp.zeros((1, self.config.latent_size))
+        encoder = self.encoder.init(keys[0], seen)
+        model = self.model.init(keys[1], z, jnp.zeros((1, self.spec.action_size)))
+        actor, critic = self.actor.init(keys[2], z), self.critic.init(keys[3], z)
+        weights = {"encoder": encoder, "model": model, "actor": actor, "critic": critic}
+        return State(
+            **weights,
+            **{f"target_{name}": copied(each) for name, each in weights.items()},
+            learning_encoder=copied(encoder),
+            learning_model=copied(model),
+            learning_model_optimizer=self.model_optimizer.init((encoder, model)),
+            actor_optimizer=self.actor_optimizer.init(actor),
+            critic_optimizer=self.critic_optimizer.init(critic),
+            scale=jnp.zeros(()),
+            target_scale=jnp.zeros(()),
+            terminations=jnp.zeros((), jnp.int32),
+            updates=jnp.zeros((), jnp.int32),
+        )
+
+    def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
+        return Noisy(jnp.tanh(output), self.config.noise_scale)
+
+    def critic_values(
+        self, state: State, observations: Observations, actions: jax.Array
+    ) -> jax.Array:
+        zs = self.encoder.apply(state.encoder, observations)
+        q = self.critic.apply(state.critic, self.model.apply(state.model, zs, actions).zsa)
+        return state.scale * jnp.mean(q, axis=0)
+
+    def learn(
+        self, state: State, samples: Samples, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics, Priorities]:
+        """One step for the encoder and the model, one for the critic, and one for the actor."""
+        model_key, augment_key, noise_key = jax.random.split(key, 3)
+        state = self.refresh(state, samples["value"].reward_scale)
+        state, model_metrics = self.update_model(state, samples["model"].batch, model_key)
+        transition = transition_of(samples["value"].batch, self.config, self.spec)
+        transition = augmented(augment_key, transition, self.config, self.spec)
+        zs = self.encoder.apply(state.encoder, transition.observation)
+        target = self.value_target(state, transition, noise_key)
+        state, errors, value_metrics = self.update_critic(state, zs, transition, target)
+        state, actor_metrics = self.update_actor(state, zs)
+        metrics = model_metrics | value_metrics | actor_metrics | {"reward_scale": state.scale}
+        # A first reward's error is some 1e8 until the next refresh. New steps would inherit that.
+        priorities = jnp.where(state.scale > _SMALLEST_SCALE, jnp.maximum(errors, 1), 1)
+        return state._replace(updates=state.updates + 1), metrics, {"value": priorities}
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        """For a loop of your own. `batch` serves both draws, and stands for the whole replay."""
+        scale = jnp.abs(batch.reward).mean(where=batch.mask)
+        sample = Sample(batch, jnp.ones(len(batch.mask)), {}, scale)
+        return self.learn(state, dict.fromkeys(self.draws, sample), key, step)[:2]
+
+    def refresh(self, state: State, reward_scale: jax.Array) -> State:
+        """If due, copies the targets, and gives the actor and critic the newest embeddings."""
+        scale = jnp.maximum(reward_scale, _SMALLEST_SCALE)
+        new = {f"target_{x}": getattr(state, x) for x in ("encoder", "model", "actor", "critic")}
+        new["target_scale"] = jnp.where(state.scale > 0, state.scale, scale)
+        new |= {"encoder": state.learning_encoder, "model": state.learning_model, "scale": scale}
+        old = {name: getattr(state, name) for name in new}
+        due = state.updates % self.config.refresh_every == 0  # A GPU would wait at a `cond`.
+        return state._replace(**jax.tree.map(lambda *both: jnp.where(due, *both), new, old))
+
+    def update_model(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        """The fixed encoder gives the targets: it is the learning one as of the last refresh."""
+        config, batch = self.config, batch.shortened(self.config.horizon)
+        first, later = observations_along(key, batch, config, self.spec)
+        targets = self.encoder.apply(state.encoder, later).reshape(*batch.mask.T.shape, -1)
+        ended = batch.mask & (batch.discount == 0)
+        state = state._replace(terminations=state.terminations | ended.any())
+        weights = {
+            "dynamics_loss": 1.0,
+            "reward_loss": config.reward_weight,
+            "termination_loss": config.termination_weight,
+        }
+
+        def loss(encoder: Params, model: Params) -> tuple[jax.Array, Metrics]:
+            zs, predictions = self.encoder.apply(encoder, first), []
+            for t in range(config.horizon):
+                predictions.append(self.model.apply(model, zs, batch.action[:, t]))
+                zs = predictions[-1].next_zs
+            guess = jax.tree.map(lambda *steps: jnp.stack(steps), *predictions)  # [T, B, ...]
+            errors = {
+                "dynamics_loss": jnp.square(guess.next_zs - targets).mean(axis=-1),
+                "reward_loss": cross_entropy(guess.reward_logits, batch.reward.T, REWARD_BINS),
+                "termination_loss": state.terminations * jnp.square(guess.termination - ended.T),
+            }
+            losses = {name: (x * batch.mask.T).mean(axis=1).sum() for name, x in errors.items()}
+            return jnp.sum(jnp.array([weights[name] * x for name, x in losses.items()])), losses
+
+        return fit(state, ["learning_encoder", "learning_model"], loss, self.model_optimizer)
+
+    def value_target(self, state: State, transition: Transition, key: jax.Array) -> jax.Array:
+        """What the critic should say, in units of the reward's scale: [B]."""
+        zs = self.encoder.apply(state.target_encoder, transition.next_observation)
+        action = jnp.tanh(self.actor.apply(state.target_actor, zs))
+        action = noisy_action(key, action, self.config.target_noise, self.config.noise_clip)
+        zsa = self.model.apply(state.target_model, zs, action).zsa
+        next_q: jax.Array = self.critic.apply(state.target_critic, zsa).min(axis=0)
+        return (transition.reward + transition.discount * state.target_scale * next_q) / state.scale
+
+    def update_critic(
+        self, state: State, zs: jax.Array, transition: Transition, target: jax.Array
+    ) -> tuple[State, jax.Array, Metrics]:
+        """Also returns each sample's larger absolute error, from before this step."""
+        zsa = self.model.apply(state.model, zs, transition.action).zsa
+
+        def loss(critic: Params) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+            q = self.critic.apply(critic, zsa)
+            value = optax.huber_loss(q - target).mean(axis=1).sum()
+            errors = jnp.abs(q - target).max(axis=0)
+            return value, (errors, critic_metrics(value, q, target, transition.reward))
+
+        state, (errors, metrics) = fit(state, ["critic"], loss, self.critic_optimizer)
+        return state, errors, metrics
+
+    def update_actor(self, state: State, zs: jax.Array) -> tuple[State, Metrics]:
+        """Trains the actor to raise the mean of the two Qs."""
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            pre_tanh = self.actor.apply(actor, zs)
+            zsa = self.model.apply(state.model, zs, jnp.tanh(pre_tanh)).zsa
+            q = self.critic.apply(state.critic, zsa)
+            value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+            return value, {"actor_loss": value}
+
+        return fit(state, ["actor"], loss, self.actor_optimizer)

@@ -1,0 +1,140 @@
+"""TD3: Fujimoto, van Hoof and Meger, 2018 (arXiv 1802.09477)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from drqv2.agents.parts import presets
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.parts.settings import (
+    DeterministicConfig,
+    HighRatioConfig,
+    PrioritizedConfig,
+    added,
+)
+from drqv2.agents.parts.steps import (
+    cautious,
+    copied,
+    critic_metrics,
+    every,
+    fit,
+    move_targets,
+    restarted,
+    transition_of,
+)
+from drqv2.batch import Batch, Transition
+from drqv2.config.settings import setting
+from drqv2.nn.distributions import Noisy, noisy_action
+from drqv2.nn.encoder import encode_states
+from drqv2.nn.heads import mlp, q_heads, uniform_linear
+from drqv2.nn.transform import network
+from drqv2.specs import Spec
+
+
+@dataclass(frozen=True)
+class TD3Config(HighRatioConfig, PrioritizedConfig, DeterministicConfig):
+    """The settings of TD3. Each is a flag: --agent.NAME."""
+
+    learning_rate: float = 3e-4
+    hidden_size: int = 256
+    noise_scale: float = setting(0.1, "The standard deviation of the exploration noise.", minimum=0)
+    target_noise: float = setting(0.2, "The scale of the noise on the target's action.", minimum=0)
+    noise_clip: float = setting(0.5, "The limit of the action noise inside an update.", minimum=0)
+    actor_every: int = setting(
+        2, "The actor and the targets move once in so many updates.", minimum=1
+    )
+
+
+class State(NamedTuple):
+    actor: Params
+    critic: Params
+    target_actor: Params
+    target_critic: Params
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+    updates: jax.Array
+
+
+class TD3(Algorithm):
+    """DDPG from states, with two critics, noise on the target's action and a delayed actor."""
+
+    config_class, observes = TD3Config, ("state",)
+    config: TD3Config
+
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        if preset == "quick":
+            return presets.QUICK_STATES | presets.QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
+        return presets.PAPER_STATES | {"seed_frames": 25_000}
+
+    def __init__(self, config: TD3Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        size, norm = config.hidden_size, config.head_layer_norm
+        self._critics: int = added(config, "critics")
+
+        def actor(observations: Observations) -> jax.Array:  # The action before its tanh: [B, A].
+            x = encode_states(observations, config.precision).vectors
+            return mlp(x, size, spec.action_size, norm, linear=uniform_linear)
+
+        def critic(observations: Observations, action: jax.Array) -> jax.Array:  # [critics, B]
+            x = encode_states(observations, config.precision).vectors
+            return q_heads(added(config, "critics"), x, action, size, norm, linear=uniform_linear)
+
+        self.actor, self.critic = network(actor), network(critic)
+        self.optimizer = optax.adam(config.learning_rate)
+
+    def init(self, key: jax.Array) -> State:
+        actor, critic = self._initial_weights(key, "actor", "critic")
+        optimizers = self.optimizer.init(actor), self.optimizer.init(critic)
+        updates = jnp.zeros((), jnp.int32)
+        return State(actor, critic, copied(actor), copied(critic), *optimizers, updates)
+
+    def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
+        return Noisy(jnp.tanh(output), self.config.noise_scale)
+
+    def update(
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> tuple[State, Metrics]:
+        state = restarted(state, self.init, key, added(self.config, "reset_every"))
+        transition = transition_of(batch, self.config, self.spec)
+        state, metrics = self.update_critic(state, transition, key)
+        state = state._replace(updates=state.updates + 1)
+
+        def delayed(state: State) -> tuple[State, Metrics]:
+            state, actor_metrics = self.update_actor(state, transition.observation)
+            return self.update_target(state), actor_metrics
+
+        state, actor_metrics = every(self.config.actor_every, state.updates, delayed, state)
+        return state, metrics | actor_metrics
+
+    def update_critic(
+        self, state: State, transition: Transition, key: jax.Array
+    ) -> tuple[State, Metrics]:
+        config, next_observation = self.config, transition.next_observation
+        next_action = jnp.tanh(self.actor.apply(state.target_actor, next_observation))
+        next_action = noisy_action(key, next_action, config.target_noise, config.noise_clip)
+        next_q = self.critic.apply(state.target_critic, next_observation, next_action)
+        target = transition.reward + transition.discount * cautious(next_q, self._critics, key)
+
+        def loss(critic: Params) -> tuple[jax.Array, Metrics]:
+            q = self.critic.apply(critic, transition.observation, transition.action)
+            error, metrics = self._critic_loss(q, target)
+            return error, metrics | critic_metrics(error, q, target, transition.reward)
+
+        return fit(state, ["critic"], loss, self.optimizer)
+
+    def update_actor(self, state: State, observation: Observations) -> tuple[State, Metrics]:
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            pre_tanh = self.actor.apply(actor, observation)
+            heads = self.critic.apply(state.critic, observation, jnp.tanh(pre_tanh))
+            q = heads if self._critics > 2 else heads[0]
+            value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
+            return value, {"actor_loss": value}
+
+        return fit(state, ["actor"], loss, self.optimizer)
+
+    def update_target(self, state: State) -> State:
+        return move_targets(state, ["actor", "critic"], self.config.target_rate)

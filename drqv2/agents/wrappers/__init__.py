@@ -1,1 +1,0 @@
-"""Agents that are built around another."""

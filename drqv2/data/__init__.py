@@ -1,1 +1,0 @@
-"""What joins tasks to stores of episodes."""

@@ -1,0 +1,1 @@
+"""Stores that are only read, and other tools' files."""

@@ -1,0 +1,180 @@
+"""The stores that a run only reads, --dataset and --demos: what they decide, and what they fit."""
+
+import importlib.metadata
+import logging
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drqv2.config.schema import IMAGE_SIDES, Config
+from drqv2.datasets.staging import refuse_nesting
+from drqv2.envs import tasks
+from drqv2.errors import UserError
+from drqv2.replay.store.manifest import Manifest
+from drqv2.replay.store.reading import store_in
+from drqv2.specs import ArraySpec, Spec
+
+_log = logging.getLogger(__name__)
+
+
+class Dataset:
+    """As of its last commit. Only its store.json is read here."""
+
+    def __init__(self, flag: str, path: str) -> None:
+        self.flag, self.directory = flag, store_in(path)
+        if not self.directory.is_dir():
+            raise UserError(f"There is no folder {path}. Say where the data lies, with --{flag}.")
+        self.manifest = Manifest.read(self.directory)
+        if not self.steps:
+            raise UserError(f"{self.directory} holds no steps. Give --{flag} another folder.")
+
+    @property
+    def steps(self) -> int:
+        return sum(chunk.steps for chunk in self.manifest.chunks)
+
+    @property
+    def name(self) -> str:
+        """Its folder's, and a checksum that tells its contents from another's."""
+        folder = self.directory.parent if self.directory.name == "replay" else self.directory
+        return f"{folder.name}@{zlib.crc32(repr(self.manifest.chunks).encode()):08x}"
+
+    def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a run on it, where the user has `given` none."""
+        source, arrays = self.manifest.source, self.manifest.observation
+        recorded = source.get("task", "")
+        if ":" in recorded and "task" not in given:  # A download must not choose code to import.
+            raise UserError(
+                f"{self.directory} was recorded on {recorded!r:.80}, which names code to import.\n"
+                "Give that as --task to evaluate on it, or --task= with no value to do without."
+            )
+        task = tasks.canonical_task(given.get("task", recorded))
+        images = [arrays[name].shape for name in self.manifest.images]
+        found: dict[str, Any] = {"task": task, "observation": "pixels" if images else "state"}
+        if "action_repeat" in source:
+            found["env.action_repeat"] = source["action_repeat"]
+        if images and not tasks.is_custom_task(task):  # Other tools draw with GL.
+            found["renderer"] = source.get("renderer", "gl") if task else "gl"
+        if images and images[0][0] == images[0][1] and images[0][0] in IMAGE_SIDES:
+            found["env.image_size"] = images[0][0]
+        if task == recorded:
+            found["env.camera"] = source.get("camera", "")
+            found["env.arguments"] = source.get("arguments", {})
+            found["env.as_images"] = source.get("as_images", "")
+        return found
+
+    def spec(self, config: Config) -> Spec:
+        """For a run with no task to ask."""
+        arrays, size = self.manifest.observation, self.manifest.action_size
+        source, env = self.manifest.source, config.env
+        bounds = tuple(map(tuple, source.get("action_bounds", [(-1.0, 1.0)] * size)))
+        keys = {name: tuple(each) for name, each in source.get("keys", {}).items()}
+        return Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
+
+    def check_fits(self, spec: Spec, config: Config) -> None:
+        if config.run_dir:
+            refuse_nesting(self.directory, Path(config.run_dir).expanduser())
+        manifest, source = self.manifest, self.manifest.source
+        repeat = source.get("action_repeat", spec.action_repeat)
+        for what, theirs, ours, remedy in (
+            (
+                "observations",
+                _describe(manifest.observation),
+                _describe(spec.observation),
+                "Set --task, --observation and --env.image_size to suit it",
+            ),
+            ("action size", manifest.action_size, spec.action_size, "Choose its --task"),
+            ("action repeat", repeat, spec.action_repeat, f"Set --env.action_repeat={repeat}"),
+        ):
+            if theirs != ours:
+                raise UserError(
+                    f"{self.directory} has {what} {theirs}, and the run has {ours}.\n"
+                    f"{remedy}, or give --{self.flag} other data."
+                )
+
+        if source.get("seen_bounds") and not self._has_bounds_of(spec):
+            raise UserError(
+                f"The actions in {self.directory} were scaled by the range that they span, which "
+                f"is not that of {config.task}.\nImport them again with its --action_bounds."
+            )
+        stored, parts = source.get("keys", {}).get("state", []), list(spec.sources.get("state", ()))
+        if sorted(stored) == sorted(parts) and stored != parts:
+            raise UserError(
+                f"The state in {self.directory} has its parts in another order than the task's.\n"
+                f"Import it again with --keys={','.join(parts)}."
+            )
+
+    def _has_bounds_of(self, spec: Spec) -> bool:
+        return np.allclose(
+            self.manifest.source.get("action_bounds", spec.action_bounds), spec.action_bounds
+        )
+
+    def warn_of_differences(self, spec: Spec, config: Config, needs_rewards: bool) -> None:
+        source = self.manifest.source
+        for name, ours in source_of(config, spec).items() if config.task else ():
+            if (theirs := source.get(name, ours)) != ours and name != "action_bounds":
+                _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
+        if not self._has_bounds_of(spec):
+            _log.warning(
+                f"{self.directory} has actions within {source['action_bounds']}. The policy's are "
+                f"stretched to the task's own bounds, {list(map(list, spec.action_bounds))}."
+            )
+        if source.get("no_rewards") and needs_rewards and config.agent.name != "bc":
+            _log.warning(
+                f"{self.directory} HAS NO REWARDS, and {config.agent.name} gets 0 for each of its "
+                "steps. The agents bc, gail and value_dice need none."
+            )
+        if source.get("collectors_rewards") and config.task and needs_rewards:
+            _log.warning(
+                f"{self.directory} has the rewards of the task that collected it, which may not be "
+                f"{config.task}. If it is not, the agent learns another task than it is scored on."
+            )
+        if "action_repeat" not in source:
+            _log.warning(
+                f"{self.directory} records no action repeat, and is taken to have the run's, "
+                f"{config.env.action_repeat}. If that is wrong, set --env.action_repeat."
+            )
+
+    def warn_of_raw_actions(self, spec: Spec, lowest: Any, highest: Any) -> None:
+        stated = {"scaled_actions", "action_bounds"} & self.manifest.source.keys()
+        scaled = stated or self.directory.name == "replay"
+        if not scaled and spec.may_be_unscaled(lowest, highest):
+            _log.warning(
+                f"All actions in {self.directory} lie within the task's own bounds, but are read "
+                "on a scale from -1 to 1. If they are in the task's units, make the dataset again "
+                "with action_bounds set to the task's. If not, (-1, 1) says so."
+            )
+
+    def return_to(self, recorded: Mapping[str, Any]) -> None:
+        """To the commit that the run began on. Another run's replay may have grown since."""
+        before = Manifest.from_json(recorded)
+        if not set(before.chunks) <= set(self.manifest.chunks):
+            raise UserError(
+                f"{self.directory} does not hold the steps that this run began on.\n"
+                f"Say where they lie with --{self.flag}, or choose another --run_dir."
+            )
+        self.manifest = before
+
+
+def source_of(config: Config, spec: Spec) -> dict[str, Any]:
+    """What a store records of the run that fills it."""
+    source: dict[str, Any] = {"task": config.task, "action_repeat": config.env.action_repeat}
+    if set(spec.action_bounds) - {(-1, 1)}:
+        source["action_bounds"] = list(map(list, spec.action_bounds))
+    if config.env.arguments:
+        source["arguments"] = config.env.arguments
+    if config.env.as_images:
+        source["as_images"] = config.env.as_images
+    if spec.images and not tasks.is_custom_task(config.task):
+        camera = config.env.camera or tasks.usual_camera(config.task)
+        source |= {"camera": camera, "renderer": config.renderer.removesuffix("_batch")}
+    if spec.images and tasks.is_dm_control(config.task):
+        source["mujoco"] = importlib.metadata.version("mujoco")  # Its pixels differ by version.
+    return source
+
+
+def _describe(observation: Mapping[str, ArraySpec]) -> str:
+    arrays = sorted(observation.items())
+    return " and ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in arrays)

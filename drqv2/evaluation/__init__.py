@@ -1,0 +1,1 @@
+"""Plays policies, to score them or to act with them."""

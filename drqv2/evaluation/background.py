@@ -1,0 +1,214 @@
+"""Evaluates saved policies in a process of its own, while training goes on."""
+
+import collections
+import contextlib
+import multiprocessing
+import os
+import queue
+import subprocess
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from drqv2.agents.parts.base import Params
+from drqv2.config.schema import Config
+from drqv2.envs.link import FIRST_CALL_SECONDS
+from drqv2.errors import EvaluatorError, UserError
+from drqv2.evaluation.episodes import open_evaluation_envs
+from drqv2.evaluation.eval_tasks import open_tests
+from drqv2.evaluation.evaluators import Evaluation, InlineEvaluator
+from drqv2.evaluation.policy import restore_policy
+from drqv2.reporting.progress import show_messages
+from drqv2.runs.checkpoints import Checkpoints
+from drqv2.specs import Spec
+from drqv2.system.children import describe_death, follow_parent, shrug_off_signals, start_child
+from drqv2.system.device import blame_memory, start_jax
+from drqv2.system.preemption import Interruptible
+
+_BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
+_GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
+_OR_INLINE = "--eval_mode=inline needs no second process."
+
+
+class BackgroundEvaluator:
+    """A policy reaches the process as a checkpoint, so it outlasts a kill of either side."""
+
+    def __init__(
+        self,
+        config: Config,
+        spec: Spec,
+        checkpoints: Checkpoints,
+        stop: Interruptible,
+        may_reset: bool,
+        tests: Mapping[str, Config],
+    ) -> None:
+        self._spec, self._checkpoints, self._stop = spec, checkpoints, stop
+        self._timeout = config.env.timeout + _GRACE_SECONDS
+        self._patience = max(self._timeout, FIRST_CALL_SECONDS)
+        self._silence, self._listened = 0.0, time.monotonic()
+        self._pending: dict[int, Path | None] = {}
+        self._videos: list[tuple[int, Path]] = []
+        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        their_requests, self._requests = multiprocessing.Pipe(duplex=False)
+        replies, their_replies = multiprocessing.Pipe(duplex=False)
+        with their_requests, their_replies:
+            pipes = their_requests.fileno(), their_replies.fileno()
+            variables = os.environ | {
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false"
+            }  # The card is shared.
+            self._process = start_child(__name__, pipes, variables, pass_fds=pipes)
+        self._listener = threading.Thread(target=self._listen, args=[replies], daemon=True)
+        self._listener.start()
+        # The same device and arithmetic as here, or the scores would differ.
+        device = "cpu" if jax.default_backend() == "cpu" else "gpu"
+        options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
+        self._send((config, device, options, checkpoints, may_reset, tests))
+
+    def submit(self, frame: int, params: Params, video: Path | None) -> None:
+        if frame not in self._checkpoints.frames("policy"):
+            self._checkpoints.save_policy(frame, params, self._spec)
+        self._pending[frame] = video
+        self._send((frame, video))
+
+    def results(self, wait: bool) -> list[Evaluation]:
+        results: list[Evaluation] = []
+        while self._pending:
+            waiting = wait and not results
+            if waiting:
+                self._stop.check()
+            try:
+                message = self._messages.get(waiting, _BEAT_SECONDS)
+            except queue.Empty:
+                self._bear_silence()
+                if waiting:
+                    continue
+                break
+            self._silence = 0.0
+            if isinstance(message, Evaluation):
+                results.append(message)
+                self._patience = self._timeout
+                if video := self._pending.pop(message.frame):
+                    self._videos.append((message.frame, video))
+            elif message is not None:
+                raise self._failure(message)
+        return results
+
+    def videos(self, wait: bool) -> list[tuple[int, Path]]:
+        videos, self._videos = self._videos, []
+        return videos
+
+    def close(self) -> None:
+        self._requests.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        self._listener.join(_GRACE_SECONDS)
+
+    def _send(self, message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `results` reports it.
+            self._requests.send(message)
+
+    def _listen(self, replies: Connection) -> None:
+        """In a thread, so that the run never waits for half a message."""
+        with replies, contextlib.suppress(EOFError, OSError):
+            while True:
+                self._messages.put(replies.recv())
+
+    def _bear_silence(self) -> None:
+        now, frame = time.monotonic(), min(self._pending)
+        if not self._listener.is_alive() and self._messages.empty():
+            death = describe_death(self._process.wait())
+            raise EvaluatorError(f"The background evaluator of frame {frame} {death}")
+        # A second at a time, so that a job that was suspended is not taken for one that hangs.
+        self._silence, self._listened = self._silence + min(now - self._listened, 1), now
+        if self._silence > self._patience:
+            self._process.kill()
+            raise EvaluatorError(
+                f"The background evaluator of frame {frame} gave no sign of life in "
+                f"{self._patience} s. If it is only slow, raise --env.timeout. {_OR_INLINE}"
+            )
+
+    def _failure(self, cause: str) -> EvaluatorError:
+        frame = min(self._pending)
+        return EvaluatorError(f"The background evaluator of frame {frame} failed. {cause}")
+
+
+class _RunEnded(BaseException):
+    """It has closed its end of the pipes."""
+
+
+class _Link:
+    """The process's end of the pipes."""
+
+    def __init__(self, requests: Connection, replies: Connection) -> None:
+        self._requests, self.reply = requests, replies.send
+        self._waiting: collections.deque[Any] = collections.deque()
+        self._last_beat = 0.0
+
+    def next_request(self) -> Any:
+        return self._waiting.popleft() if self._waiting else self._receive()
+
+    def check(self) -> None:
+        if time.monotonic() > self._last_beat + _BEAT_SECONDS:
+            self._last_beat = time.monotonic()
+            self.reply(None)
+            while self._requests.poll():
+                self._waiting.append(self._receive())
+
+    def _receive(self) -> Any:
+        try:
+            return self._requests.recv()
+        except EOFError:
+            raise _RunEnded from None
+
+
+def _serve(link: _Link) -> None:
+    config, device, options, checkpoints, may_reset, configs = link.next_request()
+    for name, value in options.items():
+        if jax.config.values.get(name, value) != value:
+            jax.config.update(name, value)
+    show_messages()
+    start_jax(device)
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config, may_reset)))
+        evaluator, tests = None, open_tests(configs, envs.spec, stack)
+        while True:
+            frame, video = link.next_request()
+            saved = checkpoints.load("policy", frame)
+            if evaluator is None:
+                policy, params = restore_policy(config, envs.spec, saved)
+                evaluator = InlineEvaluator(config, policy, envs, link, tests)
+                stack.callback(evaluator.close)
+            params = jax.device_put(saved.tree("policy", params))
+            evaluator.submit(frame, params, video)
+            evaluator.videos(wait=True)
+            link.reply(*evaluator.results(wait=True))
+
+
+def _main() -> None:
+    requests, replies = map(int, follow_parent())
+    shrug_off_signals()
+    for descriptor in (requests, replies):  # Or a simulator's own child would hide our death.
+        os.set_inheritable(descriptor, False)
+    link = _Link(Connection(requests, writable=False), Connection(replies, readable=False))
+    try:
+        with blame_memory(_OR_INLINE):
+            _serve(link)
+    except _RunEnded:
+        pass
+    except UserError as error:
+        link.reply(str(error))
+    except Exception:
+        link.reply(traceback.format_exc())
+
+
+if __name__ == "__main__":
+    _main()

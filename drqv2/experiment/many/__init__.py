@@ -1,1 +1,0 @@
-"""Several runs from one command."""

@@ -1,0 +1,1 @@
+"""From settings to a run: resolves them, checks them, and starts one run or many."""

@@ -1,0 +1,187 @@
+"""From a config to a finished run."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from drqv2.agents.parts.vision import pinned_weights
+from drqv2.config.files import write_config
+from drqv2.config.schema import Config, code_of_run
+from drqv2.errors import TaskError, UserError, WorkerError
+from drqv2.launch import preflight
+from drqv2.launch.assembly import OUT_OF_MEMORY, Experiment
+from drqv2.launch.hosts import team_of
+from drqv2.launch.rules import checked
+from drqv2.reporting import wandb_logger
+from drqv2.reporting.callbacks import Callback, Callbacks
+from drqv2.reporting.progress import ProgressBar, show_messages
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.initial_weights import read_initial_weights, with_weights
+from drqv2.runs.provenance import continued, report_changed_sources
+from drqv2.system.device import blame_memory
+from drqv2.system.preemption import StopRequest
+from drqv2.system.streams import outliving_readers
+from drqv2.training.places.single import Place
+from drqv2.training.run import Run
+
+_log = logging.getLogger(__name__)
+
+
+def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
+    """Trains an agent as `drqv2 train` does, or continues the run in `config.run_dir`.
+
+        run_dir = drqv2.train(drqv2.make_config({"preset": "quick", "run_dir": "runs/mine"}))
+
+    Its messages go through the logger named "drqv2".
+
+    Args:
+        config: The settings, from `make_config`. If `run_dir` is empty, the run gets a new folder
+            under runs/.
+        callbacks: Functions that are called with an `Event` for each row of the logs. They may add
+            values to it, or stop the run.
+
+    Returns:
+        The run's folder, which holds its logs and checkpoints. `load_policy` takes it.
+
+    Raises:
+        UserError: Something that you can fix stopped the run. The message says how.
+        Preempted: A signal, such as Ctrl-C, stopped the run. It can continue from its checkpoint.
+    """
+    if not isinstance(config, Config):
+        raise UserError("train takes a Config. Make one with drqv2.make_config(settings).")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(outliving_readers())
+        stop = stack.enter_context(StopRequest())
+        team = stack.enter_context(team_of(config, stop))
+        if team and not team.leads:
+            return team.follow()
+        bar = stack.enter_context(contextlib.closing(ProgressBar()))
+        with stop.interrupting("the run before its start"):  # It may download an encoder.
+            config = prepared(config)
+        listeners, experiment = Callbacks(callbacks), Experiment(config, stack)
+        place = team.lead(experiment) if team else None
+        with opened(experiment, stop, bar, place, listeners) as (folder, run):
+            if run:
+                run.train()
+        if team:
+            team.folder = folder
+    return folder
+
+
+def prepared(config: Config) -> Config:
+    """Refuses what can be refused before anything is started."""
+    show_messages()
+    config = checked(config)
+    config = config.updated(pinned_weights(config.agent))
+    if config.wandb_project:
+        wandb_logger.check_installed()
+    if config.run_dir:
+        preflight.check_folder(RunFolder(config.run_dir), config)
+    return config
+
+
+def folder_name(config: Config, ending: str) -> str:
+    return re.sub(r"[^\w.-]", "-", f"{config.task or 'offline'}_{config.agent.name}_{ending}")
+
+
+@contextlib.contextmanager
+def opened(
+    experiment: Experiment,
+    stop: StopRequest,
+    bar: ProgressBar,
+    place: Place | None,
+    callbacks: Callbacks,
+) -> Iterator[tuple[Path, Run | None]]:
+    """The folder and its run, which is None if it has finished. Errors gain their remedies."""
+    config, clock, weights = experiment.config, experiment.clock, _initial_weights(experiment)
+    name = folder_name(config, f"seed{config.seed}")
+    folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
+    experiment.stack.enter_context(folder.locked())
+    preflight.check_folder(folder, config)  # Again, now that no other process can change it.
+    try:
+        saved = preflight.find_checkpoint(folder)
+        if saved:
+            for flag, dataset in experiment.datasets.items():
+                dataset.return_to(saved.header[flag])
+        if saved and preflight.is_finished(saved.header, config):
+            preflight.relabel(config)
+            report_changed_sources(folder.recorded_provenance(), code_of_run(config))
+            _log.info(
+                f"The run in {folder.path} is finished, at {clock.at(saved.frame)}. "
+                f"A larger --{clock.unit}s extends it."
+            )
+            yield folder.path, None
+        else:
+            preflight.record_and_announce(folder, experiment, saved)
+            with blame_memory(OUT_OF_MEMORY):
+                yield (
+                    folder.path,
+                    _run(experiment, folder, saved, weights, stop, bar, place, callbacks),
+                )
+    except TaskError as error:
+        raise UserError(
+            f"{error} The run was at {clock.at(experiment.source.frame)}, and has not stored "
+            f"that.\nMend the environment, then continue with --run_dir={folder.path}."
+        ) from error
+    except WorkerError as error:
+        raise UserError(
+            f"{error}\nContinue from the last checkpoint with --run_dir={folder.path}."
+        ) from error
+    except OSError as error:
+        raise UserError(
+            f"The run stopped on {error.filename or folder.path}: {error.strerror or error}.\n"
+            f"Free space or mend the disk, then continue it with --run_dir={folder.path}."
+        ) from error
+
+
+def _initial_weights(experiment: Experiment) -> dict[str, Any]:
+    """A run that has a checkpoint no longer needs the one that it started from."""
+    config = experiment.config
+    begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
+    return read_initial_weights(config, experiment.agent) if config.init_from and not begun else {}
+
+
+def _run(
+    experiment: Experiment,
+    folder: RunFolder,
+    saved: Saved | None,
+    weights: dict[str, Any],
+    stop: StopRequest,
+    bar: ProgressBar,
+    place: Place | None,
+    callbacks: Callbacks,
+) -> Run:
+    began, checkpoints = time.monotonic(), Checkpoints(folder.checkpoints)
+    learner, config = experiment.make_learner(place), experiment.config
+    if weights:
+        learner.state = with_weights(learner.agent, learner.state, weights)
+    preflight.warn_of_small_disk(folder, config, learner)
+    evaluator = experiment.make_evaluator(learner, checkpoints, stop)
+    with contextlib.ExitStack() as resuming:
+        if saved:
+            what = f"the run while it went back to {experiment.clock.at(saved.frame)}"
+            resuming.enter_context(stop.interrupting(what))
+        loop = experiment.make_loop(learner, folder.replay, saved)
+        cut = loop.start(saved)
+    if saved:  # Only now that the checkpoint has proved usable is anything newer given up.
+        checkpoints.discard_after(saved.frame)
+        write_config(folder.config, config, continued(folder.recorded_provenance(), config))
+    return Run(
+        loop,
+        evaluator,
+        folder,
+        checkpoints,
+        saved,
+        stop,
+        began,
+        experiment.stack,
+        cut,
+        bar,
+        callbacks,
+        experiment.examiner,
+    )

@@ -1,0 +1,1 @@
+"""Actors on Ray step the environments."""

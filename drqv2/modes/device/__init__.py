@@ -1,0 +1,1 @@
+"""The whole run is one compiled loop on the device."""

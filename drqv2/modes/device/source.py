@@ -1,0 +1,198 @@
+"""The host's side of a run on the device: it starts the loop, and keeps what that leaves."""
+
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from drqv2.config.schema import Config
+from drqv2.errors import EmptyReplayError
+from drqv2.kernels.library import xla_only
+from drqv2.modes.device.program import MOST_TICKS, Faults, Keys, Program, Ticks
+from drqv2.replay.base import Replay
+from drqv2.replay.mirror import HostRows, Mirror
+from drqv2.replay.ring import Masses
+from drqv2.replay.store.chunk import FIRST, LAST
+from drqv2.reporting.timer import StageTimer
+from drqv2.runs.checkpoints import Saved
+from drqv2.sampling.report import bad_priority
+from drqv2.seeds import Purpose, derive_key
+from drqv2.training.clock import Clock
+from drqv2.training.learner import Learner
+from drqv2.training.source import CUT_TOO_LATE, Episode, Source
+
+_log = logging.getLogger(__name__)
+_ROWS_IN_A_TRANSFER = 512
+_PURPOSES = Purpose.ACTION_NOISE, Purpose.RANDOM_ACTIONS, Purpose.TRAINING_EPISODES, Purpose.BATCHES
+
+
+class DeviceWorlds(Source):
+    """A call of the program goes on until a log, an evaluation or a checkpoint is due.
+
+    It makes the updates too. `step` counts a row for each world in each tick, and so the resets.
+    """
+
+    def __init__(self, config: Config, clock: Clock, timer: StageTimer, program: Program) -> None:
+        super().__init__(config, clock, timer)
+        self._program, self._ring, self._count = program, program.ring, 0
+        # Of each world's episode: its number, its return, and its steps.
+        self._episodes = np.zeros((3, config.num_envs))
+        self._warned_of_cuts = False
+
+    @property
+    def episodes_ended(self) -> int:
+        return int(self._episodes[0].sum())
+
+    def attach(self, learner: Learner, saved: Saved | None) -> None:
+        super().attach(learner, saved)
+        place, keys = learner.place, Keys(*(derive_key(self.config.seed, x) for x in _PURPOSES))
+        playing, self._first_rows = self._program.start(keys.episodes)
+        if saved:
+            playing = jax.tree.map(jnp.array, saved.tree("playing", playing))
+            self._episodes = saved.tree("episodes", self._episodes).copy()
+        place.allocate("ring", self._ring.columns())
+        place.put("masses", self._ring.no_masses())
+        place.put("playing", playing)
+        place.put("keys", keys)
+        place.put("faults", Faults(jnp.zeros((), bool), jnp.zeros(())))
+        with xla_only(self.config.xla_only):
+            self._run = place.compile(
+                functools.partial(self._program.run, learner), (), self._ticks(0)
+            )
+
+    def start(self, replay: Replay, saved: Saved | None) -> list[Episode]:
+        assert isinstance(replay, Mirror)
+        self._mirror, place = replay, self._learner.place
+        if saved is None:
+            rows = {name: np.asarray(x)[None] for name, x in self._first_rows.items()}
+            place.write("ring", np.zeros(1, np.int32), rows)
+            replay.add_rows(rows)
+            return []
+        ring, ticks = self._ring, self._held_ticks()
+        kinds = np.zeros((ring.slots, ring.worlds), np.uint8)
+        for block, _ in self._in_blocks(ticks):
+            rows = replay.rows_of(block)
+            place.write("ring", (block % ring.slots).astype(np.int32), rows)
+            kinds[block % ring.slots] = rows["kind"]
+        whole = jax.vmap(ring.starts_a_window, (None, 0))(
+            jnp.array(kinds), ticks
+        )  # If not dropped.
+        like = {name: self._by_tick(x) for name, x in ring.no_masses().items()}
+        masses = {
+            name: Masses(
+                jnp.zeros(kinds.shape).at[ticks % ring.slots].set(whole * of_rows),
+                jnp.array(largest),
+            )
+            for name, (of_rows, largest) in saved.tree("masses", like).items()
+        }
+        place.put("masses", masses)
+        return []
+
+    def begin(self) -> bool:
+        c, per_tick = self.config, self.clock.tick
+        intervals = c.log_every, c.eval_every, c.checkpoint_every, c.keep_every
+        frames = min(c.frames - self.frame, *(x - self.frame % x for x in intervals if x))
+        # The ring must not come round to rows that the store has yet to be given.
+        self._count = min(max(math.ceil(frames / per_tick), 1), MOST_TICKS, self._ring.slots)
+        ticks = self._ticks(self._count)
+        with self.timer.stage("updating"):
+            self._batch = self._run((), ticks)
+        self._learner.updates = int(ticks.updates[self._count])
+        return True
+
+    def updates_due(self, done: int) -> int:
+        return 0
+
+    def finish(self) -> list[Episode]:
+        learner, ring, ended = self._learner, self._ring, []
+        with self.timer.stage("updating"):
+            learner.wait()
+        ticks = self._tick + 1 + np.arange(self._count)
+        self.step += self._count * ring.worlds
+        self._check(jax.device_get(learner.place.get("faults")))
+        learner.on_batch(lambda: jax.tree.map(np.asarray, self._batch), self.step)
+        errors = self.physics_errors
+        with self.timer.stage("storing"):
+            for block, count in self._in_blocks(ticks):
+                found = learner.place.read("ring", (block % ring.slots).astype(np.int32))
+                rows = {name: x[:count] for name, x in jax.device_get(found).items()}
+                self._mirror.add_rows(rows)
+                ended += self._follow_episodes(rows)
+        spacing = self.config.stagger_frames / self.clock.tick
+        early = (x.number == 0 and x.steps < math.ceil(x.env * spacing) for x in ended)
+        if not self._warned_of_cuts and any(early):
+            self._warned_of_cuts = True
+            _log.warning(CUT_TOO_LATE)
+        if self.physics_errors and not errors:
+            learner.check_metrics(self.clock.at(self.frame))  # NaN actions break every world.
+            _log.warning(
+                f"A world of seed {self.config.seed} diverged or overflowed its contacts, and was "
+                "reset. Its step is left out. physics_errors in metrics.csv counts these."
+            )
+        return ended
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        place = self._learner.place
+        return super().snapshot()[0], {
+            "playing": place.get("playing"),
+            "masses": {name: self._by_tick(x) for name, x in place.get("masses").items()},
+            "episodes": self._episodes,
+        }
+
+    @property
+    def _tick(self) -> int:
+        return self.step // self._ring.worlds
+
+    def _ticks(self, count: int) -> Ticks:
+        steps = (self.step + index * self._ring.worlds for index in range(count))
+        updates = np.full(MOST_TICKS + 1, self._learner.updates, np.int32)
+        updates[1 : count + 1] = [self.updates_by(step) for step in steps]
+        return Ticks(np.int32(self._tick), np.int32(count), updates)
+
+    def _held_ticks(self) -> NDArray[np.int64]:
+        return np.arange(max(self._tick + 1 - self._ring.reach, 0), self._tick + 1)
+
+    def _by_tick(self, masses: Masses) -> Masses:
+        """Oldest first, since a run that is made longer has more slots."""
+        of_rows = np.asarray(masses.of_rows)[self._held_ticks() % self._ring.slots]
+        return masses._replace(of_rows=of_rows)  # type: ignore[arg-type]
+
+    def _in_blocks(self, ticks: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], int]]:
+        """All of one size, so as to compile once. The count says how many are not padding."""
+        size = min(math.ceil(_ROWS_IN_A_TRANSFER / self._ring.worlds), MOST_TICKS)
+        for first in range(0, len(ticks), size):
+            block = ticks[first : first + size]
+            yield np.pad(block, (0, size - len(block)), "edge"), len(block)
+
+    def _follow_episodes(self, rows: HostRows) -> list[Episode]:
+        """Returns those that ended. One that was cut to stagger it stays out of the logs."""
+        (numbers, returns, steps), ended = self._episodes, []
+        for kinds, rewards, broken in zip(
+            rows["kind"], rows["reward"], rows["broken"], strict=True
+        ):
+            returns += rewards
+            steps += kinds != FIRST
+            for world in np.flatnonzero((kinds == LAST) | broken).tolist():
+                progress = float(returns[world]), int(steps[world])
+                ended.append(Episode(world, int(numbers[world]), [], *progress))
+            numbers += kinds == FIRST
+            self._episodes[1:, kinds == FIRST] = 0
+            self.physics_errors += int(broken.sum())
+        return ended
+
+    def _check(self, faults: Faults) -> None:
+        when = self.clock.at(self.frame)
+        if faults.priority != 0:
+            raise bad_priority(self._learner.name, "a draw", float(faults.priority), f"by {when}")
+        if faults.starved:
+            self._learner.check_metrics(when)  # NaN actions break every world.
+            raise EmptyReplayError(
+                f"By {when}, an update found no step to learn from: the worlds keep diverging, or "
+                "every priority is 0.\nMend that, or start a run with more --seed_frames."
+            )

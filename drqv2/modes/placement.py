@@ -1,0 +1,175 @@
+"""Decides whether a run draws its batches from the disk, from the device or from Reverb."""
+
+import dataclasses
+import functools
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from drqv2.config.schema import Config, ReplayConfig
+from drqv2.datasets.dataset import Dataset
+from drqv2.errors import DeviceMemoryError, UserError
+from drqv2.launch.rules import total_envs
+from drqv2.replay.base import Position, Replay
+from drqv2.replay.device import device_bytes
+from drqv2.replay.fixed import FixedReplay
+from drqv2.replay.local import LocalReplay
+from drqv2.replay.reverb import memory, support
+from drqv2.replay.ring import Ring
+from drqv2.sampling.draws import Needs
+from drqv2.seeds import Purpose, derive_seed
+from drqv2.specs import BatchSpec, Spec
+from drqv2.system import device
+from drqv2.training.places.stack import Stack
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_MOST_THREADS = 16
+_HEADROOM = 4 * 10**9  # Bytes, for the update, the renderers and the evaluator.
+_SMALL_COPY = 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
+
+
+def check_backend(config: Config, spec: Spec) -> None:
+    """Before any long work."""
+    if config.replay.backend != "reverb":
+        return
+    support.load()
+    from drqv2.replay.reverb.table import Table
+
+    if config.replay.address:
+        Table(config.replay.address).check_fits(spec)
+        return
+    step_bytes, free = memory.bytes_per_step(spec), memory.room_for_a_table()
+    if (needed := step_bytes * config.replay.capacity) > free:
+        _log.warning(
+            f"A full Reverb table will take about {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{free / 1e9:,.1f} GB: enough for {free // step_bytes * spec.action_repeat:,} frames. "
+            "Lower --replay.capacity, or use --replay.backend=local."
+        )
+
+
+def check_room_for_seeds(
+    config: Config, agent: Any, spec: Spec, stack: Stack, ring: Ring | None
+) -> None:
+    """By a lower bound: the agent's state, its gradients, and the images that must lie there."""
+    state = jax.eval_shape(agent.init, jax.random.PRNGKey(0))
+    each = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) * 5 // 4
+    seeds = stack.lanes if jax.default_backend() == "cpu" else stack.lanes // stack.devices
+    needed, remedy = seeds * each, ""
+    if ring:
+        needed, remedy = needed + seeds * ring.bytes, " or a lower --replay.capacity"
+    elif config.replay.location == "device" and not config.dataset:
+        needed += len(stack.places) * device_bytes(spec.observation, _steps_in_reach(config))
+        remedy = ", a lower --replay.capacity, or --replay.location=disk"
+    if needed > (room := device.room_bytes()):
+        raise UserError(
+            f"{len(stack.places)} seeds need at least {needed / 1e9:,.1f} GB on the device, which "
+            f"has {room / 1e9:,.1f} GB free. Use fewer --seeds{remedy}."
+        )
+
+
+def open_replay(
+    directory: Path,
+    position: Position,
+    spec: Spec,
+    needs: Needs,
+    config: Config,
+    batches_per_take: int,
+) -> Replay:
+    settings = _with_threads(config, batches_per_take)
+    if config.replay.backend == "reverb":
+        from drqv2.replay.reverb.online import ReverbReplay
+
+        assert isinstance(needs, BatchSpec)  # The rules refuse draws.
+        return ReverbReplay(directory, position, spec, needs, settings, total_envs(config))
+    seed = derive_seed(config.seed, Purpose.BATCHES)
+    arguments = (directory, position, spec, needs, settings, seed, total_envs(config))
+    make = functools.partial(LocalReplay, *arguments)
+    return _place(make, _steps_in_reach(config), spec, config, "Replay", ", and saved on disk")
+
+
+def open_dataset(
+    dataset: Dataset,
+    spec: Spec,
+    needs: Needs,
+    config: Config,
+    batches_per_take: int,
+    first_batch: int,
+) -> FixedReplay:
+    seed = derive_seed(
+        config.seed, Purpose.DEMONSTRATIONS if dataset.flag == "demos" else Purpose.BATCHES
+    )
+    settings, manifest = _with_threads(config, batches_per_take), dataset.manifest
+    arguments = (dataset.directory, manifest, spec, needs, settings, seed, first_batch)
+    rows = sum(chunk.rows for chunk in manifest.chunks)
+    title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
+    replay = _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+    dataset.warn_of_raw_actions(spec, *replay.action_range())
+    return replay
+
+
+def _with_threads(config: Config, batches_per_take: int) -> ReplayConfig:
+    threads = decoding_threads(config)
+    depth = max(config.replay.prefetch_depth, threads + batches_per_take - 1)
+    return dataclasses.replace(config.replay, prefetch_threads=threads, prefetch_depth=depth)
+
+
+def _place(
+    make: Callable[[int], T], steps: int, spec: Spec, config: Config, title: str, also: str = ""
+) -> T:
+    """`make` takes the number of steps to have room for on the device, or 0 for the disk."""
+    on_cpu, location = jax.default_backend() == "cpu", config.replay.location
+    needed = device_bytes(spec.observation, steps)
+    if location == "auto" and on_cpu and needed <= _SMALL_COPY:
+        location = "device"
+    if not spec.images:  # Vectors are in the host's memory wherever the images would be.
+        _log.info(f"{title}: states, in memory{also}.")
+        return make(steps if location == "device" else 0)
+    size = f"{needed / 1e9:.1f} GB" if needed >= 1e8 else f"{math.ceil(needed / 1e6)} MB"
+    reason = f"its images would take {size} on the device"
+    if location == "auto" and not on_cpu:
+        free = device.free_bytes()
+        reason += f", which has {free / 1e9:.1f} GB free"
+        spare = min(free - needed, device.left_for_others(needed))
+        location = "device" if spare >= _HEADROOM else "disk"
+    if location == "device":
+        remedy = f"The replay's images take {size}. Use --replay.location=disk."
+        try:
+            with device.blame_memory(remedy):
+                replay = make(steps)
+            _log.info(f"{title}: on the device ({size}){also}.")
+            return replay
+        except DeviceMemoryError:
+            if config.replay.location == "device":
+                raise
+            reason += ", but another process was quicker"
+    message = f"{title}: on disk, decoded by {decoding_threads(config)} threads ({reason})."
+    if config.replay.location == "auto" and not on_cpu:
+        _log.warning(f"{message} That may keep the GPU waiting: more cores help.")
+    else:
+        _log.info(message)
+    return make(0)
+
+
+def decoding_threads(config: Config) -> int:
+    if config.replay.prefetch_threads:
+        return config.replay.prefetch_threads
+    if jax.default_backend() == "cpu":  # The update needs the cores.
+        return 2
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(max(cores, 2), _MOST_THREADS)
+
+
+def _steps_in_reach(config: Config) -> int:
+    """From the oldest that a scheduled batch may touch to the newest."""
+    lag = math.ceil((config.replay.lag + 1) / config.updates_per_step)
+    margin = (config.env.frame_stack + 2) * total_envs(config)
+    whole_run = config.frames // config.env.action_repeat
+    return min(config.replay.capacity + lag, whole_run) + margin

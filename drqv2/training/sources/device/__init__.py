@@ -1,1 +1,0 @@
-"""The whole run on the device: worlds, replay and updates in one compiled loop."""

@@ -1,1 +1,0 @@
-"""Whole episodes into a store, from other projects' files or from arrays, and out again."""
