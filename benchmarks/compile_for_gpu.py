@@ -33,7 +33,7 @@ from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError, unknown_name
 from drqv2.evaluation import policy
-from drqv2.launch.assembly import Experiment
+from drqv2.launch.assembly import assemble, make_learner
 from drqv2.replay import device as ring
 from drqv2.scripts.command import command, parse
 from drqv2.system import compilation, device
@@ -120,8 +120,8 @@ def device_loop(seeds: int) -> Program:
         mock.patch.object(warp, "is_cuda_available", lambda: True),
         mock.patch("drqv2.envs.device.bridge._usual_device", lambda: "cpu"),
     ):
-        experiment = Experiment(config, stack)
-        experiment.source.attach(experiment.make_learner(), None)
+        parts = assemble(config, stack)
+        parts.source.attach(make_learner(parts), None)
         function, (arrays, own, shared), donate = programs[0][:3]
         pack = Stack(seeds, None)
         if seeds > 1:

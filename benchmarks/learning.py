@@ -15,7 +15,8 @@ import drqv2
 from benchmarks.ledger import RETURN
 from benchmarks.measuring import log_rows
 from benchmarks.runs import Command, result_of, rounded
-from drqv2.launch.presets import FAST, FAST_PIXELS, for_many_worlds
+from drqv2.launch.presets import FAST, FAST_PIXELS
+from drqv2.modes.device.mode import for_many_worlds
 
 
 def _on_the_device(agent: str) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 import drqv2
 from benchmarks.measuring import megabytes, timings
-from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.parts.base import Agent
 from drqv2.agents.registry import make_agent
 from drqv2.batch import Batch, abstract_batch
@@ -18,7 +18,7 @@ from drqv2.kernels.dense import dot
 from drqv2.kernels.library import xla_only
 from drqv2.launch.assembly import bare_loop
 from drqv2.launch.profiling import profile
-from drqv2.sampling.draws import abstract_delivery
+from drqv2.sampling.draws import abstract_samples
 from drqv2.specs import ArraySpec, Spec
 from drqv2.system import compilation
 from drqv2.system.device import start_jax
@@ -43,7 +43,7 @@ def update(
     (agent, spec), group = cheetah_agent(config), max(config.updates_per_dispatch, 1)
     with xla_only(config.xla_only):
         learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
-    blank = abstract_delivery(spec, needs_of(agent), (group,))
+    blank = abstract_samples(spec, draws_of(agent), (group,))
     batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
     for batch in [batches] if isinstance(batches, Batch) else [x.batch for x in batches.values()]:
         for name, frames in batch.frames.items():

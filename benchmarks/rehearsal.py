@@ -23,7 +23,7 @@ from drqv2.agents.online.drqv2 import DrQV2
 from drqv2.launch import assembly as build
 from drqv2.replay import device
 from drqv2.reporting.timer import StageTimer
-from drqv2.sampling.draws import abstract_delivery
+from drqv2.sampling.draws import abstract_samples
 from drqv2.training import learner
 from drqv2.training.loop import Loop
 
@@ -39,7 +39,7 @@ class StandIn(DrQV2):
         pixel = observations["pixels"][:, 60, 40, : self.spec.action_size]
         return jnp.sin(pixel.astype(jnp.float32)), carry
 
-    def update(self, state: Any, batch: Any, key: Any, step: Any) -> Any:
+    def update(self, state: Any, batch: Any, key: Any, step: Any, weight: Any = 1.0) -> Any:
         return state, {"batch_reward": batch.reward.mean()}
 
 
@@ -48,7 +48,7 @@ class _SleepingLearner(learner.Learner):
 
     def update(self, batches: Any, step: int | None) -> None:
         super().update(batches, step)
-        seconds = len(batches.mask) * _UPDATE_SECONDS
+        seconds = len(batches["batch"].batch.mask) * _UPDATE_SECONDS
         self._busy_until = max(self._busy_until, time.monotonic()) + seconds
 
     def wait(self) -> None:
@@ -157,12 +157,12 @@ def _card_left_out() -> Iterator[None]:
         return gather(images, packed, {}, like)
 
     def batch_with_no_images(*arguments: Any, **options: Any) -> Any:
-        batch: Any = abstract_delivery(*arguments, **options)
+        batch: Any = abstract_samples(*arguments, **options)
         return batch._replace(frames={})
 
     with (
         mock.patch.object(device, "gather", no_images),
-        mock.patch.object(learner, "abstract_delivery", batch_with_no_images),
+        mock.patch.object(learner, "abstract_samples", batch_with_no_images),
         mock.patch.object(build, "Learner", _SleepingLearner),
         mock.patch.object(build, "StageTimer", _TwoClocks),
     ):

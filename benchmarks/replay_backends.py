@@ -25,6 +25,7 @@ from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import empty_position
 from drqv2.replay.reverb import support
 from drqv2.replay.sampler import Sampler
+from drqv2.sampling.draws import Draws
 from drqv2.specs import BatchSpec, Spec
 
 SPEC, BATCH = Spec(frames.EMPTY.observation, 6, frame_stack=3), BatchSpec(256, 3)
@@ -34,7 +35,7 @@ UPDATE_SECONDS, ROUNDS, BATCHES = 0.1, 5, 20
 def _open(backend: str, folder: Path, position: Position) -> Any:
     config = ReplayConfig(prefetch_threads=2)
     if backend == "local":
-        return LocalReplay(folder, position, SPEC, BATCH, config, seed=0)
+        return LocalReplay(folder, position, SPEC, Draws.of_one(BATCH), config, seed=0)
     from drqv2.replay.reverb.online import ReverbReplay
 
     return ReverbReplay(folder, position, SPEC, BATCH, config)

@@ -105,13 +105,6 @@ def _concatenate(batches: list[Tree]) -> Tree:
     return joined
 
 
-@jax.jit
-def mix_batches(first: Batch, second: Batch) -> Batch:
-    """[N, B1, ...] and [N, B2, ...] -> [N, B1 + B2, ...]"""
-    mixed: Batch = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=1), first, second)
-    return mixed
-
-
 def abstract_batch(spec: Spec, batch_spec: BatchSpec, leading: tuple[int, ...] = ()) -> Batch:
     """A batch's shapes and types, to compile against before there is any data."""
     size, steps = batch_spec

@@ -4,7 +4,7 @@ import functools
 import importlib
 from collections.abc import Callable
 
-from drqv2.config.task_tables import DRQV2_TASKS
+from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.envs.base import Environment
 from drqv2.envs.counting import Counting
 from drqv2.envs.custom.registered import full_id, looks_like_id
@@ -29,7 +29,7 @@ _QUICK_WARP_TASKS = (
     "walker_stand",
     "walker_walk",
 )
-WARP_TASKS = tuple(sorted({*_QUICK_WARP_TASKS, *DRQV2_TASKS}))  # Tests hold each against GL.
+WARP_TASKS = tuple(sorted({*_QUICK_WARP_TASKS, *PAPER_TASKS}))  # Tests hold each against GL.
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from drqv2.sampling.draws import Delivery
+from drqv2.sampling.draws import Samples
 from drqv2.sampling.report import Report
 
 Position = Mapping[str, Any]  # JSON that a checkpoint keeps.
@@ -25,7 +25,7 @@ class Replay(abc.ABC):
         raise TypeError("This replay is only read.")
 
     @abc.abstractmethod
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         """The next batches, on the device, along a new first axis."""
 
     def prepare(self, count: int) -> None:

@@ -21,6 +21,7 @@ from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import empty_position
 from drqv2.replay.reader import checked_batch_spec
 from drqv2.replay.store.manifest import Manifest
+from drqv2.sampling.draws import Draws
 from drqv2.specs import Spec
 from drqv2.storage.atomic import lock_folder
 
@@ -84,7 +85,9 @@ class ReplayBuffer:
         with contextlib.ExitStack() as stack:
             stack.enter_context(lock_folder(path, f"{path} is in use. Close its other buffer."))
             position = _position_in(path, spec)
-            self._replay = LocalReplay(path, position, spec, batch_spec, config, seed, streams)
+            self._replay = LocalReplay(
+                path, position, spec, Draws.of_one(batch_spec), config, seed, streams
+            )
             stack.callback(self._replay.close)
             stack.callback(self.save)
             self._closing = stack.pop_all()
@@ -155,7 +158,7 @@ class ReplayBuffer:
         Raises UserError if the buffer holds no complete window yet.
         """
         try:
-            batch: Batch = _only_one(self._replay.take(1))
+            batch: Batch = _only_one(self._replay.take(1)["batch"].batch)
         except EmptyReplayError:
             raise UserError("The buffer holds no complete window yet. Add more steps.") from None
         return batch

@@ -14,7 +14,7 @@ from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Plan
 from drqv2.replay.store.chunk import FIRST, MISSING
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Delivery, with_images
+from drqv2.sampling.draws import Samples, with_images
 from drqv2.specs import ArraySpec, Observation
 from drqv2.system.packing import pack, unpack
 
@@ -63,7 +63,7 @@ class DeviceBatches:
             plan = jax.tree.map(lambda *parts: np.concatenate(parts), self._plan, plan)
         self._plan = plan
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         plan = jax.tree.map(lambda array: array[:count], self._plan)
         self._plan = jax.tree.map(lambda array: array[count:], self._plan)
         if self._shapes and max(rows.max() for rows in jax.tree.leaves(plan.rows)) >= self._copied:
@@ -74,7 +74,7 @@ class DeviceBatches:
             self._gathers[count] = jax.jit(
                 functools.partial(gather, shapes=self._shapes, like=inputs)
             )
-        batches: Delivery = self._gathers[count](self._images, pack(inputs))
+        batches: Samples = self._gathers[count](self._images, pack(inputs))
         return batches
 
     def close(self) -> None:

@@ -6,15 +6,14 @@ from drqv2.batch import join_batches
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Plan
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Delivery, with_images
+from drqv2.sampling.draws import Samples, with_images
 
 
 class DiskBatches:
     def __init__(self, store: Store, threads: int, depth: int) -> None:
-        def build(plan: Plan, number: int) -> Delivery:
+        def build(plan: Plan, number: int) -> Samples:
             batches, rows, _ = jax.tree.map(lambda array: array[number : number + 1], plan)
-            built: Delivery = with_images(batches, rows, store.images)
-            return built
+            return with_images(batches, rows, store.images)
 
         self._prefetcher = Prefetcher(build, threads, depth)
 
@@ -22,7 +21,7 @@ class DiskBatches:
         for number in range(len(plan.oldest_row)):
             self._prefetcher.request(plan, number)
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         return join_batches([self._prefetcher.take() for _ in range(count)])
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Plan, Sampler
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Delivery
+from drqv2.sampling.draws import Samples
 from drqv2.sampling.report import Report
 from drqv2.specs import Observation
 
@@ -53,7 +53,7 @@ class Feed:
             self._batches.request(self._plan(requests))
             self.planned += len(requests)
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         """Batches that have been planned."""
         self.taken, self.planned = self.taken + count, self.planned - count
         return self._batches.take(count)

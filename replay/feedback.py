@@ -13,7 +13,7 @@ from drqv2.errors import EmptyReplayError, UserError
 from drqv2.replay.feed import Feed
 from drqv2.replay.sampler import SPARE_DRAWS, Plan, Sampler, Windows
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Draws, Needs, Sample, batch_specs
+from drqv2.sampling.draws import Draws, Sample
 from drqv2.sampling.queue import Queue, in_sequences
 from drqv2.sampling.report import Report
 from drqv2.sampling.selectors import Selector, Steps, in_parts
@@ -33,7 +33,7 @@ class _Chosen(NamedTuple):
 
 def open_feed(
     store: Store,
-    needs: Needs,
+    draws: Draws,
     frame_stack: int,
     config: ReplayConfig,
     seed: int,
@@ -41,11 +41,11 @@ def open_feed(
     first: int,
     device_steps: int,
 ) -> Feed:
-    specs = batch_specs(needs)
+    specs = [BatchSpec(draw.size, draw.steps) for draw in draws.by_name.values()]
     samplers = [Sampler(store, spec, frame_stack, config.capacity, seed, streams) for spec in specs]
-    if isinstance(needs, BatchSpec):
+    if draws.plain:  # Many batches can then be planned at once.
         return Feed(store, samplers[0], config, first, device_steps)
-    return FeedbackFeed(store, needs, samplers, config, seed, first, device_steps)
+    return FeedbackFeed(store, draws, samplers, config, seed, first, device_steps)
 
 
 class FeedbackFeed(Feed):

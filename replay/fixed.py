@@ -17,7 +17,7 @@ from drqv2.replay.feedback import open_feed
 from drqv2.replay.store.chunk import FIRST, MISSING
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Delivery, Draws, Needs
+from drqv2.sampling.draws import Draws, Samples
 from drqv2.sampling.report import Report
 from drqv2.specs import OBJECTIVES, Spec
 
@@ -32,7 +32,7 @@ class FixedReplay(Replay):
         directory: Path,
         manifest: Manifest,
         spec: Spec,
-        needs: Needs,
+        draws: Draws,
         config: ReplayConfig,
         seed: int,
         first: int = 0,
@@ -43,14 +43,14 @@ class FixedReplay(Replay):
                 contextlib.closing(Store(directory, manifest))
             )
             whole = dataclasses.replace(config, capacity=store.steps.stop)
-            feed = open_feed(store, needs, spec.frame_stack, whole, seed, 1, first, device_steps)
+            feed = open_feed(store, draws, spec.frame_stack, whole, seed, 1, first, device_steps)
             self._feed = stack.enter_context(contextlib.closing(feed))
             if next(feed.sampler.in_order(store.steps.stop), None) is None:
                 raise UserError(
                     f"{directory} holds no complete window of {feed.sampler.batch_spec.steps} "
                     "steps. Give it more steps, or lower --agent.n_step."
                 )
-            if isinstance(needs, Draws) and OBJECTIVES in needs.extras:
+            if OBJECTIVES in draws.extras:
                 rows = np.arange(store.rows.start, store.rows.stop)
                 if np.isnan(store.rows.get(f"extra/{OBJECTIVES}", rows)).any():
                     raise UserError(
@@ -60,7 +60,7 @@ class FixedReplay(Replay):
             self._closing = stack.pop_all()
         self.location, self._as_of = feed.location, itertools.repeat(store.steps.stop)
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         self._feed.plan(count, self._as_of)
         return self._feed.take(count)
 

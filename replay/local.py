@@ -14,7 +14,7 @@ from drqv2.errors import EmptyReplayError
 from drqv2.replay.base import NO_EXTRAS, Extras, Position
 from drqv2.replay.feedback import open_feed
 from drqv2.replay.online import OnlineReplay
-from drqv2.sampling.draws import Delivery, Draws, Needs
+from drqv2.sampling.draws import Draws, Samples
 from drqv2.sampling.report import Report
 from drqv2.specs import OBJECTIVES, Spec
 
@@ -31,17 +31,17 @@ class LocalReplay(OnlineReplay):
         directory: Path,
         position: Position,
         spec: Spec,
-        needs: Needs,
+        draws: Draws,
         config: ReplayConfig,
         seed: int,
         streams: int = 1,
         device_steps: int = 0,
     ) -> None:
         super().__init__(directory, position)
-        self._needs_objectives = isinstance(needs, Draws) and OBJECTIVES in needs.extras
+        self._needs_objectives = OBJECTIVES in draws.extras
         how = spec.frame_stack, config, seed, streams, position["batches"], device_steps
         try:
-            self._feed = open_feed(self._store, needs, *how)
+            self._feed = open_feed(self._store, draws, *how)
         except BaseException:
             self._store.close()
             raise
@@ -56,7 +56,7 @@ class LocalReplay(OnlineReplay):
         oldest_as_of = self._as_of[0] if self._as_of else self._store.steps.stop
         self._store.evict(self._feed.sampler.oldest_needed(oldest_as_of))
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         self._as_of.extend([self._store.steps.stop] * (self._lag + count - len(self._as_of)))
         try:
             self._feed.plan(count, self._as_of)

@@ -10,7 +10,7 @@ from drqv2.replay.base import Position
 from drqv2.replay.online import OnlineReplay
 from drqv2.replay.ring import Ring
 from drqv2.replay.store.chunk import FIRST, LAST, MISSING
-from drqv2.sampling.draws import Delivery
+from drqv2.sampling.draws import Samples
 
 HostRows = dict[str, NDArray[Any]]  # [ticks, worlds, ...]
 
@@ -44,7 +44,7 @@ class Mirror(OnlineReplay):
                 values[held] = store.rows.get(name, numbers[held]) if held.any() else 0
         return rows
 
-    def take(self, count: int) -> Delivery:
+    def take(self, count: int) -> Samples:
         raise TypeError("Its batches are drawn inside the compiled loop.")
 
     def prepare(self, count: int) -> None:

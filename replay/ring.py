@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from drqv2.batch import Batch
 from drqv2.replay.store.chunk import FIRST, MID, MISSING
-from drqv2.sampling.draws import Delivery, Draw, Draws, Needs, Priorities, Sample, batch_specs
+from drqv2.sampling.draws import Draws, Priorities, Sample, Samples, plain_samples
 from drqv2.specs import ArraySpec, Spec
 
 Rows = dict[str, jax.Array]  # [..., worlds, ...], under the store's names for its columns.
@@ -31,10 +31,10 @@ class Masses(NamedTuple):
 class Ring:
     """Holds the newest `capacity` steps, rounded up to whole ticks, of a run of `ticks`."""
 
-    def __init__(self, spec: Spec, needs: Needs, worlds: int, capacity: int, ticks: int) -> None:
-        self.spec, self.worlds, self._needs = spec, worlds, needs
-        self._draws = needs.by_name if isinstance(needs, Draws) else {"": Draw(*needs)}
-        self._longest = max(batch.steps for batch in batch_specs(needs))
+    def __init__(self, spec: Spec, draws: Draws, worlds: int, capacity: int, ticks: int) -> None:
+        self.spec, self.worlds, self._draws = spec, worlds, draws.by_name
+        self._extras, self._plain = draws.extras, draws.plain
+        self._longest = max(draw.steps for draw in self._draws.values())
         self._held = math.ceil(capacity / worlds)  # Ticks that a window may start at.
         self.reach = self._held + spec.frame_stack
         self.slots = min(self.reach, ticks + 1 + spec.frame_stack + self._longest)
@@ -51,14 +51,13 @@ class Ring:
 
     def columns(self) -> Any:
         """The shapes of the arrays. An image is flat."""
-        extras = self._needs.extras if isinstance(self._needs, Draws) else {}
         columns = {
             "kind": ArraySpec((), "uint8"),
             "action": ArraySpec((self.spec.action_size,), "float32"),
             "reward": ArraySpec((), "float32"),
             "discount": ArraySpec((), "float32"),
             "broken": ArraySpec((), "bool"),  # A reset in place of a step that failed.
-            **{f"extra/{name}": array for name, array in extras.items()},
+            **{f"extra/{name}": array for name, array in self._extras.items()},
         }
         for name, (shape, dtype) in self.spec.observation.items():
             columns[f"observation/{name}"] = ArraySpec((math.prod(shape),), dtype)
@@ -95,7 +94,7 @@ class Ring:
 
     def sample(
         self, ring: Rows, masses: Mapping[str, Masses], key: jax.Array
-    ) -> tuple[Delivery, dict[str, jax.Array]]:
+    ) -> tuple[Samples, dict[str, jax.Array]]:
         """Also returns where each draw's windows start, for `prioritize`."""
         samples, places = {}, {}
         is_step = ring["kind"] >= MID
@@ -108,7 +107,7 @@ class Ring:
                 weight = (flat[chosen] / flat.min(where=flat > 0, initial=jnp.inf)) ** -correction
             batch, extras = self._windows(ring, *jnp.divmod(chosen, self.worlds), draw.steps)
             samples[name] = Sample(batch, weight, extras, scale)
-        return samples if isinstance(self._needs, Draws) else samples[""].batch, places
+        return plain_samples(batch) if self._plain else samples, places
 
     def prioritize(
         self, masses: dict[str, Masses], places: Mapping[str, jax.Array], priorities: Priorities

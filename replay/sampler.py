@@ -11,7 +11,7 @@ from drqv2.batch import Batch
 from drqv2.errors import EmptyReplayError
 from drqv2.replay.store.chunk import FIRST, LAST, MISSING
 from drqv2.replay.store.reading import Store
-from drqv2.sampling.draws import Delivery, with_images
+from drqv2.sampling.draws import Samples, plain_samples, with_images
 from drqv2.specs import BatchSpec
 
 SAMPLES_PER_PLAN = 16_384
@@ -24,9 +24,8 @@ class Plan(NamedTuple):
     Rows are repeated where a window would pass its episode's start or end.
     """
 
-    batches: Delivery
-    # [N, B, stack + T]: the stack before the first step, then the steps. For samples, by draw.
-    rows: Any
+    batches: Samples
+    rows: dict[str, NDArray[np.int64]]  # [N, B, stack + T]: the first stack, then the steps.
     oldest_row: NDArray[np.int64]  # [N]: neither that batch nor a later one reaches further back.
 
 
@@ -61,7 +60,7 @@ class Sampler:
 
     def sample(self, index: int, as_of: int) -> Batch:
         plan = self.plan([(index, as_of)])
-        batches = with_images(plan.batches, plan.rows, self._store.images)
+        batches = with_images(plan.batches, plan.rows, self._store.images)["batch"].batch
         batch: Batch = jax.tree.map(lambda array: array[0], batches)
         return batch
 
@@ -71,7 +70,8 @@ class Sampler:
         for first in range(max(as_of - self._capacity, self._store.steps.start), as_of, size):
             rows, mask = self._complete(np.arange(first, min(first + size, as_of)), as_of)
             if len(rows):
-                yield with_images(self.without_images(rows, mask), rows, self._store.images)
+                batch = self.without_images(rows, mask)
+                yield batch._replace(frames=batch.frames | self._store.images(rows))
 
     def plan(self, requests: Sequence[tuple[int, int]]) -> Plan:
         """For each (index, as_of). Many take hardly more NumPy calls than one."""
@@ -87,7 +87,8 @@ class Sampler:
         for i in np.flatnonzero(complete.sum(axis=1) < size):
             found = Windows(drawn.rows[i, complete[i]], drawn.mask[i, complete[i]])
             rows[i], mask[i] = self._fill(found, *draws[i])
-        return Plan(self.without_images(rows, mask), rows, self.oldest_row(as_of))
+        samples = plain_samples(self.without_images(rows, mask))
+        return Plan(samples, {"batch": rows}, self.oldest_row(as_of))
 
     def without_images(self, rows: NDArray[np.int64], mask: NDArray[np.bool_]) -> Batch:
         store = self._store

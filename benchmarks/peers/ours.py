@@ -30,7 +30,10 @@ def train(settings: dict[str, Any], steps: int, turns: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, _started(config, Path(folder)) as loop:
         while not loop.updates_pending:
             loop.tick()
-        figures = measure(
-            lambda: [loop.tick() for _ in range(steps)], lambda: loop.learner.updates, turns
-        )
+
+        def take_steps() -> None:
+            for _ in range(steps):
+                loop.tick()
+
+        figures = measure(take_steps, lambda: loop.learner.updates, turns)
     return figures | {"source": drqv2.__file__}

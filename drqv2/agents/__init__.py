@@ -1,7 +1,7 @@
 """The algorithms, and the parts for writing another.
 
 This file is also the registry. An agent that it imports is exported with its config, and
-`--agent` takes the name of its file, or its `_flag` if it shares that file.
+`--agent` takes the name of its file.
 """
 
 from drqv2.agents.imitation.gail import GAIL as GAIL, GAILConfig as GAILConfig
@@ -21,16 +21,12 @@ from drqv2.agents.offline.iql import IQL as IQL, IQLConfig as IQLConfig
 from drqv2.agents.offline.td3_bc import TD3BC as TD3BC, TD3BCConfig as TD3BCConfig
 from drqv2.agents.online.d4pg import D4PG as D4PG, D4PGConfig as D4PGConfig
 from drqv2.agents.online.ddpg import DDPG as DDPG, DDPGConfig as DDPGConfig
+from drqv2.agents.online.dmpo import DMPO as DMPO, DMPOConfig as DMPOConfig
 from drqv2.agents.online.drq import DrQ as DrQ, DrQConfig as DrQConfig
 from drqv2.agents.online.drqv2 import DrQV2 as DrQV2, DrQV2Config as DrQV2Config
 from drqv2.agents.online.impala import IMPALA as IMPALA, IMPALAConfig as IMPALAConfig
 from drqv2.agents.online.mo_mpo import MOMPO as MOMPO, MOMPOConfig as MOMPOConfig
-from drqv2.agents.online.mpo import (
-    DMPO as DMPO,
-    MPO as MPO,
-    DMPOConfig as DMPOConfig,
-    MPOConfig as MPOConfig,
-)
+from drqv2.agents.online.mpo import MPO as MPO, MPOConfig as MPOConfig
 from drqv2.agents.online.mrq import MRQ as MRQ, MRQConfig as MRQConfig
 from drqv2.agents.online.pets import PETS as PETS, PETSConfig as PETSConfig
 from drqv2.agents.online.sac import SAC as SAC, SACConfig as SACConfig

@@ -1,5 +1,7 @@
 """Finds a user's agent, and says what it lacks."""
 
+import contextlib
+import copy
 import dataclasses
 import difflib
 import inspect
@@ -10,12 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from drqv2.agents.parts.adapter import draws_of, learning_of
 from drqv2.agents.parts.base import Metrics
-from drqv2.agents.parts.settings import OPTIONAL, OPTIONS, USED, is_ours
-from drqv2.agents.parts.vision import chosen_functions
+from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import IMAGES
 from drqv2.errors import UserError
-from drqv2.sampling.draws import Draws, Needs, abstract_delivery
+from drqv2.sampling.draws import abstract_samples
 from drqv2.specs import Spec
 from drqv2.system.user_code import find
 
@@ -91,54 +94,61 @@ def warn_of_misspelt_overrides(agent: Any) -> None:
             _log.warning(f"{agent.__name__}.{name} overrides nothing. Did you mean {meant}?")
 
 
-def check_used(agent: Any, config: AgentConfig, spec: Spec, needs: Needs) -> None:
+def check_options_used(kind: Any, config: AgentConfig, spec: Spec) -> None:
     """Or a user's agent could train the baseline, in a run that is recorded as something else."""
-    chosen = chosen_functions(config, spec) | _chosen_options(config)
-    if isinstance(needs, Draws):
-        chosen.pop("prioritized_replay", None)
-    if not chosen:
-        return
-    key, learn = jax.random.PRNGKey(0), agent.learn if isinstance(needs, Draws) else agent.update
-    state = jax.eval_shape(lambda: agent.init(key))
-    USED.clear()
-    jax.eval_shape(
-        lambda *inputs: learn(*inputs), state, abstract_delivery(spec, needs), key, jnp.int32(0)
-    )
-    for setting in chosen.keys() - USED:
-        raise UserError(
-            f"The update of {config.name} never uses agent.{setting}={chosen[setting]}. "
-            f"Leave that out, or make the agent {_HOW_TO_USE[setting]}."
-        )
-
-
-def _chosen_options(config: AgentConfig) -> dict[str, Any]:
-    chosen = {}
-    for name in OPTIONS:
-        declaring = [kind for kind in type(config).__mro__ if name in inspect.get_annotations(kind)]
-        ours = next((k for k in declaring if k in OPTIONAL), None)
-        if ours and not is_ours(config, name):
-            _log.warning(
-                f"{declaring[0].__name__} declares {name} itself, so only your own code reads it. "
-                f"To get ours, remove that field, and set agent.{name} in `preset`."
+    for name, _, value, rule in config.walk():
+        if name not in _HOW_TO_USE or (rule.needs == IMAGES and not spec.images):
+            continue
+        usual = next(vars(base)[name] for base in type(config).__mro__[::-1] if name in vars(base))
+        if value != usual and _program(kind, config, spec) == _program(
+            kind, dataclasses.replace(config, **{name: usual}), spec, may_refuse=True
+        ):
+            raise UserError(
+                f"The update of {config.name} never uses agent.{name}={value}. "
+                f"Leave that out, or make the agent {_HOW_TO_USE[name]}."
             )
-        elif ours and name in _HOW_TO_USE and getattr(config, name) != getattr(ours, name):
-            chosen[name] = getattr(config, name)
-    return chosen
 
 
-def own_defaults(agent: Any) -> set[str]:
-    """What a user's config declares, which a preset that it takes from us must leave alone."""
-    agent = getattr(agent, "_around", agent)  # GAIL takes the presets of another.
-    if not agent.preset.__module__.startswith("drqv2.agents."):
-        return set()
-    kinds = [k for k in agent.config_class.__mro__ if k.__module__.partition(".")[0] != "drqv2"]
-    return {f"agent.{name}" for kind in kinds for name in inspect.get_annotations(kind)}
+def _program(kind: Any, config: AgentConfig, spec: Spec, may_refuse: bool = False) -> str:
+    """Its update as text, with how its batches are drawn."""
+    with contextlib.suppress(*[UserError] * may_refuse):
+        agent = kind(config, spec)
+        draws, learn = draws_of(agent), learning_of(agent)
+        text = jax.jit(lambda *inputs: learn(*inputs)).lower(*_inputs(agent, spec)).as_text()
+        return f"{[type(draw.select) for draw in draws.by_name.values()]}{text}"
+    return ""
+
+
+def _inputs(agent: Any, spec: Spec) -> tuple[Any, ...]:
+    key = jax.random.PRNGKey(0)
+    state = jax.eval_shape(lambda: agent.init(key))
+    return state, abstract_samples(spec, draws_of(agent)), key, jnp.int32(0)
+
+
+def check_update_is_called(agent: Any, spec: Spec) -> None:
+    """An `update` that `learn` would never call must not go unnoticed."""
+    if not getattr(agent, "draws", None):
+        return
+    kinds = type(agent).__mro__
+    learn, update = (
+        next((i for i, kind in enumerate(kinds) if name in vars(kind)), len(kinds))
+        for name in ("learn", "update")
+    )
+    if update < learn:
+        watched, calls = copy.copy(agent), []
+        watched.update = lambda *given, **named: calls.append(1) or agent.update(*given, **named)  # type: ignore[func-returns-value]
+        jax.eval_shape(lambda *inputs: watched.learn(*inputs), *_inputs(agent, spec))
+        if not calls:
+            raise UserError(
+                f"{kinds[update].__name__} overrides update, but an agent with draws, such as one "
+                "with priorities, is trained through learn. Override that too."
+            )
+    if isinstance(agent, Wrapper):
+        check_update_is_called(agent.inner, spec)
 
 
 def checked_metrics(result: Any, state: Any) -> Metrics:
-    """`result` has the shapes of what `update` returns for `state`."""
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise UserError("The agent's update should return (state, metrics), the second a dict.")
+    """`result` has the shapes of the state and the metrics that an update of `state` gives."""
     before, after = (_described(tree) for tree in (state, result[0]))
     if changed := [path for path in before | after if before.get(path) != after.get(path)]:
         raise UserError(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any, NamedTuple, TypeVar
 
 from drqv2.analysis.runs import DATA, Run
-from drqv2.config.task_tables import BY_AGENT
 from drqv2.errors import unknown_name
+from drqv2.runs.migrations import completed
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -34,7 +34,7 @@ def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group]:
     """In the order of their names, with a setting's values in the order of their size."""
-    runs = _with_later_settings(_with_data_named(runs))
+    runs = _migrated(_with_data_named(runs))
     known = {name for run in runs for name in run.settings}
     if unknown := set(ignored) - known:
         raise unknown_name("setting to ignore", min(unknown), known)
@@ -65,17 +65,15 @@ def differences_between_tasks(groups: Sequence[Group]) -> list[str]:
     return [name for name in _differing(runs) if matters(name)]
 
 
-def _with_later_settings(runs: Sequence[Run]) -> list[Run]:
-    """A run from before its agent gained a setting counts as having that at its usual value."""
-
-    def kind(run: Run) -> tuple[Any, ...]:
-        return run.task, *_values(run, ("agent.name", "preset", "observation"))
-
-    usual: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+def _migrated(runs: Sequence[Run]) -> list[Run]:
+    """An agent's settings are those that any of its runs has, since its code is not imported."""
+    names = defaultdict[Any, set[str]](set)
     for run in runs:
-        own = {name for name in run.usual & run.settings.keys() if name.startswith("agent.")}
-        usual[kind(run)] |= {name: run.settings[name] for name in own}
-    return [run._replace(settings=usual[kind(run)] | run.settings) for run in runs]
+        names[run.settings.get("agent.name")] |= {n for n in run.settings if n.startswith("agent.")}
+    return [
+        run._replace(settings=completed(run.settings, names[run.settings.get("agent.name")]))
+        for run in runs
+    ]
 
 
 def _with_data_named(runs: Sequence[Run]) -> list[Run]:
@@ -178,13 +176,22 @@ def _from_presets(name: str, runs: Sequence[Run]) -> bool:
         return True
     unset = set()  # An older run did not record that. It is the papers' tables that vary by task.
     for run in runs:
-        table = BY_AGENT.get(run.settings.get("agent.name", ""))
-        values = table(run.task) if table and run.settings.get("preset") != "quick" else {}
+        values = _papers_values(run)
         if name not in values:
             unset.add(run.settings.get(name))
         elif values[name] != run.settings.get(name):
             return False
     return len(unset) <= 1
+
+
+def _papers_values(run: Run) -> dict[str, Any]:
+    agent = run.settings.get("agent.name")
+    if agent not in ("drqv2", "drq", "sac_ae") or run.settings.get("preset") == "quick":
+        return {}
+    from drqv2.agents.registry import AGENTS  # Only now, since it imports JAX.
+
+    values: dict[str, Any] = AGENTS[agent].preset("paper", run.task)
+    return values
 
 
 def _causes_first(name: str) -> tuple[int, str]:

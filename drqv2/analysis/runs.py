@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from drqv2.analysis.columns import Column
 from drqv2.config.files import ConfigFile, read_config
+from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.config.schema import Config
-from drqv2.config.task_tables import DRQV2_TASKS
 from drqv2.errors import UserError, unknown_name
-from drqv2.experiment.clock import clock_of
+from drqv2.runs.migrations import completed
+from drqv2.training.clock import clock_of_frames, clock_of_updates
 
 _log = logging.getLogger(__name__)
 LOGS = ("eval", "train", "metrics")
@@ -157,7 +158,8 @@ def _run_in(folder: Path, files: list[str]) -> Run | None:
 def _our_run(folder: Path, config: ConfigFile) -> Run:
     """Uses only the shared schema, since an agent's own would import JAX, or a user's code."""
     schema = {setting.name: setting for setting in Config().walk()}
-    values = {name: setting.value for name, setting in schema.items()} | config.settings
+    values = {name: setting.value for name, setting in schema.items()}
+    values |= completed(config.settings, schema)
     try:
         values |= {name: setting.checked(values[name]) for name, setting in schema.items()}
     except UserError as error:
@@ -189,7 +191,7 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     versions, changed = config.provenance.get("versions"), config.provenance.get("changed")
     mujoco = str(versions.get("mujoco", "")) if isinstance(versions, dict) else ""
     usual = values.keys() - {*map(str, changed), *_CHOOSING} if isinstance(changed, list) else ()
-    clock = clock_of(run)
+    clock = (clock_of_updates if values["dataset"] else clock_of_frames)(run)
     facts = clock.length, clock.tick, driver, clock.unit, mujoco, frozenset(usual)
     return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts)
 
@@ -227,7 +229,7 @@ def _overrides(name: str) -> dict[str, str]:
 def _task_in(name: str) -> str | None:
     if named := re.search(r"(?<![a-z])task(?:_name|@\w+)?=(\w+?)(?=_seed|\W|$)", name):
         return named[1].removeprefix("ball_in_").removesuffix("_vision")
-    longest_first = "|".join(sorted(DRQV2_TASKS, key=len, reverse=True))
+    longest_first = "|".join(sorted(PAPER_TASKS, key=len, reverse=True))
     words = re.sub(r"[\W_]+", "_", name.lower())
     found = set(re.findall(rf"(?<![a-z])(?:{longest_first})(?![a-z]|_pure_state)", words))
     return found.pop() if len(found) == 1 else None

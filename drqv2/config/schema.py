@@ -15,7 +15,8 @@ class AgentConfig(Settings):
     """The base class of every agent's settings.
 
     Extend it under `@dataclass(frozen=True)`. Each field must be a bool, int, float or str with a
-    default, and becomes the flag `--agent.NAME`. `setting` gives a field help and limits.
+    default, and becomes the flag `--agent.NAME`. `setting` gives a field help and limits. The three
+    methods are for you to override, and each is given the whole run's `Config`.
 
     Attributes:
         name: What `--agent` was given: a built-in agent's name, or module:Class.
@@ -31,14 +32,14 @@ class AgentConfig(Settings):
 
     _naming_code: ClassVar[tuple[str, ...]] = ("name", "encoder", "augment", "svea")
 
-    def _implied(self, config: "Config") -> dict[str, Any]:
+    def implied_settings(self, config: "Config") -> dict[str, Any]:
         """The run's settings that follow from the agent's, and so cannot be chosen."""
         return {}
 
-    def _check(self, config: "Config") -> None:
+    def check_run(self, config: "Config") -> None:
         """Refuses what cannot work with the run's other settings."""
 
-    def _doubt(self, config: "Config", updates: float) -> str:
+    def doubt_about(self, config: "Config", updates: float) -> str:
         """A warning, if a run of so many updates is unlikely to be what its user meant."""
         return ""
 

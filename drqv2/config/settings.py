@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import numbers
+import re
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -191,3 +192,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             raise UserError(f"{min(repeated)} is set twice, nested and dotted. Keep one.")
         dotted |= found
     return dotted
+
+
+def is_address(text: str, suffix: str = "") -> bool:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})" + suffix, text, re.ASCII)
+    return match is not None and 0 < int(match[1]) < 2**16

@@ -17,8 +17,9 @@ from typing import Any
 import jax
 
 from drqv2.agents.parts.base import Params
-from drqv2.config.schema import Config
+from drqv2.config.schema import Config, code_of_run
 from drqv2.envs.link import FIRST_CALL_SECONDS
+from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import EvaluatorError, UserError
 from drqv2.evaluation.episodes import open_evaluation_envs
 from drqv2.evaluation.eval_tasks import open_tests
@@ -28,12 +29,41 @@ from drqv2.reporting.progress import show_messages
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.specs import Spec
 from drqv2.system.children import describe_death, follow_parent, shrug_off_signals, start_child
-from drqv2.system.device import blame_memory, start_jax
+from drqv2.system.device import blame_memory, start_jax, takes_several_processes
 from drqv2.system.preemption import Interruptible
+from drqv2.system.user_code import modules_named
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
 _GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
 _OR_INLINE = "--eval_mode=inline needs no second process."
+
+
+def obstacle_to_background(config: Config) -> str:
+    """Why evaluation cannot run there, or ""."""
+    if config.eval_in_training_env:
+        return "eval_in_training_env leaves no environment for it"
+    return "another process cannot import __main__" * (
+        "__main__" in modules_named(code_of_run(config))
+    )
+
+
+def no_background(why: str) -> UserError:
+    return UserError(f"Evaluation cannot run in the background: {why}. Use --eval_mode=inline.")
+
+
+def evaluates_in_background(config: Config) -> bool:
+    """Call it once JAX has started."""
+    if config.eval_mode == "inline" or not config.eval_episodes:
+        return False
+    on_gpu = jax.default_backend() != "cpu"
+    has_room = not on_gpu or takes_several_processes()
+    if config.eval_mode == "auto":
+        # A CPU has no idle cores. A user's two environments may not be safe to move at once.
+        hindered = is_custom_task(config.task) or obstacle_to_background(config)
+        return on_gpu and has_room and not hindered
+    if not has_room:
+        raise no_background("the GPU is set to serve one process alone")
+    return True
 
 
 class BackgroundEvaluator:

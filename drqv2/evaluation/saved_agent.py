@@ -12,12 +12,11 @@ from drqv2.config.schema import Config
 from drqv2.config.settings import check_number
 from drqv2.errors import UserError
 from drqv2.evaluation.saved_policy import open_policy
-from drqv2.launch.resolve import config_as_recorded
-from drqv2.launch.rules import refuse_changes
 from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, named_leaves
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.recorded import config_as_recorded, refuse_changes
 from drqv2.specs import Spec
 from drqv2.system.device import start_jax
 

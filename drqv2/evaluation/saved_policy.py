@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from drqv2.config.schema import Config, code_of
 from drqv2.errors import UserError
 from drqv2.evaluation.policy import restore_policy
-from drqv2.launch.resolve import config_as_recorded
 from drqv2.observations import MisfitError, convert
 from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.recorded import config_as_recorded
 from drqv2.specs import Spec
 from drqv2.storage.archive import blame
 from drqv2.system.device import start_jax

@@ -13,9 +13,9 @@ from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
 from drqv2.errors import Preempted, UserError, WorkerError
 from drqv2.kernels.library import xla_only
-from drqv2.launch.assembly import Experiment
-from drqv2.launch.presets import defaults
+from drqv2.launch.assembly import Parts
 from drqv2.reporting.progress import show_messages
+from drqv2.runs.recorded import defaults
 from drqv2.specs import Spec
 from drqv2.system.device import start_jax
 from drqv2.system.hosts import Hosts, has_joined
@@ -37,10 +37,10 @@ class Team:
         self._hosts, self._mesh = hosts, jax.sharding.Mesh(jax.devices(), ("devices",))
         self.leads, self.folder = jax.process_index() == 0, Path()
 
-    def lead(self, experiment: Experiment) -> Shared:
-        config, group = experiment.config, experiment.updates_per_dispatch
+    def lead(self, parts: Parts) -> Shared:
+        config, group = parts.mode.config, parts.group
         place = Shared(self._hosts, self._mesh, config.deterministic)
-        place.tell({"settings": values_of(config), "spec": experiment.spec.to_json(), "of": group})
+        place.tell({"settings": values_of(config), "spec": parts.spec.to_json(), "of": group})
         return place
 
     def follow(self) -> Path:

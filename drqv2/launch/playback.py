@@ -9,9 +9,9 @@ from drqv2.envs.batch_pool import make_pool
 from drqv2.errors import UserError
 from drqv2.evaluation.episodes import Keep, Outcome, Watch, check_policy_fits, play_episodes
 from drqv2.evaluation.policy import restore_policy
-from drqv2.experiment.clock import clock_of
 from drqv2.launch.resolve import recorded_config
-from drqv2.launch.rules import checked, on_host
+from drqv2.launch.rules import checked
+from drqv2.modes import mode_of
 from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints
@@ -35,12 +35,13 @@ class Playback:
         """`changes` are dotted settings, such as another task, camera or seed."""
         run_dir = folder_of(run_dir)
         trained, folder = recorded_config(run_dir), RunFolder(run_dir)
-        config = checked(on_host(trained).updated(changes))
+        mode = mode_of(trained)
+        config = checked(mode.on_host(trained).updated(changes))
         recorded = folder.recorded_provenance()
         config = self.config = provenance.as_trained(config, recorded)
         saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
-        self.frame, self.when = saved.frame, clock_of(config).at(saved.frame)
-        step = saved.frame // clock_of(trained).per_step if explore else None
+        self.frame, self.when = saved.frame, mode.clock(config).at(saved.frame)
+        step = saved.frame // mode.clock(trained).per_step if explore else None
         start_jax("cpu" if config.device == "cpu" else "auto")  # The folder may have been moved.
         count = min(config.num_envs, most_envs)
         self.envs = envs = make_pool(config, count)

@@ -15,14 +15,15 @@ from drqv2.config.schema import Config
 from drqv2.envs.rendering.gl import IN_SOFTWARE, NVIDIA_HINT
 from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.errors import UserError
-from drqv2.experiment.clock import clock_of
-from drqv2.launch.assembly import Experiment
+from drqv2.launch.assembly import Parts
 from drqv2.launch.presets import changed_settings, differences_from_paper, idle_settings
 from drqv2.launch.resolve import recorded_config
-from drqv2.launch.rules import refuse_changes
+from drqv2.modes import mode_of
+from drqv2.modes.base import Mode
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.recorded import refuse_changes
 from drqv2.runs.schedule import Schedule
 from drqv2.specs import Spec
 from drqv2.system import device
@@ -30,16 +31,6 @@ from drqv2.training.learner import Learner
 
 _log = logging.getLogger(__name__)
 _COMPRESSED_SHARE = 0.35  # Of an image's bytes, on the suite's busier scenes.
-_MANY_WORLDS, _FEW_EPISODES = 32, 4
-_HOSTS_OWN = (
-    "env.replay_on_resume",
-    "env.shadow_size",
-    "env.timeout",
-    "replay.lag",
-    "replay.prefetch_depth",
-    "replay.prefetch_threads",
-    "updates_per_dispatch",
-)
 
 
 def check_folder(folder: RunFolder, config: Config) -> None:
@@ -64,7 +55,7 @@ def find_checkpoint(folder: RunFolder) -> Saved | None:
 
 def is_finished(state: Mapping[str, Any], config: Config) -> bool:
     """By the header of its newest state."""
-    clock = clock_of(config)
+    clock = mode_of(config).clock(config)
     spare = 0 if state["finished"] else clock.tick
     return state["frame"] - spare >= clock.length and not Schedule.of(state).pending
 
@@ -82,41 +73,37 @@ def relabel(config: Config) -> None:
         write_config(folder.config, relabelled, folder.recorded_provenance())
 
 
-def record_and_announce(folder: RunFolder, experiment: Experiment, saved: Saved | None) -> None:
-    config, renderer = experiment.config, experiment.renderer_description
+def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) -> None:
+    mode, config, renderer = parts.mode, parts.mode.config, parts.mode.renderer
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        names = {flag: dataset.name for flag, dataset in experiment.datasets.items()}
+        names = {flag: dataset.name for flag, dataset in mode.datasets.items()}
         changed = {"changed": [name for name in changed_settings(config) if name != "run_dir"]}
         write_config(folder.config, config, provenance.gather(renderer, config) | names | changed)
-    verb = f"Continuing from {experiment.clock.at(saved.frame)}" if saved else "Training"
-    subject = f"{config.dataset} for {config.task or 'no task'}" if config.dataset else config.task
-    _log.info(f"{verb}: {config.agent.name} on {subject} ({config.preset}) in {folder.path}")
-    announce_machine(config, renderer)
-    if experiment.in_background:
+    verb = f"Continuing from {parts.source.clock.at(saved.frame)}" if saved else "Training"
+    _log.info(f"{verb}: {config.agent.name} on {mode.subject()} ({config.preset}) in {folder.path}")
+    announce_machine(mode)
+    if mode.in_background:
         _log.info("Evaluations run in the background.")
-    for dataset in experiment.datasets.values():
-        dataset.warn_of_differences(experiment.spec, config, reads_reward(experiment.agent))
+    for dataset in mode.datasets.values():
+        dataset.warn_of_differences(parts.spec, config, reads_reward(parts.agent))
     if not config.task:
         _log.info("With no --task to play, the run makes no evaluations.")
-    if getattr(experiment.agent, "offline", False) and not (
-        experiment.datasets or config.init_from
-    ):
+    if getattr(parts.agent, "offline", False) and not (mode.datasets or config.init_from):
         _log.warning(
             f"{config.agent.name} is made to learn from data, and has only its own steps. "
             "Give it --dataset, --demos or --init_from."
         )
-    online = config.frames / config.env.action_repeat * config.updates_per_step
-    if doubt := config.agent._doubt(config, config.updates if config.dataset else online):
+    clock = parts.source.clock
+    updates = parts.source.updates_by(clock.length // clock.per_step)
+    for doubt in filter(None, [config.agent.doubt_about(config, updates), *mode.doubts()]):
         _log.warning(doubt)
-    if experiment.spec.objectives and reads_reward(experiment.agent):
-        _log.info(f"The agent learns from the sum of {experiment.spec.objectives} objectives.")
+    if parts.spec.objectives and reads_reward(parts.agent):
+        _log.info(f"The agent learns from the sum of {parts.spec.objectives} objectives.")
     if is_custom_task(config.task):
-        _log.info(f"The agent sees {describe_inputs(experiment.spec)}, and nothing else.")
-    if config.simulator == "device" and config.num_envs >= _MANY_WORLDS:
-        _warn_of_many_worlds(config)
-    for name, why in _idle_on_this_task(config, experiment.spec).items():
+        _log.info(f"The agent sees {describe_inputs(parts.spec)}, and nothing else.")
+    for name, why in _idle_on_this_task(mode, parts.spec).items():
         _log.warning(f"{name} has no effect on training, since {why}.")
     for name, needed in idle_settings(config).items():
         _log.warning(f"{name} has no effect without {needed}.")
@@ -124,18 +111,8 @@ def record_and_announce(folder: RunFolder, experiment: Experiment, saved: Saved 
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
 
 
-def _warn_of_many_worlds(config: Config) -> None:
-    if not config.stagger_frames:
-        _log.warning("The worlds all start together. Set --stagger_frames to an episode's length.")
-    elif (each := config.frames // config.num_envs) < _FEW_EPISODES * config.stagger_frames:
-        _log.warning(
-            f"Each world will play only {each:,} frames, which may be too few episodes to learn "
-            "from. Raise --frames, or lower --num_envs."
-        )
-
-
-def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:
-    reasons = {}
+def _idle_on_this_task(mode: Mode, spec: Spec) -> dict[str, str]:
+    config, reasons = mode.config, mode.ignored()
     if is_custom_task(config.task):
         reasons["env.shadow_size"] = "the environment draws its own images"
         if spec.images and () not in spec.sources.values():
@@ -144,14 +121,6 @@ def _idle_on_this_task(config: Config, spec: Spec) -> dict[str, str]:
         reasons["env.camera"] = reasons["env.shadow_size"] = "there is no scene to draw"
     if not shifts(config.agent):
         reasons["agent.shift"] = "agent.augment has no shift"
-    served = config.env.python or config.replay.backend != "local" or config.distributed.actors
-    if config.num_envs == 1 and not (served or config.eval_mode == "background"):
-        reasons["env.timeout"] = (
-            "its one environment is in the run's own process. If it hangs, a second SIGTERM ends "
-            "the run"
-        )
-    if config.simulator == "device":
-        reasons |= dict.fromkeys(_HOSTS_OWN, "the run is on the device")
     return {name: reasons[name] for name in changed_settings(config) if name in reasons}
 
 
@@ -164,22 +133,14 @@ def describe_inputs(spec: Spec) -> str:
     return ", ".join(inputs)
 
 
-def announce_machine(config: Config, renderer: str) -> None:
+def announce_machine(mode: Mode) -> None:
+    config, renderer = mode.config, mode.renderer
     if config.preset == "fast":
         changes = (f"{n}={new} (from {old})" for n, (old, new) in differences_from_paper(config))
         _log.info(f"fast differs from paper in {', '.join(changes) or 'nothing here'}.")
-    name, workers = (
-        provenance.describe_device(),
-        f" Workers: {config.num_envs}." * (config.num_envs > 1),
-    )
-    if config.simulator == "device":
-        workers = f" Worlds on the device: {config.num_envs}."
+    name = provenance.describe_device()
     kernels = f" Kernels: {provenance.describe_kernels(config)}." * (name == "cpu")
-    _log.info(f"Device: {name}.{kernels} Renderer: {renderer}.{workers}")
-    if actors := config.distributed.actors:
-        address = config.distributed.address
-        ray = f"the Ray cluster at {address}" if address else "a Ray of the run's own, on loopback"
-        _log.info(f"Actors: {actors}, on {ray}. The same seed will not repeat the run.")
+    _log.info(f"Device: {name}.{kernels} Renderer: {renderer}. {mode.described()}".strip())
     has_gpu = name != "cpu" or device.has_nvidia_gpu()
     if has_gpu and name == "cpu" and config.device != "cpu":
         _log.warning(
@@ -200,20 +161,13 @@ def announce_machine(config: Config, renderer: str) -> None:
         _log.warning("GL renders in software, which is slow. `drqv2 doctor` says more.")
 
 
-def warn_of_small_disk(folder: RunFolder, config: Config, learner: Learner) -> None:
-    repeat = config.env.action_repeat
-    # Evicted steps stay until neither of the two checkpoints needs them.
-    steps = min(
-        config.frames / repeat, config.replay.capacity + 2 * config.checkpoint_every / repeat
-    )
-    if config.dataset:
-        steps = 0
+def warn_of_small_disk(folder: RunFolder, mode: Mode, learner: Learner) -> None:
     step_bytes = 50 + 4 * learner.spec.action_size
     for array in learner.spec.observation.values():
         step_bytes += int(math.prod(array.shape) * (_COMPRESSED_SHARE if array.is_image else 4))
     state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(learner.state))
     used = sum(path.stat().st_size for path in folder.path.glob("*/*.npz"))
-    needed = steps * step_bytes + 4 * state_bytes - used
+    needed = mode.steps_on_disk() * step_bytes + 4 * state_bytes - used
     free = shutil.disk_usage(folder.path).free
     if needed > free:
         _log.warning(

@@ -17,10 +17,12 @@ import jax
 
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
+from drqv2.evaluation.background import evaluates_in_background
 from drqv2.evaluation.episodes import play_episodes
 from drqv2.evaluation.policy import Policy
 from drqv2.launch import preflight
-from drqv2.launch.assembly import OUT_OF_MEMORY, Experiment, evaluates_in_background
+from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
+from drqv2.modes import mode_of
 from drqv2.modes.placement import decoding_threads
 from drqv2.runs import provenance
 from drqv2.system.device import blame_memory, start_jax
@@ -32,7 +34,7 @@ _UPDATES_ALONE = 3
 
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
     """Trains for `seconds` after seeding, or to the run's end if that comes first."""
-    if config.simulator == "device":
+    if not mode_of(config).can_profile:
         raise UserError(
             "A run with --simulator=device is one compiled loop, and has no stages to time apart. "
             "Train it for a short while, and read fps in its metrics.csv."
@@ -46,13 +48,13 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
         contextlib.ExitStack() as stack,
         blame_memory(OUT_OF_MEMORY),
     ):
-        experiment = Experiment(config, stack)
-        source = experiment.source
+        parts = assemble(config, stack)
+        source = parts.source
         if trace:
             _check_writable(trace)
-        preflight.announce_machine(config, experiment.renderer_description)
+        preflight.announce_machine(parts.mode)
         source.timer.lap()
-        loop = experiment.make_loop(experiment.make_learner(), Path(scratch, "replay"))
+        loop = make_loop(parts, make_learner(parts), Path(scratch, "replay"))
         loop.start()  # Warp compiles at its first frame.
         compilation, _ = loop.timer.lap()
         while (
@@ -75,11 +77,11 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
                 loop.learner.wait()
             wall, stages = loop.timer.lap()
         updates = loop.learner.updates - updates
-        frames = 0 if config.dataset else loop.frame - frame
+        frames = (loop.frame - frame) * (source.clock.unit == "frame")
 
         actors = source.lap(wall, stages)
         stages = {name: spent for name, spent in stages.items() if spent}
-        evaluation = _seconds_per_evaluation(experiment, loop.learner.policy_params)
+        evaluation = _seconds_per_evaluation(parts, loop.learner.policy_params)
         evaluating = evaluation * frames / config.eval_every
         together = max(wall, evaluating) if background else wall + evaluating
         return {
@@ -98,7 +100,7 @@ def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[s
             "device": provenance.describe_device(),
             "kernels": provenance.describe_kernels(config),
             "renderer": config.renderer,
-            "renderer_description": experiment.renderer_description,
+            "renderer_description": parts.mode.renderer,
             "num_envs": config.num_envs,
             "replay_location": loop.replay.location,
             "prefetch_threads": decoding_threads(config),
@@ -123,12 +125,12 @@ def _seconds_per_update(loop: Loop) -> float:
     return statistics.median(times) / loop.learner.group
 
 
-def _seconds_per_evaluation(experiment: Experiment, params: Any) -> float:
+def _seconds_per_evaluation(parts: Parts, params: Any) -> float:
     """Scaled up from one round of episodes, with no video."""
-    config, envs = experiment.config, experiment.envs
+    config, envs = parts.mode.config, parts.mode.envs
     if not (config.eval_episodes and envs):
         return 0.0
-    policy = Policy(experiment.agent, experiment.spec, params, config, explore=False)
+    policy = Policy(parts.agent, parts.spec, params, config, explore=False)
     start = time.perf_counter()
     play_episodes(envs, policy, params, config, range(min(config.eval_episodes, config.num_envs)))
     return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)

@@ -9,11 +9,17 @@ from drqv2.config.files import ConfigFile, dotted_settings, read_config
 from drqv2.config.flags import flag_name
 from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
-from drqv2.datasets.dataset import Dataset
 from drqv2.errors import UserError
-from drqv2.launch.presets import CHOICES, defaults, with_choices, with_preset
-from drqv2.launch.rules import cannot_change, checked, eval_task_configs, refuse_idle_settings
+from drqv2.launch.presets import CHOICES, with_choices, with_preset
+from drqv2.launch.rules import (
+    checked,
+    eval_task_configs,
+    refuse_idle_settings,
+    refuse_other_agents_settings,
+)
+from drqv2.modes import mode_of
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.recorded import cannot_change, config_as_recorded, defaults, migrated
 
 
 def make_config(
@@ -42,17 +48,17 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
     given = _gather(settings, file)
     if given.get("replay.address"):
         given.setdefault("replay.backend", "reverb")
-    config = defaults(given)
+    refuse_other_agents_settings((config := defaults(given)).agent.name, given)
     if not _holds_run(given.get("run_dir")):
-        if path := with_choices(config, given).dataset:
-            given = Dataset("dataset", path).settings(given) | given
-        config = with_preset(with_choices(config, given), retuned=not (file and file.provenance))
+        chosen_so_far = with_choices(config, given)
+        given = mode_of(chosen_so_far).given(chosen_so_far, given)
+        config = with_preset(with_choices(config, given))
     usual = values_of(config)
     config = checked(config.updated(given))
     # A run's config.json has every setting, whether it has an effect or not.
     chosen = [*dotted_settings(settings), *(file.settings if file and not file.provenance else ())]
     # A program may hand back every setting of a config, and so these at their usual values.
-    implied = config.agent._implied(config)
+    implied = config.agent.implied_settings(config)
     changed = [
         n for n in chosen if given.get(n) not in (usual.get(n), implied.get(n, usual.get(n)))
     ]
@@ -68,9 +74,10 @@ def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
 
 
 def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
-    given = (file.settings if file else {}) | dotted_settings(settings)
+    stored = (migrated(file.settings) if file.provenance else file.settings) if file else {}
+    given = stored | dotted_settings(settings)
     if file and file.provenance:
-        for name, value in ({"observation": Config.observation} | file.settings).items():
+        for name, value in stored.items():
             if name in CHOICES and given.get(name, value) != value:
                 raise UserError(
                     f"{file.path} has every setting for {flag_name(name)} {value}, and would "
@@ -86,7 +93,7 @@ def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, A
     recorded = RunFolder(given["run_dir"]).recorded_settings()
     if "agent.name" in given and given["agent.name"] != (agent := recorded.get("agent.name")):
         raise cannot_change(run_dir, [f"agent from {agent!r} to {given['agent.name']!r}"])
-    return recorded | given
+    return migrated(recorded) | given
 
 
 def _holds_run(run_dir: object) -> bool:
@@ -96,14 +103,3 @@ def _holds_run(run_dir: object) -> bool:
 def recorded_config(run_dir: str) -> Config:
     """The config of the run in `run_dir`, which must hold one."""
     return checked(config_as_recorded(run_dir))
-
-
-def config_as_recorded(run_dir: str) -> Config:
-    """Without looking its task up."""
-    if not _holds_run(run_dir):
-        raise UserError(
-            f"{run_dir} holds no run: it has no config.json. "
-            "Give a folder that `drqv2 train` wrote, or one inside a sweep's or that of --seeds."
-        )
-    given = _gather({"run_dir": run_dir}, None)
-    return defaults(given).updated(given)

@@ -10,20 +10,19 @@ from pathlib import Path
 from drqv2.config.schema import Config
 from drqv2.errors import Preempted, UserError
 from drqv2.launch import packs, preflight
-from drqv2.launch.assembly import Experiment
+from drqv2.launch.assembly import assemble
 from drqv2.launch.train import folder_name, opened, prepared
-from drqv2.modes import placement
 from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.progress import ProgressBar
 from drqv2.runs.folder import RunFolder
 from drqv2.system.device import blame_memory, mesh_of, start_jax
 from drqv2.system.preemption import StopRequest
 from drqv2.system.streams import outliving_readers
-from drqv2.training.pack import Ending, Pack
 from drqv2.training.places.stack import Stack
-from drqv2.training.run import Run
+from drqv2.training.run import Run, train_runs
 
 _log = logging.getLogger(__name__)
+Ending = Exception | None
 _OUT_OF_MEMORY = "Give fewer --seeds at a time, or more --devices. Their checkpoints are kept."
 
 
@@ -113,25 +112,24 @@ def _train_pack(
         places = dict(zip(seeds, stack.places, strict=True))
         bar = everything.enter_context(contextlib.closing(ProgressBar()))
         stacks = {seed: everything.enter_context(contextlib.ExitStack()) for seed in seeds}
-        first = Experiment(runs[seeds[0]], stacks[seeds[0]])
-        ring = first.on_device.ring if first.on_device else None
-        placement.check_room_for_seeds(first.config, first.agent, first.spec, stack, ring)
-        others = [Experiment(runs[seed], stacks[seed], like=first) for seed in seeds[1:]]
+        first = assemble(runs[seeds[0]], stacks[seeds[0]])
+        packs.check_room(first.mode, first.agent, first.spec, stack)
+        others = [assemble(runs[seed], stacks[seed], like=first) for seed in seeds[1:]]
         root, going = None, dict[int, Run]()
         with _saying_things_once():
-            for seed, experiment in zip(seeds, [first, *others], strict=True):
+            for seed, parts in zip(seeds, [first, *others], strict=True):
                 if not runs[seed].run_dir:
-                    root = root or RunFolder.new(folder_name(first.config, "seeds")).path
+                    root = root or RunFolder.new(folder_name(first.mode.config, "seeds")).path
                     runs[seed] = runs[seed].updated({"run_dir": str(root / f"seed={seed}")})
-                    experiment.config = runs[seed]
+                    parts.mode.config = runs[seed]
                 try:
                     _, run = stacks[seed].enter_context(
-                        opened(experiment, stop, bar, places[seed], Callbacks())
+                        opened(parts, stop, bar, places[seed], Callbacks())
                     )
                     going |= {seed: run} if run else {}
                 except (UserError, Preempted) as error:
                     leave(seed, error)
-        Pack(going, stop, leave).train()
+        train_runs(going, stop, leave)
     return endings
 
 

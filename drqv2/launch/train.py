@@ -13,7 +13,7 @@ from drqv2.config.files import write_config
 from drqv2.config.schema import Config, code_of_run
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.launch import preflight
-from drqv2.launch.assembly import OUT_OF_MEMORY, Experiment
+from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
 from drqv2.launch.hosts import team_of
 from drqv2.launch.rules import checked
 from drqv2.reporting import wandb_logger
@@ -27,7 +27,7 @@ from drqv2.system.device import blame_memory
 from drqv2.system.preemption import StopRequest
 from drqv2.system.streams import outliving_readers
 from drqv2.training.places.single import Place
-from drqv2.training.run import Run
+from drqv2.training.run import Run, train_runs
 
 _log = logging.getLogger(__name__)
 
@@ -63,14 +63,19 @@ def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
         bar = stack.enter_context(contextlib.closing(ProgressBar()))
         with stop.interrupting("the run before its start"):  # It may download an encoder.
             config = prepared(config)
-        listeners, experiment = Callbacks(callbacks), Experiment(config, stack)
-        place = team.lead(experiment) if team else None
-        with opened(experiment, stop, bar, place, listeners) as (folder, run):
+        listeners, parts = Callbacks(callbacks), assemble(config, stack)
+        place = team.lead(parts) if team else None
+        with opened(parts, stop, bar, place, listeners) as (folder, run):
             if run:
-                run.train()
+                train_runs({config.seed: run}, stop, _raise_if_failed)
         if team:
             team.folder = folder
     return folder
+
+
+def _raise_if_failed(seed: int, error: Exception | None) -> None:
+    if error:
+        raise error
 
 
 def prepared(config: Config) -> Config:
@@ -91,22 +96,23 @@ def folder_name(config: Config, ending: str) -> str:
 
 @contextlib.contextmanager
 def opened(
-    experiment: Experiment,
+    parts: Parts,
     stop: StopRequest,
     bar: ProgressBar,
     place: Place | None,
     callbacks: Callbacks,
 ) -> Iterator[tuple[Path, Run | None]]:
     """The folder and its run, which is None if it has finished. Errors gain their remedies."""
-    config, clock, weights = experiment.config, experiment.clock, _initial_weights(experiment)
+    mode, clock, weights = parts.mode, parts.source.clock, _initial_weights(parts)
+    config = mode.config
     name = folder_name(config, f"seed{config.seed}")
     folder = RunFolder(config.run_dir) if config.run_dir else RunFolder.new(name)
-    experiment.stack.enter_context(folder.locked())
+    mode.stack.enter_context(folder.locked())
     preflight.check_folder(folder, config)  # Again, now that no other process can change it.
     try:
         saved = preflight.find_checkpoint(folder)
         if saved:
-            for flag, dataset in experiment.datasets.items():
+            for flag, dataset in mode.datasets.items():
                 dataset.return_to(saved.header[flag])
         if saved and preflight.is_finished(saved.header, config):
             preflight.relabel(config)
@@ -117,15 +123,15 @@ def opened(
             )
             yield folder.path, None
         else:
-            preflight.record_and_announce(folder, experiment, saved)
+            preflight.record_and_announce(folder, parts, saved)
             with blame_memory(OUT_OF_MEMORY):
                 yield (
                     folder.path,
-                    _run(experiment, folder, saved, weights, stop, bar, place, callbacks),
+                    _run(parts, folder, saved, weights, stop, bar, place, callbacks),
                 )
     except TaskError as error:
         raise UserError(
-            f"{error} The run was at {clock.at(experiment.source.frame)}, and has not stored "
+            f"{error} The run was at {clock.at(parts.source.frame)}, and has not stored "
             f"that.\nMend the environment, then continue with --run_dir={folder.path}."
         ) from error
     except WorkerError as error:
@@ -139,15 +145,15 @@ def opened(
         ) from error
 
 
-def _initial_weights(experiment: Experiment) -> dict[str, Any]:
+def _initial_weights(parts: Parts) -> dict[str, Any]:
     """A run that has a checkpoint no longer needs the one that it started from."""
-    config = experiment.config
+    config = parts.mode.config
     begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
-    return read_initial_weights(config, experiment.agent) if config.init_from and not begun else {}
+    return read_initial_weights(config, parts.agent) if config.init_from and not begun else {}
 
 
 def _run(
-    experiment: Experiment,
+    parts: Parts,
     folder: RunFolder,
     saved: Saved | None,
     weights: dict[str, Any],
@@ -157,31 +163,25 @@ def _run(
     callbacks: Callbacks,
 ) -> Run:
     began, checkpoints = time.monotonic(), Checkpoints(folder.checkpoints)
-    learner, config = experiment.make_learner(place), experiment.config
+    mode, config, evaluator = parts.mode, parts.mode.config, None
+    _log.info("Compiling the agent. The first time on a machine takes the longest.")
+    learner = make_learner(parts, place)
     if weights:
         learner.state = with_weights(learner.agent, learner.state, weights)
-    preflight.warn_of_small_disk(folder, config, learner)
-    evaluator = experiment.make_evaluator(learner, checkpoints, stop)
+    preflight.warn_of_small_disk(folder, mode, learner)
+    if config.eval_episodes:
+        evaluator = mode.evaluator(learner, checkpoints, stop, parts.tests)
+        mode.stack.callback(evaluator.close)
     with contextlib.ExitStack() as resuming:
         if saved:
-            what = f"the run while it went back to {experiment.clock.at(saved.frame)}"
+            what = f"the run while it went back to {parts.source.clock.at(saved.frame)}"
             resuming.enter_context(stop.interrupting(what))
-        loop = experiment.make_loop(learner, folder.replay, saved)
+        loop = make_loop(parts, learner, folder.replay, saved)
         cut = loop.start(saved)
     if saved:  # Only now that the checkpoint has proved usable is anything newer given up.
         checkpoints.discard_after(saved.frame)
         write_config(folder.config, config, continued(folder.recorded_provenance(), config))
+    files = folder, checkpoints, saved
     return Run(
-        loop,
-        evaluator,
-        folder,
-        checkpoints,
-        saved,
-        stop,
-        began,
-        experiment.stack,
-        cut,
-        bar,
-        callbacks,
-        experiment.examiner,
+        loop, evaluator, *files, stop, began, mode.stack, cut, bar, callbacks, parts.examiner
     )

@@ -1,18 +1,24 @@
 """Environments on this machine, which step while the device updates."""
 
+import contextlib
 import logging
 from typing import Any
 
 import numpy as np
 
 from drqv2.config.schema import Config
+from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import DivergedError
+from drqv2.evaluation.episodes import open_evaluation_envs
 from drqv2.evaluation.policy import Policy, training_actions
+from drqv2.modes.base import Mode
 from drqv2.modes.collector import Collector
 from drqv2.replay.base import Replay
 from drqv2.reporting.timer import StageTimer
 from drqv2.runs.checkpoints import Saved
+from drqv2.sampling.draws import Draws
+from drqv2.specs import Spec
 from drqv2.training.clock import Clock
 from drqv2.training.learner import Learner
 from drqv2.training.source import Episode, Source
@@ -92,3 +98,20 @@ class HostEnvs(Source):
         if cut:
             _log.warning("An episode under way did not play the same again, so it is truncated.")
         return cut
+
+
+class OnHost(Mode):
+    def open(self) -> Spec:
+        config, timer = self.config, StageTimer(workers=self.config.num_envs > 1)
+        self._timer = timer
+        return self.hold(make_pool(config, config.num_envs, lambda: timer.stage("rendering")))
+
+    def source(self, agent: Any, spec: Spec, draws: Draws) -> Source:
+        assert self.envs
+        return HostEnvs(self.config, self.clock(self.config), self._timer, self.envs)
+
+    def evaluation_envs(self) -> EnvironmentPool:
+        if self.config.eval_in_training_env:
+            return super().evaluation_envs()
+        envs = open_evaluation_envs(self.config, self.may_reset, beside_training=True)
+        return self.stack.enter_context(contextlib.closing(envs))

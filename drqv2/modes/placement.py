@@ -8,30 +8,29 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
 from drqv2.config.schema import Config, ReplayConfig
 from drqv2.datasets.dataset import Dataset
 from drqv2.errors import DeviceMemoryError, UserError
-from drqv2.launch.rules import total_envs
 from drqv2.replay.base import Position, Replay
 from drqv2.replay.device import device_bytes
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.reverb import memory, support
-from drqv2.replay.ring import Ring
-from drqv2.sampling.draws import Needs
+from drqv2.replay.store.manifest import Manifest
+from drqv2.sampling.draws import Draws
 from drqv2.seeds import Purpose, derive_seed
-from drqv2.specs import BatchSpec, Spec
+from drqv2.specs import OBJECTIVES, BatchSpec, Spec
 from drqv2.system import device
-from drqv2.training.places.stack import Stack
+from drqv2.training.learner import Learner
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_MOST_THREADS = 16
+_MOST_THREADS, _MOST_PROCESSES = 16, 128
 _HEADROOM = 4 * 10**9  # Bytes, for the update, the renderers and the evaluator.
 _SMALL_COPY = 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
 
@@ -55,59 +54,64 @@ def check_backend(config: Config, spec: Spec) -> None:
         )
 
 
-def check_room_for_seeds(
-    config: Config, agent: Any, spec: Spec, stack: Stack, ring: Ring | None
-) -> None:
-    """By a lower bound: the agent's state, its gradients, and the images that must lie there."""
-    state = jax.eval_shape(agent.init, jax.random.PRNGKey(0))
-    each = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) * 5 // 4
-    seeds = stack.lanes if jax.default_backend() == "cpu" else stack.lanes // stack.devices
-    needed, remedy = seeds * each, ""
-    if ring:
-        needed, remedy = needed + seeds * ring.bytes, " or a lower --replay.capacity"
-    elif config.replay.location == "device" and not config.dataset:
-        needed += len(stack.places) * device_bytes(spec.observation, _steps_in_reach(config))
-        remedy = ", a lower --replay.capacity, or --replay.location=disk"
-    if needed > (room := device.room_bytes()):
+def check_processes(config: Config) -> None:
+    if config.num_envs > _MOST_PROCESSES:
         raise UserError(
-            f"{len(stack.places)} seeds need at least {needed / 1e9:,.1f} GB on the device, which "
-            f"has {room / 1e9:,.1f} GB free. Use fewer --seeds{remedy}."
+            f"num_envs must be at most {_MOST_PROCESSES} on the host, where each gets a process. "
+            "Lower it, or use --simulator=device."
         )
+
+
+def check_extras(config: Config, draws: Draws, directory: Path, store: Manifest) -> None:
+    for name, array in draws.extras.items():
+        if store.extras.get(name) == array:
+            continue
+        if name == OBJECTIVES:
+            raise UserError(
+                f"{config.agent.name} needs {array.shape[0]} rewards for each step, and "
+                f"{directory} does not hold those. Use the steps of a run on this task."
+            )
+        raise UserError(
+            f"{config.agent.name} records {name} as {array.dtype}{list(array.shape)} with each "
+            f"action, and {directory} does not hold that. Use steps that this agent stored."
+        )
+
+
+def bytes_on_device(spec: Spec, config: Config, streams: int) -> int:
+    return device_bytes(spec.observation, _steps_in_reach(config, streams))
 
 
 def open_replay(
     directory: Path,
     position: Position,
     spec: Spec,
-    needs: Needs,
+    draws: Draws,
     config: Config,
     batches_per_take: int,
+    streams: int,
 ) -> Replay:
     settings = _with_threads(config, batches_per_take)
     if config.replay.backend == "reverb":
         from drqv2.replay.reverb.online import ReverbReplay
 
-        assert isinstance(needs, BatchSpec)  # The rules refuse draws.
-        return ReverbReplay(directory, position, spec, needs, settings, total_envs(config))
+        (draw,) = draws.by_name.values()  # Any but a plain one is refused.
+        batch = BatchSpec(draw.size, draw.steps)
+        return ReverbReplay(directory, position, spec, batch, settings, streams)
     seed = derive_seed(config.seed, Purpose.BATCHES)
-    arguments = (directory, position, spec, needs, settings, seed, total_envs(config))
+    arguments = (directory, position, spec, draws, settings, seed, streams)
     make = functools.partial(LocalReplay, *arguments)
-    return _place(make, _steps_in_reach(config), spec, config, "Replay", ", and saved on disk")
+    return _place(
+        make, _steps_in_reach(config, streams), spec, config, "Replay", ", and saved on disk"
+    )
 
 
-def open_dataset(
-    dataset: Dataset,
-    spec: Spec,
-    needs: Needs,
-    config: Config,
-    batches_per_take: int,
-    first_batch: int,
-) -> FixedReplay:
+def open_dataset(dataset: Dataset, learner: Learner, draws: Draws, config: Config) -> FixedReplay:
+    spec = learner.spec
     seed = derive_seed(
         config.seed, Purpose.DEMONSTRATIONS if dataset.flag == "demos" else Purpose.BATCHES
     )
-    settings, manifest = _with_threads(config, batches_per_take), dataset.manifest
-    arguments = (dataset.directory, manifest, spec, needs, settings, seed, first_batch)
+    settings, manifest = _with_threads(config, learner.group), dataset.manifest
+    arguments = (dataset.directory, manifest, spec, draws, settings, seed, learner.updates)
     rows = sum(chunk.rows for chunk in manifest.chunks)
     title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
     replay = _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
@@ -167,9 +171,9 @@ def decoding_threads(config: Config) -> int:
     return min(max(cores, 2), _MOST_THREADS)
 
 
-def _steps_in_reach(config: Config) -> int:
+def _steps_in_reach(config: Config, streams: int) -> int:
     """From the oldest that a scheduled batch may touch to the newest."""
     lag = math.ceil((config.replay.lag + 1) / config.updates_per_step)
-    margin = (config.env.frame_stack + 2) * total_envs(config)
+    margin = (config.env.frame_stack + 2) * streams
     whole_run = config.frames // config.env.action_repeat
     return min(config.replay.capacity + lag, whole_run) + margin

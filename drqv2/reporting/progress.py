@@ -1,12 +1,16 @@
 """The progress bar, and messages that do not break it."""
 
+import contextlib
 import logging
 import sys
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
 
-_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {unit}s, {remaining} left{postfix}"
+_FORMAT = "{percentage:3.0f}%|{bar:10}| {n_fmt}/{total_fmt}{postfix}"
+_SECONDS_TO_JUDGE = 3
 
 
 class _Lines(tqdm):  # type: ignore[misc]
@@ -22,8 +26,10 @@ class ProgressBar:
     def __init__(self) -> None:
         self._bar: Any = None
         self._figures: dict[str, float] = {}
+        self._steady_since: tuple[float, int] | None = None  # The time, and the frame.
+        self._doing, self._has_said = "", False
 
-    def open(self, frame: int, frames: int, unit: str) -> None:
+    def open(self, frame: int, frames: int) -> None:
         """Runs that share it are at the same frame, so the first call is enough."""
         if self._bar is not None:
             return
@@ -32,22 +38,42 @@ class ProgressBar:
         self._bar = (tqdm if terminal else _Lines)(
             initial=frame,
             total=frames,
-            unit=unit,
             unit_scale=True,
             bar_format=_FORMAT,
             dynamic_ncols=terminal,
-            smoothing=0,  # The time left comes from the mean rate, evaluations included.
             miniters=1,
             mininterval=0.5 if terminal else 60,
         )
 
-    def advance_to(self, frame: int) -> None:
+    def advance_to(self, frame: int, steady: bool) -> None:
+        """The time left comes from the mean rate since it was `steady`, evaluations included."""
+        if steady and frame > self._bar.n and not self._steady_since:
+            self._steady_since = time.monotonic(), frame
         self._bar.update(min(frame, self._bar.total) - self._bar.n)
 
     def show(self, name: str, value: float) -> None:
         self._figures[name] = value
-        text = ", ".join(f"{name} {value:.1f}" for name, value in sorted(self._figures.items()))
-        self._bar.set_postfix_str(text, refresh=False)
+        self._describe()
+
+    @contextlib.contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """Says why the count stands still, if it does. A job's log is told only the first time."""
+        self._doing = doing
+        if doing and (sys.stderr.isatty() or not self._has_said):
+            self._has_said = True
+            self._describe()
+            self._bar.refresh()
+        yield
+        self._doing = ""
+        self._describe()
+
+    def _describe(self) -> None:
+        began, first = self._steady_since or (time.monotonic(), 0)
+        seconds, bar, left = time.monotonic() - began, self._bar, ""
+        if seconds > _SECONDS_TO_JUDGE and first < bar.n < bar.total:
+            left = f"{time_in_words(seconds * (bar.total - bar.n) / (bar.n - first))} left"
+        figures = [f"{name} {value:.4g}" for name, value in sorted(self._figures.items())]
+        bar.set_postfix_str(", ".join(filter(None, [self._doing or left, *figures])), refresh=False)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -68,3 +94,8 @@ def show_messages() -> None:
         logger.addHandler(_AboveTheBar())
         logger.setLevel(logger.level or logging.INFO)
         logger.propagate = False
+
+
+def time_in_words(seconds: float) -> str:
+    size, unit = (1, "s") if seconds < 100 else (60, "min") if seconds < 6000 else (3600, "h")
+    return f"{seconds / size:.0f} {unit}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.batch import Array, Batch, abstract_batch, mix_batches
+from drqv2.batch import Array, Batch, abstract_batch
 from drqv2.sampling.selectors import Selector
 from drqv2.specs import ArraySpec, BatchSpec, Spec
 
@@ -59,88 +59,80 @@ jax.tree_util.register_dataclass(Sample, ["batch", "weight", "extras", "reward_s
 
 
 class Draws(NamedTuple):
+    """All that an agent asks for. A `plain` one's only sample has no weight or reward scale."""
+
     by_name: Mapping[str, Draw]
     extras: Mapping[str, ArraySpec]  # Of one action.
+    plain: bool = False
+
+    @classmethod
+    def of_one(cls, batch: BatchSpec) -> "Draws":
+        return cls({"batch": Draw(*batch)}, {}, plain=True)
 
 
 Samples = dict[str, Sample]
 Priorities = dict[str, Array]  # [B] for each draw that gets any.
-Needs = BatchSpec | Draws  # What an agent asks for,
-Delivery = Batch | Samples  # and what it gets for that.
 
 
-def batch_specs(needs: Needs) -> list[BatchSpec]:
-    if isinstance(needs, Draws):
-        return [BatchSpec(draw.size, draw.steps) for draw in needs.by_name.values()]
-    return [needs]
+def plain_samples(batch: Batch) -> Samples:
+    return {"batch": Sample(batch, None, {}, None)}
 
 
-def part_of(needs: Needs, demos: bool, demo_share: float) -> Needs:
+def part_of(draws: Draws, demos: bool, demo_share: float) -> Draws:
     """What the demonstrations give, or else what the replay does."""
 
-    def part(size: int, source: str = "mixed") -> int:
-        shown = {"mixed": round(demo_share * size), "replay": 0, "demos": size}[source]
-        return shown if demos else size - shown
+    def part(draw: Draw) -> Draw:
+        shown = {"mixed": round(demo_share * draw.size), "replay": 0, "demos": draw.size}
+        size = shown[draw.source] if demos else draw.size - shown[draw.source]
+        return replace(draw, size=size)
 
-    if not isinstance(needs, Draws):
-        return needs._replace(size=part(needs.size))
-    draws = {n: replace(d, size=part(d.size, d.source)) for n, d in needs.by_name.items()}
-    draws = {name: draw for name, draw in draws.items() if draw.size}
-    has_extras = any(draw.source != "demos" for draw in draws.values())
-    return Draws(draws, needs.extras if has_extras else {})
+    parts = {name: part(draw) for name, draw in draws.by_name.items() if part(draw).size}
+    has_extras = any(draw.source != "demos" for draw in parts.values())
+    return Draws(parts, draws.extras if has_extras else {}, draws.plain)
 
 
-def abstract_delivery(spec: Spec, needs: Needs, leading: tuple[int, ...] = ()) -> Delivery:
-    """Its shapes and types, to compile against before there is any data."""
-    if not isinstance(needs, Draws):
-        return abstract_batch(spec, needs, leading)
+def abstract_samples(spec: Spec, draws: Draws, leading: tuple[int, ...] = ()) -> Samples:
+    """Their shapes and types, to compile against before there is any data."""
 
     def array(*shape: int, dtype: str = "float32") -> Array:
         return jax.ShapeDtypeStruct((*leading, *shape), dtype)
 
-    def sample(draw: Draw) -> Sample:
+    samples = {}
+    for name, draw in draws.by_name.items():
         size, steps = draw.size, draw.steps
-        extras = needs.extras.items() if draw.source != "demos" else ()
-        return Sample(
-            abstract_batch(spec, BatchSpec(size, steps), leading),
-            array(size),
-            {key: array(size, steps, *x.shape, dtype=x.dtype) for key, x in extras},
-            array(),
-        )
-
-    return {name: sample(draw) for name, draw in needs.by_name.items()}
+        batch = abstract_batch(spec, BatchSpec(size, steps), leading)
+        kept = draws.extras.items() if draw.source != "demos" else ()
+        extras = {key: array(size, steps, *x.shape, dtype=x.dtype) for key, x in kept}
+        samples[name] = Sample(batch, array(size), extras, array())
+    return plain_samples(batch) if draws.plain else samples
 
 
-def with_images(delivery: Any, rows: Any, read: Callable[[Any], dict[str, Array]]) -> Any:
-    """Completes a `Delivery`. `rows` is an array, or for samples one for each draw."""
-    if isinstance(delivery, Batch):
-        return delivery._replace(frames=delivery.frames | read(rows))
+def with_images(samples: Samples, rows: Any, read: Callable[[Any], dict[str, Array]]) -> Samples:
+    """`rows` has an array for each draw."""
     return {
-        name: replace(sample, batch=with_images(sample.batch, rows[name], read))
-        for name, sample in delivery.items()
+        name: replace(x, batch=x.batch._replace(frames=x.batch.frames | read(rows[name])))
+        for name, x in samples.items()
     }
 
 
-def mix(first: Any, second: Any) -> Any:
-    """Two of `Delivery`: [N, B1, ...] and [N, B2, ...] -> [N, B1 + B2, ...]"""
-    return (mix_batches if isinstance(first, Batch) else _mix_samples)(first, second)
-
-
-def starts_of(parts: Sequence[Delivery]) -> list[dict[str, int]]:
+def starts_of(parts: Sequence[Samples]) -> list[dict[str, int]]:
     """Where each of the parts that are mixed begins, in each draw."""
     starts: list[dict[str, int]] = [{}]
     for part in parts[:-1]:
-        samples = part.items() if isinstance(part, dict) else ()
-        starts.append({name: starts[-1].get(name, 0) + x.weight.shape[1] for name, x in samples})
+        starts.append({n: starts[-1].get(n, 0) + x.batch.mask.shape[1] for n, x in part.items()})
     return starts
 
 
 @jax.jit
-def _mix_samples(first: Samples, second: Samples) -> Samples:
+def mix(first: Samples, second: Samples) -> Samples:
+    """[N, B1, ...] and [N, B2, ...] -> [N, B1 + B2, ...]"""
+
     def both(a: Sample, b: Sample) -> Sample:
-        share = b.weight.shape[1] / (a.weight.shape[1] + b.weight.shape[1])
+        share = b.batch.mask.shape[1] / (a.batch.mask.shape[1] + b.batch.mask.shape[1])
         by_window = ((each.batch, each.weight, each.extras) for each in (a, b))
         batch, weight, extras = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *by_window)
-        return Sample(batch, weight, extras, (1 - share) * a.reward_scale + share * b.reward_scale)
+        scales = a.reward_scale, b.reward_scale
+        scale = jax.tree.map(lambda x, y: (1 - share) * x + share * y, *scales)
+        return Sample(batch, weight, extras, scale)
 
     return first | second | {n: both(first[n], second[n]) for n in first.keys() & second.keys()}

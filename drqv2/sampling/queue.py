@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import UserError
-from drqv2.sampling.draws import Draw, Draws, Needs
+from drqv2.sampling.draws import Draw, Draws
 from drqv2.sampling.selectors import Selector, Steps
 
 
@@ -34,6 +34,5 @@ def in_sequences(
     return steps[order], goes_on.astype(np.float32)
 
 
-def queues_of(needs: Needs) -> list[Draw]:
-    draws = needs.by_name.values() if isinstance(needs, Draws) else ()
-    return [draw for draw in draws if isinstance(draw.select, Queue)]
+def queues_of(draws: Draws) -> list[Draw]:
+    return [draw for draw in draws.by_name.values() if isinstance(draw.select, Queue)]

@@ -1,6 +1,8 @@
-"""What a run counts its progress in."""
+"""What a run counts its progress in. `plot` asks too, so this imports no JAX."""
 
 from typing import NamedTuple
+
+from drqv2.config.schema import Config
 
 
 class Clock(NamedTuple):
@@ -16,3 +18,13 @@ class Clock(NamedTuple):
 
     def at(self, count: int) -> str:
         return f"{self.unit} {count}"
+
+
+def clock_of_frames(config: Config) -> Clock:
+    repeat = config.env.action_repeat
+    return Clock("frame", config.frames, config.num_envs * repeat, repeat, "fps", "FPS")
+
+
+def clock_of_updates(config: Config) -> Clock:
+    rate = "updates_per_second", "updates/s"
+    return Clock("update", config.updates, 1, 1, *rate, columns=("frame", "updates"))

@@ -10,21 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from drqv2.agents.parts.adapter import needs_of
 from drqv2.agents.parts.base import Observations
 from drqv2.agents.parts.wrapper import method_of
-from drqv2.batch import Batch
 from drqv2.config.schema import Config
 from drqv2.kernels.library import xla_only
 from drqv2.nn.marks import FEATURES, HIDDEN, Marks, marks_of
 from drqv2.reporting.vital_signs import COLUMNS, SATURATED, is_stuck
-from drqv2.sampling.draws import Delivery, Draws, abstract_delivery
+from drqv2.sampling.draws import Samples, abstract_samples
 from drqv2.system.compilation import compile_ahead
 from drqv2.training.learner import Learner
 
 _log = logging.getLogger(__name__)
 Readings = dict[str, jax.Array]
-Examine = Callable[[Any, Delivery, Any], Readings]  # Of a state, one batch and the step.
+Examine = Callable[[Any, Samples, Any], Readings]  # Of a state, one batch and the step.
 
 UPDATES_BETWEEN = 250  # An examination costs about one update.
 LONG_STUCK = 5000  # Updates. At the paper's settings, many healthy seeds are stuck for 4,000.
@@ -40,7 +38,7 @@ class Examiner:
 
     def compiled_for(self, learner: Learner) -> Examine:
         if self._compiled is None:
-            examples = learner.state, abstract_delivery(learner.spec, needs_of(learner.agent))
+            examples = learner.state, abstract_samples(learner.spec, learner.draws)
             with xla_only(self._config.xla_only):
                 self._compiled = compile_ahead(
                     lambda *inputs: _readings(learner, *inputs),
@@ -76,7 +74,7 @@ class Health:
         if updates > UPDATES_BETWEEN:
             self._examiner.compiled_for(self._learner)
 
-    def _offer(self, batch: Callable[[], Delivery], step: int) -> None:
+    def _offer(self, batch: Callable[[], Samples], step: int) -> None:
         learner, memory = self._learner, self._memory
         if self._readings is None and learner.updates >= memory.examined + UPDATES_BETWEEN:
             examine = self._examiner.compiled_for(learner)
@@ -109,9 +107,10 @@ class Health:
             )
 
 
-def _readings(learner: Learner, state: Any, delivery: Delivery, step: jax.Array) -> Readings:
+def _readings(learner: Learner, state: Any, samples: Samples, step: jax.Array) -> Readings:
     agent, key = learner.agent, jax.random.PRNGKey(0)  # None of the run's own keys.
-    batch = _own_steps(agent, delivery)
+    draws = learner.draws.by_name
+    batch = samples[min(draws, key=lambda name: draws[name].source == "demos")].batch
     seen, readings, marks = batch.observation_after(0), {}, []
 
     def actions(state: Any, seen: Observations) -> Any:
@@ -133,7 +132,7 @@ def _readings(learner: Learner, state: Any, delivery: Delivery, step: jax.Array)
         marks += marks_of(values, state, seen)
     readings |= _of_layers(marks)
     with leaving_out("The gradients' norms are"):
-        for name, leaves in marks_of(learner.agent_update, state, delivery, key, step):
+        for name, leaves in marks_of(learner.agent_update, state, samples, key, step):
             if name in COLUMNS and name not in readings:
                 squares = sum(jnp.square(x.astype(jnp.float32)).sum() for x in leaves)
                 readings[name] = jnp.sqrt(squares)
@@ -150,15 +149,6 @@ def _of_layers(marks: Marks) -> Readings:
         elif name == FEATURES and "feature_spread" not in readings:
             readings["feature_spread"] = (x - x[0]).std(axis=0).mean()  # Exactly 0 if all alike.
     return readings | ({"dormant": jnp.concatenate(dormant).mean()} if dormant else {})
-
-
-def _own_steps(agent: Any, delivery: Any) -> Batch:
-    """Of several draws, the first that is not all demonstrations."""
-    if isinstance(needs := needs_of(agent), Draws):
-        names = sorted(needs.by_name, key=lambda name: needs.by_name[name].source == "demos")
-        delivery = delivery[names[0]].batch
-    batch: Batch = delivery
-    return batch
 
 
 @contextlib.contextmanager

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from drqv2.agents.custom import checked_metrics
-from drqv2.agents.parts.adapter import check_priorities, needs_of
+from drqv2.agents.parts.adapter import check_priorities, draws_of, learning_of
 from drqv2.agents.parts.base import Agent, Metrics, Occasional, Params
 from drqv2.errors import DivergedError
 from drqv2.runs.checkpoints import Saved
-from drqv2.sampling.draws import Delivery, Draws, Priorities, abstract_delivery
+from drqv2.sampling.draws import Priorities, Samples, abstract_samples
 from drqv2.sampling.report import Report
 from drqv2.seeds import Purpose, derive_key
 from drqv2.specs import Spec
@@ -42,18 +42,15 @@ class Learner:
         self.agent, self.spec, self.group, self.name = agent, spec, group, name
         self.place, self.updates = place or Place(), 0
         # Hears of each update's step, and of a way to get its batch, before the state changes.
-        self.on_batch: Callable[[Callable[[], Delivery], int], None] = lambda *_: None
+        self.on_batch: Callable[[Callable[[], Samples], int], None] = lambda *_: None
         key = derive_key(seed, Purpose.UPDATES)
         state = _initial_state(agent, derive_key(seed, Purpose.WEIGHTS))
 
-        needs, members = needs_of(agent), cast(Any, agent)
-        batch, counters = abstract_delivery(spec, needs), np.zeros(2, np.int32)
-        learn = members.learn if isinstance(needs, Draws) else agent.update
-        self.agent_update = jax.jit(learn, inline=True)  # So that it is traced only once.
-        result = self.agent_update.eval_shape(state, batch, key, counters[0])
-        if isinstance(needs, Draws):
-            check_priorities(name, result, needs)
-            result = result[:2]
+        self.draws, counters = draws_of(agent), np.zeros(2, np.int32)
+        self.agent_update = jax.jit(learning_of(agent), inline=True)  # So that it is traced once.
+        samples = abstract_samples(spec, self.draws)
+        result = self.agent_update.eval_shape(state, samples, key, counters[0])
+        check_priorities(name, result, self.draws)
         metrics = checked_metrics(result, state)
         self.metric_names: list[str] = list(metrics)
         self._sum_names = list(_summands(jax.tree.map(jnp.zeros_like, metrics)))
@@ -62,7 +59,7 @@ class Learner:
         self.reset_metrics()
         self._updates = {
             count: self.place.compile(
-                self._learn_from_each, abstract_delivery(spec, needs, leading=(count,)), counters
+                self._learn_from_each, abstract_samples(spec, self.draws, (count,)), counters
             )
             for count in (sorted({1, group}) if group else ())
         }
@@ -80,19 +77,19 @@ class Learner:
         return self.place.get("state", self.agent.policy_params)
 
     def learn(
-        self, arrays: Arrays, batch: Delivery, index: jax.Array, step: jax.Array
+        self, arrays: Arrays, batch: Samples, index: jax.Array, step: jax.Array
     ) -> tuple[Arrays, Priorities]:
         """Update number `index`, as a pure function of the place's arrays."""
         key = jax.random.fold_in(arrays["key"], index)
-        state, metrics, *priorities = self.agent_update(arrays["state"], batch, key, step)
+        state, metrics, priorities = self.agent_update(arrays["state"], batch, key, step)
         summands = _summands(metrics)
         sums = arrays["sums"] + jnp.array([*(summands[name] for name in self._sum_names), 1.0])
-        return arrays | {"state": state, "sums": sums}, priorities[0] if priorities else {}
+        return arrays | {"state": state, "sums": sums}, priorities
 
     def _learn_from_each(
-        self, arrays: Arrays, batches: Delivery, counters: jax.Array
+        self, arrays: Arrays, batches: Samples, counters: jax.Array
     ) -> tuple[Arrays, Priorities]:
-        def once(carry: Any, batch: Delivery) -> tuple[Any, Priorities]:
+        def once(carry: Any, batch: Samples) -> tuple[Any, Priorities]:
             arrays, index = carry
             step = jnp.where(counters[1] == _NO_STEP, index, counters[1])
             arrays, priorities = self.learn(arrays, batch, index, step)
@@ -107,7 +104,7 @@ class Learner:
         carry, priorities = once((arrays, counters[0]), jax.tree.map(lambda x: x[0], batches))
         return carry[0], jax.tree.map(lambda x: x[None], priorities)
 
-    def update(self, batches: Delivery, step: int | None) -> Report | None:
+    def update(self, batches: Samples, step: int | None) -> Report | None:
         """Learns from each batch along the first axis. Returns at once, while the device works.
 
         With no `step`, the agent is told the number of each update instead. The result has the
@@ -157,13 +154,13 @@ class Learner:
         self.place.put("sums", jnp.array(values))  # The last is the number of updates.
 
 
-def _count(batches: Delivery) -> int:
+def _count(batches: Samples) -> int:
     return len(jax.tree.leaves(batches)[0])
 
 
 @jax.jit
-def _first(batches: Delivery) -> Delivery:
-    first: Delivery = jax.tree.map(lambda x: x[0], batches)
+def _first(batches: Samples) -> Samples:
+    first: Samples = jax.tree.map(lambda x: x[0], batches)
     return first
 
 

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -53,6 +54,10 @@ class Run:
         self.loop, self._folder, self._checkpoints, self._stop = loop, folder, checkpoints, stop
         self._config, self._clock = loop.source.config, loop.source.clock
         self._last = Schedule.of(saved.header) if saved else Schedule()
+        c = self._config
+        self._intervals = [
+            x for x in (c.log_every, c.eval_every, c.checkpoint_every, c.keep_every) if x
+        ]
         self._finite_at = -1
         self._began = began - self._last.seconds
         mirror = wandb_logger.start(self._config, folder.path, stack)
@@ -70,39 +75,45 @@ class Run:
         )
         self._health.prepare(loop.source.updates_by(self._clock.length // self._clock.per_step))
         self._bar = bar
-        bar.open(loop.frame, self._clock.length, self._clock.unit)
+        bar.open(loop.frame, self._clock.length)
         self._prune()
         self._lap_frame = loop.frame
         loop.timer.lap()
         self._log_episodes(cut)
 
-    def train(self) -> None:
-        with self.saving_if_sound():
-            self.attend()
-            while not (self.finished or self._callbacks.want_to_stop):
-                self.attend(self.loop.tick())
-        self.conclude()
-
-    def attend(self, ended: Sequence[Episode] = ()) -> None:
-        """Logs the episodes, and does whatever else has fallen due."""
-        with self.loop.timer.stage("logging"):
-            self._log_episodes(ended)
-            self._bar.advance_to(self.loop.frame)
-            self._do_what_is_due()
-
-    @contextlib.contextmanager
-    def saving_if_sound(self) -> Iterator[None]:
-        """Some errors leave the learner unharmed."""
+    def turns(self) -> Generator[None, object, None]:
+        """The whole run, for `train_runs`. Each round, it is told whether a signal has come."""
         try:
-            yield
-        except (ActorsError, EvaluatorError):
+            ended: Sequence[Episode] = ()
+            while True:
+                self.attend(ended)
+                if (yield):  # It may have come after this run's turn. All stop at one frame.
+                    self.attend()
+                if self.finished or self._callbacks.want_to_stop:
+                    return self._conclude()
+                ended = yield from self.loop.turns(self._room())
+        except (ActorsError, EvaluatorError):  # They leave the learner unharmed.
             self._save(with_state=True)
             raise
         except DivergedError:
             self._write_metrics()  # For `doctor`. A resume drops the row.
             raise
 
-    def conclude(self) -> None:
+    def attend(self, ended: Sequence[Episode] = ()) -> None:
+        """Logs the episodes, and does whatever else has fallen due."""
+        with self.loop.timer.stage("logging"):
+            self._log_episodes(ended)
+            self._bar.advance_to(self.loop.frame, steady=self.loop.learner.updates > 0)
+            self._do_what_is_due()
+
+    def _room(self) -> int:
+        """Until the next duty."""
+        frame = self.loop.frame
+        return min(
+            self._clock.length - frame, *[every - frame % every for every in self._intervals]
+        )
+
+    def _conclude(self) -> None:
         self._bar.close()
         score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
         end = self._clock.at(self.loop.frame)
@@ -158,7 +169,7 @@ class Run:
                 "episode_length": episode.steps * self._config.env.action_repeat,
             }
             self._logs.write("train", row, episode.values)
-            self._bar.show("train return", episode.reward)
+            self._bar.show("train", episode.reward)
 
     def _log_metrics(self) -> None:
         self.loop.learner.check_metrics(self._clock.at(self.loop.frame))
@@ -193,13 +204,13 @@ class Run:
         if not (due or last.pending):
             scorekeeper.note_videos(wait=False)
             return False
-        with self.loop.timer.stage("evaluating"):
+        with self.loop.timer.stage("evaluating"), self._bar.busy("evaluating" * due):
             if due:
                 self._check_finite()
             before = last.score
             best = scorekeeper.attend(due, final=self.finished)
         if last.score is not None and (due or last.score != before):
-            self._bar.show("eval return", last.score)
+            self._bar.show("eval", last.score)
         return best
 
     def _save(self, with_state: bool) -> None:
@@ -235,3 +246,22 @@ class Run:
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._began, 3)
+
+
+def train_runs(
+    runs: Mapping[int, Run], stop: StopRequest, on_leaving: Callable[[int, Exception | None], None]
+) -> None:
+    """Lets the runs, by their seeds, take turns, so that their learners can share each update.
+
+    One that fails or stops leaves alone. `on_leaving` hears of that, and of each that finishes.
+    """
+    going = {seed: run.turns() for seed, run in runs.items()}
+    signalled: Any = None  # A generator is started with None.
+    while going:
+        for seed, turns in list(going.items()):
+            try:
+                turns.send(signalled)
+            except Exception as ending:
+                del going[seed]
+                on_leaving(seed, None if isinstance(ending, StopIteration) else ending)
+        signalled = stop.signal_name

@@ -44,6 +44,7 @@ class Source(abc.ABC):
     def __init__(self, config: Config, clock: Clock, timer: StageTimer) -> None:
         self.config, self.clock, self.timer = config, clock, timer
         self.step = self.physics_errors = 0
+        self.room = 1  # On the clock, until the run's next log, evaluation or checkpoint.
         self._updates_per_step = Fraction(str(config.updates_per_step)).as_integer_ratio()
 
     @property

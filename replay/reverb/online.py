@@ -23,6 +23,7 @@ from drqv2.replay.reverb import items
 from drqv2.replay.reverb.server import Server
 from drqv2.replay.reverb.table import DEFAULT_NAME, Table
 from drqv2.replay.store.chunk import FIRST, LAST, MISSING
+from drqv2.sampling.draws import Samples, plain_samples
 from drqv2.specs import BatchSpec, Spec
 
 _log = logging.getLogger(__name__)
@@ -73,12 +74,12 @@ class ReverbReplay(OnlineReplay):
         self._send(self._store.rows.stop - 1, timestep.observation)
         self._store.evict(self._store.steps.stop - self._steps_kept)
 
-    def take(self, count: int) -> Batch:
+    def take(self, count: int) -> Samples:
         prefetcher, batches = self._prefetcher or self._start_reading(), []
         for _ in range(count):
             prefetcher.request()
             batches.append(self.table.wait_for(lambda: prefetcher.take(timeout=1)))
-        return join_batches(batches)
+        return plain_samples(join_batches(batches))
 
     def close(self) -> None:
         with self._closing, contextlib.suppress(reverb.DeadlineExceededError, RuntimeError):

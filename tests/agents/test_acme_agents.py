@@ -273,4 +273,6 @@ def test_settings_that_cannot_work_are_refused(settings, cause):
 def test_the_atoms_span_the_suites_returns_or_the_run_says_so(name, observation, preset):
     chosen = {"agent": name, "observation": observation, "preset": preset}
     usual, longer = (drqv2.make_config(chosen | x) for x in ({}, {"agent.discount": 0.995}))
-    assert not usual.agent._doubt(usual, 1) and "max_return" in longer.agent._doubt(longer, 1)
+    assert not usual.agent.doubt_about(usual, 1) and "max_return" in longer.agent.doubt_about(
+        longer, 1
+    )

@@ -148,6 +148,6 @@ def test_abms_actor_weighs_the_priors_actions_and_its_value_is_the_actors_own():
 @pytest.mark.parametrize("name", ["bear", "brac"])
 def test_a_run_that_would_only_clone_is_warned_of_and_fine_tuning_skips_that(name):
     config = drqv2.make_config({"agent": name})
-    assert "only clones" in config.agent._doubt(config, 40_000)
-    assert not config.agent._doubt(config, config.updates)
+    assert "only clones" in config.agent.doubt_about(config, 40_000)
+    assert not config.agent.doubt_about(config, config.updates)
     assert drawn_state(small_agent(name)).age.dtype == np.float32  # What --init_from carries.

@@ -14,8 +14,8 @@ from drqv2.analysis.curves import group_curve, published_curves
 from drqv2.analysis.groups import differences_between_tasks, group_runs
 from drqv2.analysis.metric import read_metric
 from drqv2.analysis.runs import find_runs
+from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.config.settings import nest
-from drqv2.config.task_tables import DRQV2_TASKS
 from tests.support.paths import DATA
 
 RUN_V1 = DATA / "run_v1"
@@ -178,7 +178,7 @@ def test_repeated_seeds_and_other_drivers_are_flagged(run, table):
 
 def test_presets_do_not_break_the_aggregate(run, table):
     for task, batch_size in (("cheetah_run", 256), ("walker_walk", 512)):
-        usual = {"agent.batch_size": batch_size} | DRQV2_TASKS[task] | {"frames": 2000}
+        usual = {"agent.batch_size": batch_size} | PAPER_TASKS[task] | {"frames": 2000}
         run(10, usual, task=task)
         run(20, usual | {"agent.noise_steps": 7}, task=task)
     rows = table()[4:]
@@ -479,7 +479,7 @@ def test_each_seed_can_be_drawn_in_place_of_the_bands(run, drqv2, tmp_path):
 
 
 def test_the_published_curves_cover_the_papers_tasks():
-    assert all(next(published_curves(task, False, 1)).name == "DrQ-v2" for task in DRQV2_TASKS)
+    assert all(next(published_curves(task, False, 1)).name == "DrQ-v2" for task in PAPER_TASKS)
     curve = next(published_curves("cartpole_swingup", False, 100_000))
     assert (curve.seeds, round(curve.mean[-1])) == (10, 626) and curve.low[-1] < 626 < curve.high[
         -1

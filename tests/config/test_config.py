@@ -4,7 +4,7 @@ import os
 import pytest
 
 import drqv2 as package
-from drqv2.config.task_tables import DRQV2_TASKS
+from drqv2.config.paper_tasks import PAPER_TASKS
 from tests.support.runs import TINY, contents, flags
 
 
@@ -38,13 +38,13 @@ def test_the_default_is_the_paper():
     }.items() <= values().items()
 
 
-@pytest.mark.parametrize("task", DRQV2_TASKS)
+@pytest.mark.parametrize("task", sorted(PAPER_TASKS))
 def test_each_task_has_its_published_settings(task):
     easy = "cartpole_balance cartpole_balance_sparse cartpole_swingup cup_catch finger_spin "
     easy += "hopper_stand pendulum_swingup walker_stand walker_walk"
     humanoid, walker = task.startswith("humanoid"), task.startswith("walker")
     frames, noise = (1.1e6, 1e5) if task in easy.split() else (3.1e6, 5e5)
-    assert len(DRQV2_TASKS) == 24
+    assert len(PAPER_TASKS) == 24
     assert {
         "frames": 30.1e6 if humanoid else frames,
         "replay.capacity": 1e5 if task == "quadruped_run" else 1e6,

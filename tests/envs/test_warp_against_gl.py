@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from drqv2.config.task_tables import DRQV2_TASKS
+from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.envs.control import DmControl
 from drqv2.envs.rendering.gl import GLRenderer
 from drqv2.envs.tasks import WARP_TASKS
@@ -30,7 +30,7 @@ def overlap(one, other):
 
 
 def test_the_papers_tasks_are_all_among_them():
-    assert len(DRQV2_TASKS) == 24 and set(DRQV2_TASKS) <= set(WARP_TASKS)
+    assert len(PAPER_TASKS) == 24 and set(PAPER_TASKS) <= set(WARP_TASKS)
 
 
 @pytest.mark.full

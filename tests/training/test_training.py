@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from drqv2 import UserError
 from drqv2.agents.online.drqv2 import DrQV2
-from drqv2.config.task_tables import DRQV2_TASKS
+from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.envs.counting import Counting
 from drqv2.errors import PhysicsError
 from drqv2.replay.store.inspection import describe
@@ -146,7 +146,7 @@ def test_a_small_disk_is_warned_of(drqv2, tmp_path, monkeypatch):
 
 @pytest.mark.gl
 @pytest.mark.full
-@pytest.mark.parametrize("task", DRQV2_TASKS)
+@pytest.mark.parametrize("task", sorted(PAPER_TASKS))
 def test_each_task_in_the_papers_table_trains(task, drqv2, tmp_path):
     """With the paper's images and networks, and a batch that a CPU takes quickly."""
     short = {"frames": 24, "seed_frames": 12, "eval_episodes": 0, "agent.batch_size": 4}

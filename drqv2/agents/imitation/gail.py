@@ -1,7 +1,9 @@
 """GAIL: Ho and Ermon, 2016 (arXiv 1606.03476), as Kostrikov et al.'s DAC (arXiv 1809.02925)."""
 
+import dataclasses
 import functools
-from dataclasses import dataclass, make_dataclass, replace
+from collections.abc import Callable
+from dataclasses import field, make_dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,48 +11,58 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.online.td3 import TD3, TD3Config
-from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.adapter import draws_of, learning_of
 from drqv2.agents.parts.adversaries import gradient_penalty, pairs_of
 from drqv2.agents.parts.base import Metrics, Params, Preset, reads_reward
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_size
 from drqv2.agents.parts.steps import fit
 from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch
-from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.errors import UserError
 from drqv2.nn.heads import mlp, uniform_linear
 from drqv2.nn.transform import network
-from drqv2.sampling.draws import Draw, Draws, Priorities, Sample, Samples
+from drqv2.sampling.draws import Draw, Priorities, Sample, Samples
 from drqv2.sampling.queue import queues_of
 from drqv2.specs import Spec
 
 _LONGEST_FUTURE = 1000  # Steps in the absorbing state, for a discount near 1.
 
 
-@dataclass(frozen=True)
-class DiscriminatorConfig(AgentConfig):
+@agent_settings
+class GAILConfig(TD3Config):
+    """TD3's settings, and the discriminator's. Each is a flag: --agent.NAME."""
+
     discriminator_batch_size: int = setting(
         256, "The steps from each side in an update.", minimum=1, maximum=65_536
     )
     discriminator_size: int = setting(
-        256, "Width of its two hidden layers.", minimum=1, maximum=16_384
+        256, "Width of the discriminator's two hidden layers.", minimum=1, maximum=16_384
     )
     discriminator_learning_rate: float = setting(
-        1e-5, "Adam's learning rate for it.", above=0, maximum=1
+        1e-5, "Adam's learning rate for the discriminator.", above=0, maximum=1
     )
     discriminator_entropy_weight: float = setting(
-        1e-3, "The weight of its predictions' entropy.", minimum=0
+        1e-3, "The weight of the discriminator's entropy.", minimum=0
     )
-    gradient_penalty: float = setting(10.0, "The weight that holds its slope near 1.", minimum=0)
+    gradient_penalty: float = setting(
+        10.0, "The weight that holds the discriminator's slope near 1.", minimum=0
+    )
     reward_balance: float = setting(
         0.5, "The reward is -log(1 - D) at 0, log D at 1, and a mix between.", minimum=0, maximum=1
     )
 
 
-@dataclass(frozen=True)
-class GAILConfig(DiscriminatorConfig, TD3Config):
-    """The settings of GAIL around TD3. Each is a flag: --agent.NAME."""
+QUICK: Preset = {
+    "frames": 60_000,
+    "eval_every": 20_000,
+    "agent.discriminator_batch_size": 64,
+    "agent.discriminator_size": 64,
+    "agent.discriminator_learning_rate": 1e-3,
+    "agent.gradient_penalty": 1.0,
+    "agent.reward_balance": 0.0,
+}
 
 
 class State(NamedTuple):
@@ -81,31 +93,19 @@ class GAIL(Wrapper):
     _around: ClassVar[Any] = TD3
     _reads_reward = False
 
-    @classmethod
-    def preset(cls, preset: str, task: str) -> Preset:
-        settings: Preset = cls._around.preset(preset, task)
-        if preset != "quick":
-            return settings
-        return settings | {
-            "frames": 60_000,
-            "eval_every": 20_000,
-            "agent.discriminator_batch_size": 64,
-            "agent.discriminator_size": 64,
-            "agent.discriminator_learning_rate": 1e-3,
-            "agent.gradient_penalty": 1.0,
-            "agent.reward_balance": 0.0,
-        }
+    @staticmethod
+    def preset(preset: str, task: str) -> Preset:
+        return TD3.preset(preset, task) | (QUICK if preset == "quick" else {})
 
     def __init__(self, config: Any, spec: Spec) -> None:
         self.config, self.spec = config, spec
         super().__init__(inner := self._around(config, spec))
-        needs, size = needs_of(inner), config.discriminator_batch_size
-        if queues_of(needs) or not reads_reward(inner):
+        its, size = draws_of(inner), config.discriminator_batch_size
+        if queues_of(its) or not reads_reward(inner):
             raise _not_a_learner(type(inner).__name__)
-        self._has_draws = isinstance(needs, Draws)
-        its = needs.by_name if isinstance(needs, Draws) else {"batch": Draw(*needs)}
+        self._teach = learning_of(inner)
         self.draws = {
-            **{name: replace(draw, source="replay") for name, draw in its.items()},
+            **{name: replace(draw, source="replay") for name, draw in its.by_name.items()},
             "gail_own": Draw(size, source="replay"),
             "gail_expert": Draw(size, source="demos"),
         }
@@ -140,11 +140,8 @@ class GAIL(Wrapper):
         sides = samples.pop("gail_expert"), samples.pop("gail_own")
         state, ours = self.update_discriminator(state, *sides, discriminator_key)
         samples = {name: self.rewarded(state.discriminator, x) for name, x in samples.items()}
-        if self._has_draws:
-            state, metrics, priorities = super().learn(state, samples, key, step)
-            return state, metrics | ours, priorities
-        state, metrics = super().update(state, samples["batch"].batch, key, step)
-        return state, metrics | ours, {}
+        inner, metrics, priorities = self._teach(state.agent, samples, key, step)
+        return state._replace(agent=inner), metrics | ours, priorities
 
     def update_discriminator(
         self, state: State, expert: Sample, own: Sample, key: jax.Array
@@ -183,23 +180,31 @@ def _inputs(sample: Sample) -> jax.Array:
     return jnp.pad(pairs_of(sample.batch), ((0, 0), (0, 0), (0, 1)))
 
 
-@functools.cache
-def gail_around(learner: Any) -> type[GAIL]:
+def gail_around(learner: Any, its_preset: Callable[[str, str], Preset]) -> type[GAIL]:
     """GAIL with the settings and the presets of the agent `learner`."""
-    its_config = learner.config_class
-    judges = "state" in learner.observes and hasattr(its_config, "discount")
-    if not judges or issubclass(its_config, DiscriminatorConfig):
+
+    def preset(preset: str, task: str) -> Preset:
+        return its_preset(preset, task) | (QUICK if preset == "quick" else {})
+
+    own = {"config_class": _config_around(learner), "preset": staticmethod(preset)}
+    return type("GAIL", (GAIL,), own | {"_around": learner})
+
+
+@functools.cache
+def _config_around(learner: Any) -> Any:
+    base = learner.config_class
+    judges = "state" in learner.observes and hasattr(base, "discount")
+    if not judges or hasattr(base, "reward_balance"):
         raise _not_a_learner(learner.__name__)
-    bases = DiscriminatorConfig, its_config
+    own = [x for x in dataclasses.fields(GAILConfig) if not hasattr(TD3Config, x.name)]
+    fields = [(x.name, x.type, field(default=x.default, metadata=x.metadata)) for x in own]
     # No module has this class by name, and another process needs it to evaluate.
-    pickled = {"__reduce__": lambda config: (_config_around, (learner, vars(config)))}
-    config = make_dataclass("GAILConfig", [], bases=bases, namespace=pickled, frozen=True)
-    config.__module__ = __name__
-    return type("GAIL", (GAIL,), {"config_class": config, "_around": learner})
+    pickled = {"__reduce__": lambda config: (_unpickled, (learner, vars(config)))}
+    return make_dataclass("GAILConfig", fields, bases=(base,), namespace=pickled, frozen=True)
 
 
-def _config_around(learner: Any, settings: dict[str, Any]) -> Any:
-    return gail_around(learner).config_class(**settings)
+def _unpickled(learner: Any, settings: dict[str, Any]) -> Any:
+    return _config_around(learner)(**settings)
 
 
 def _not_a_learner(name: str) -> UserError:

@@ -1,20 +1,19 @@
 """ValueDice: Kostrikov, Nachum and Tompson, 2020 (arXiv 1912.05032)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.sac import SACConfig
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.adversaries import gradient_penalty, pairs_of
 from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, same_as, without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import squashed_actor, state_encoder, state_size
 from drqv2.agents.parts.steps import fit
 from drqv2.batch import Batch
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.encoder import joined_states
 from drqv2.nn.heads import mlp
@@ -22,20 +21,17 @@ from drqv2.nn.transform import network
 from drqv2.sampling.draws import Draw, Priorities, Samples
 from drqv2.specs import Spec
 
-_IDLE = "n_step", "target_rate", "reward_per_frame"
 
-
-@dataclass(frozen=True)
-@without(*_IDLE)
-class ValueDiceConfig(ActorCriticConfig):
+@agent_settings
+class ValueDiceConfig(AgentConfig):
     """The settings of ValueDice. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    discount: float = 0.99
     learning_rate: float = 1e-3
+    actor_learning_rate: float = 1e-5
     hidden_size: int = 256
-    actor_learning_rate: float = setting(
-        1e-5, "Adam's learning rate for the actor.", above=0, maximum=1
-    )
-    min_log_std: float = same_as(SACConfig, "min_log_std")
+    min_log_std: float = -5.0
     replay_share: float = setting(
         0.05, "The replay's share in both distributions: alpha.", minimum=0, maximum=0.99
     )
@@ -46,6 +42,8 @@ class ValueDiceConfig(ActorCriticConfig):
     momentum: float = setting(
         0.9, "Adam's momentum, b1, for both networks.", minimum=0, maximum=0.999
     )
+    # These are not in the paper.
+    head_layer_norm: bool = False
 
 
 class State(NamedTuple):
@@ -84,13 +82,14 @@ class ValueDice(Algorithm):
     def preset(preset: str, task: str) -> Preset:
         if preset != "quick":
             return {"frames": 500_000, "seed_frames": 1000, "updates_per_step": 4.0}
-        return presets.less(presets.QUICK_STATES, *_IDLE) | {
+        return presets.QUICK_STATES | {
             "frames": 32_000,
             "updates_per_step": 2.0,
             "policy_average": 2000,
             "eval_every": 16_000,
             "env.normalize": "running",
-            "agent.batch_size": 128,
+            "agent.discount": 0.98,
+            "agent.head_layer_norm": True,
             "agent.replay_share": 0.02,
             # The policy can only be as precise as nu, which therefore has to learn much faster.
             "agent.learning_rate": 3e-3,

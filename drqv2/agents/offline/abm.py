@@ -1,6 +1,5 @@
 """ABM: Siegel et al., 2020 (arXiv 2002.08396). MPO, near a clone of the data's better actions."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -8,32 +7,43 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.online import mpo
-from drqv2.agents.online.mpo import MPO, Duals, MPOConfig
-from drqv2.agents.parts import acme, offline as parts, presets
+from drqv2.agents.online.mpo import MPO, Duals
+from drqv2.agents.parts import acme, offline
 from drqv2.agents.parts.base import Metrics, Params, Preset
-from drqv2.agents.parts.settings import without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import copied, fit, rewards_of, rlax
 from drqv2.batch import Batch
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.specs import BatchSpec, Spec
 
 
-@dataclass(frozen=True)
-@without("n_step")
-class ABMConfig(MPOConfig):
+@agent_settings
+class ABMConfig(AgentConfig):
     """The settings of ABM. Each is a flag: --agent.NAME."""
 
     batch_size: int = 64
+    discount: float = 0.99
     learning_rate: float = 2e-4
+    target_rate: float = 1.0
     target_every: int = 200
-    mean_bound: float = 5e-3
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
+    sampled_actions: int = 20
+    first_std: float = 0.5
+    weights_bound: float = 0.1
+    mean_bound: float = 0.005
     std_bound: float = 1e-5
-    sequence_length: int = setting(
-        8, "The steps in each of a batch's sequences.", minimum=1, maximum=1000
-    )
+    first_dual: float = 10.0
+    first_std_dual: float = 1000.0
+    dual_learning_rate: float = 0.01
+    sequence_length: int = 8
     only_advantaged: bool = setting(
         True, "The prior clones only the steps that did as well as the policy would: ABM, not BM."
     )
+    # These are not in the paper.
+    reward_per_frame: bool = False
 
 
 class State(NamedTuple):
@@ -67,9 +77,9 @@ class ABM(MPO):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset != "quick":
-            return dict(parts.PAPER)
+            return dict(offline.PAPER)
         return {
-            **presets.less(acme.QUICK_STATES, "n_step"),
+            **acme.QUICK_STATES,
             **mpo.QUICK,
             "updates": 12_000,
             "policy_average": 1000,

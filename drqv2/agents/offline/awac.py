@@ -3,20 +3,20 @@
 Images go through DrQ-v2's encoder.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Metrics, Params, Preset
 from drqv2.agents.parts.offline import WeightedCloning, q_of_each
-from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig
-from drqv2.agents.parts.steps import move_targets, transition_of
+from drqv2.agents.parts.settings import agent_settings
+from drqv2.agents.parts.steps import critic_metrics, fit, move_targets, transition_of
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.encoder import Features
@@ -25,16 +25,30 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class AWACConfig(AugmentedConfig, ActorCriticConfig):
+@agent_settings
+class AWACConfig(AgentConfig):
     """The settings of AWAC. Each is a flag: --agent.NAME."""
 
     batch_size: int = 1024
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
+    target_rate: float = 0.005
     hidden_size: int = 256
-    advantage_temperature: float = setting(2.0, "Divides the advantage: beta.", above=0)
+    advantage_temperature: float = 2.0
     actor_layers: int = setting(4, "Hidden layers in the actor.", minimum=1, maximum=16)
     actor_weight_decay: float = setting(1e-4, "L2 decay of the actor's weights.", minimum=0)
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    motion_gain: float = 0.0
 
 
 class State(NamedTuple):
@@ -55,20 +69,20 @@ class AWAC(WeightedCloning):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK | {
+            return offline.QUICK | {
                 "agent.advantage_temperature": 0.1,
                 "agent.actor_layers": 2,
                 "agent.batch_size": 256,
                 "agent.n_step": 1,
                 "agent.learning_rate": 5e-4,
             }
-        return parts.PAPER | {"updates": 50_000}
+        return offline.PAPER | {"updates": 50_000}
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return dict(parts.QUICK_PIXELS)
-        return parts.PAPER_PIXELS | {"agent.batch_size": 256}
+            return dict(offline.QUICK_PIXELS)
+        return offline.PAPER_PIXELS | {"agent.batch_size": 256}
 
     def __init__(self, config: AWACConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -110,7 +124,15 @@ class AWAC(WeightedCloning):
         next_action = self.actor.apply(state.actor, next_features).sample(key)
         next_q = self.critic.apply(state.target_critic, next_features, next_action)
         target = transition.reward + transition.discount * next_q.min(axis=0)
-        return self._fit_critic(state, transition, target)
+
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, (features, critic_metrics(error, q, target, transition.reward))
+
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
+        return state, features, metrics
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -123,7 +145,13 @@ class AWAC(WeightedCloning):
         self, state: State, features: Features, stored: jax.Array, advantage: jax.Array
     ) -> tuple[State, Metrics]:
         weight = len(advantage) * jax.nn.softmax(advantage / self.config.advantage_temperature)
-        state, metrics = self._fit_actor(state, features, stored, weight)
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            log_prob = self.actor.apply(actor, features).log_prob(stored)
+            value = -(weight * log_prob).mean()
+            return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
+
+        state, metrics = fit(state, ["actor"], loss, self.actor_optimizer)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:

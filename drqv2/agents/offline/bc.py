@@ -1,20 +1,18 @@
 """Behaviour cloning. From pixels, as in V-D4RL: Lu et al., 2022 (arXiv 2206.04779)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.drqv2 import DrQV2Config
-from drqv2.agents.parts import offline as parts, presets
+from drqv2.agents.parts import offline, presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig, same_as
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import fit
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch
-from drqv2.config.settings import setting
+from drqv2.config.schema import AgentConfig
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, trunk
@@ -22,28 +20,33 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class BCConfig(AugmentedConfig):
+@agent_settings
+class BCConfig(AgentConfig):
     """The settings of behavior cloning. Each is a flag: --agent.NAME."""
 
-    batch_size: int = same_as(ActorCriticConfig, "batch_size")
-    learning_rate: float = same_as(ActorCriticConfig, "learning_rate")
-    hidden_size: int = setting(256, "Width of the hidden layers.", minimum=1, maximum=16_384)
-    head_layer_norm: bool = same_as(ActorCriticConfig, "head_layer_norm")
-    noise_start: float = same_as(DrQV2Config, "noise_start")
-    noise_end: float = same_as(DrQV2Config, "noise_end")
-    noise_steps: int = same_as(DrQV2Config, "noise_steps")
-    noise_clip: float = setting(0.0, "The limit of the action noise inside an update.", minimum=0)
+    batch_size: int = 256
+    learning_rate: float = 1e-4
+    hidden_size: int = 256
+    noise_start: float = 1.0
+    noise_end: float = 0.1
+    noise_steps: int = 100_000
+    noise_clip: float = 0.0
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    head_layer_norm: bool = False
+    motion_gain: float = 0.0
 
 
 class State(NamedTuple):
     encoder: Params  # Empty with states.
     actor: Params
     actor_optimizer: optax.OptState  # For the encoder too.
-
-
-def _without_critic(settings: Preset) -> Preset:
-    return presets.less(settings, "n_step", "discount", "target_rate", "reward_per_frame")
 
 
 class BC(Algorithm):
@@ -55,12 +58,14 @@ class BC(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return _without_critic(parts.QUICK) | parts.QUICK_NOISE
-        return dict(parts.PAPER)
+            own = {"updates": 10_000, "agent.head_layer_norm": True}
+            return presets.QUICK_STATES | offline.QUICK_NOISE | own
+        return dict(offline.PAPER)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return _without_critic(parts.QUICK_PIXELS) if preset == "quick" else dict(parts.VD4RL)
+        quick = presets.QUICK_PIXELS | {"updates": 6000, "agent.shift": 1}
+        return quick if preset == "quick" else dict(offline.VD4RL)
 
     def __init__(self, config: BCConfig, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -1,38 +1,40 @@
 """BEAR: Kumar et al., 2019 (arXiv 1906.00949)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.sac import SACConfig
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.offline.bcq import QUICK, BestOfCandidates
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Metrics, Params, Preset
-from drqv2.agents.parts.proposals import BestOfCandidates, ProposalsConfig
-from drqv2.agents.parts.settings import same_as
-from drqv2.agents.parts.states import (
-    joined_transition,
-    squashed_actor,
-)
+from drqv2.agents.parts.settings import agent_settings
+from drqv2.agents.parts.states import joined_transition, squashed_actor
 from drqv2.agents.parts.steps import fit, move_targets
 from drqv2.batch import Batch
-from drqv2.config.schema import Config
+from drqv2.config.schema import AgentConfig, Config
 from drqv2.config.settings import setting
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class BEARConfig(ProposalsConfig):
+@agent_settings
+class BEARConfig(AgentConfig):
     """The settings of BEAR. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
+    actor_learning_rate: float = 1e-4
+    target_rate: float = 0.005
     hidden_size: int = 256
-    actor_learning_rate: float = setting(
-        1e-4, "Adam's learning rate for the actor.", above=0, maximum=1
-    )
-    min_log_std: float = same_as(SACConfig, "min_log_std")
+    vae_size: int = 750
+    kl_weight: float = 0.5
+    target_candidates: int = 10
+    candidates: int = 100
+    min_weight: float = 0.75
+    min_log_std: float = -5.0
     mmd_samples: int = setting(
         4, "The actions from each side that the MMD compares.", minimum=1, maximum=1000
     )
@@ -44,9 +46,12 @@ class BEARConfig(ProposalsConfig):
     cloning_updates: int = setting(
         40_000, "The first updates, in which the actor ignores Q.", minimum=0
     )
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
 
-    def _doubt(self, config: Config, updates: float) -> str:
-        return parts.too_short(config, updates, self.cloning_updates, "agent.cloning_updates")
+    def doubt_about(self, config: Config, updates: float) -> str:
+        return offline.too_short(config, updates, self.cloning_updates, "agent.cloning_updates")
 
 
 class State(NamedTuple):
@@ -83,9 +88,9 @@ class BEAR(BestOfCandidates):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset != "quick":
-            return dict(parts.PAPER)
+            return dict(offline.PAPER)
         own = {"agent.actor_learning_rate": 1e-3, "agent.cloning_updates": 1000}
-        return parts.QUICK | parts.QUICK_PROPOSALS | own | {"agent.mmd_bound": 0.15}
+        return QUICK | own | {"agent.mmd_bound": 0.15}
 
     def __init__(self, config: BEARConfig, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -1,57 +1,59 @@
 """BRAC: Wu, Tucker and Nachum, 2019 (arXiv 1911.11361), with the KL in its primal form."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.sac import SACConfig
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, same_as
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import (
-    fit_twin_critic,
     joined_transition,
     squashed_actor,
     state_encoder,
     twin_critic,
 )
-from drqv2.agents.parts.steps import copied, fit, move_targets, when
+from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, when
 from drqv2.batch import Batch
-from drqv2.config.schema import Config
+from drqv2.config.schema import AgentConfig, Config
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class BRACConfig(ActorCriticConfig):
+@agent_settings
+class BRACConfig(AgentConfig):
     """The settings of BRAC. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 1e-3
+    actor_learning_rate: float = 3e-4
+    target_rate: float = 0.005
     hidden_size: int = 300
-    actor_learning_rate: float = setting(
-        3e-4, "Adam's learning rate for the actor.", above=0, maximum=1
-    )
     behaviour_learning_rate: float = setting(
         5e-4, "Adam's learning rate for the clone of the data.", above=0, maximum=1
     )
-    min_log_std: float = same_as(SACConfig, "min_log_std")
-    kl_weight: float = setting(0.1, "The weight of the KL from that clone: alpha.", minimum=0)
-    kl_samples: int = setting(4, "The actions that estimate it.", minimum=1, maximum=1000)
-    value_penalty: bool = setting(True, "Take it from the targets too: BRAC-v, and not BRAC-p.")
+    min_log_std: float = -5.0
+    kl_weight: float = setting(0.1, "The weight of the KL from the data's clone: alpha.", minimum=0)
+    kl_samples: int = setting(4, "The actions that estimate the KL.", minimum=1, maximum=1000)
+    value_penalty: bool = setting(True, "Take the KL from the targets too: BRAC-v, and not BRAC-p.")
     behaviour_updates: int = setting(
         300_000, "The first updates, which train only the clone.", minimum=1
     )
     cloning_updates: int = setting(
-        20_000, "The updates after those, in which the actor ignores Q.", minimum=0
+        20_000, "The updates after behaviour_updates in which the actor ignores Q.", minimum=0
     )
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
 
-    def _doubt(self, config: Config, updates: float) -> str:
+    def doubt_about(self, config: Config, updates: float) -> str:
         warm_up = self.behaviour_updates + self.cloning_updates
-        return parts.too_short(config, updates, warm_up, "agent.behaviour_updates")
+        return offline.too_short(config, updates, warm_up, "agent.behaviour_updates")
 
 
 class State(NamedTuple):
@@ -80,8 +82,8 @@ class BRAC(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset != "quick":
-            return parts.PAPER | {"updates": 800_000}
-        return parts.QUICK | {
+            return offline.PAPER | {"updates": 800_000}
+        return offline.QUICK | {
             "updates": 8000,
             "policy_average": 1000,
             "agent.actor_learning_rate": 1e-3,
@@ -127,12 +129,22 @@ class BRAC(Algorithm):
     def improve(self, state: State, transition: Any, key: jax.Array) -> tuple[State, Metrics]:
         config, (critic_key, actor_key) = self.config, jax.random.split(key)
         state = move_targets(state, ["critic"], config.target_rate)
-        x = transition.next_observation
-        q, kl = self.q_and_kl(state._replace(critic=state.target_critic), x, critic_key)
-        value = q - config.value_penalty * config.kl_weight * kl
-        state, metrics = fit_twin_critic(self, state, transition, value)
+        state, metrics = self.update_critic(state, transition, critic_key)
         state, actor_metrics = self.update_actor(state, transition.observation, actor_key)
         return state, metrics | actor_metrics
+
+    def update_critic(self, state: State, transition: Any, key: jax.Array) -> tuple[State, Metrics]:
+        config, x = self.config, transition.next_observation
+        next_q, kl = self.q_and_kl(state._replace(critic=state.target_critic), x, key)
+        next_value = next_q - config.value_penalty * config.kl_weight * kl
+        target = transition.reward + transition.discount * next_value
+
+        def loss(critic: Params) -> tuple[jax.Array, Metrics]:
+            q = self.critic.apply(critic, transition.observation, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, critic_metrics(error, q, target, transition.reward)
+
+        return fit(state, ["critic"], loss, self.optimizer)
 
     def update_actor(self, state: State, x: jax.Array, key: jax.Array) -> tuple[State, Metrics]:
         config = self.config

@@ -4,22 +4,21 @@ From pixels, as in V-D4RL: Lu et al., 2022 (arXiv 2206.04779).
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.drqv2 import DrQV2, DrQV2Config, State as PixelState
-from drqv2.agents.online.sac import SACConfig
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.online.drqv2 import DrQV2, State as PixelState
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
 from drqv2.agents.parts.offline import q_of_each
-from drqv2.agents.parts.settings import OPTIONS, same_as, without
+from drqv2.agents.parts.settings import agent_settings, only_with
 from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, transition_of
 from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES, STATES, setting
 from drqv2.nn.distributions import SquashedGaussian, noisy_action, squashed_gaussian
 from drqv2.nn.encoder import Features, encode_states
@@ -28,25 +27,14 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-@without(*OPTIONS)
-class CQLConfig(DrQV2Config):
+@agent_settings
+class CQLConfig(AgentConfig):
     """The settings of CQL. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
     n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
-    target_rate: float = 0.005
-    hidden_size: int = 256
-    saturation_penalty: float = same_as(DrQV2Config, "saturation_penalty", IMAGES)
-    noise_start: float = same_as(DrQV2Config, "noise_start", IMAGES)
-    noise_end: float = same_as(DrQV2Config, "noise_end", IMAGES)
-    noise_steps: int = same_as(DrQV2Config, "noise_steps", IMAGES)
-    noise_clip: float = same_as(DrQV2Config, "noise_clip", IMAGES)
-    penalty_weight: float = setting(5.0, "The weight of the conservative penalty.", minimum=0)
-    sampled_actions: int = setting(
-        10, "Actions in the penalty from each of its three sources.", minimum=1, maximum=1000
-    )
-    hidden_layers: int = setting(3, "Hidden layers in a head.", minimum=1, maximum=16, needs=STATES)
     actor_learning_rate: float = setting(
         1e-4,
         "Adam's learning rate for the actor and the temperature.",
@@ -54,11 +42,34 @@ class CQLConfig(DrQV2Config):
         maximum=1,
         needs=STATES,
     )
-    temperature: float = setting(1.0, "The entropy's weight at first.", above=0, needs=STATES)
-    min_log_std: float = same_as(SACConfig, "min_log_std", STATES)
+    target_rate: float = 0.005
+    hidden_size: int = 256
+    noise_start: float = only_with(IMAGES, 1.0)
+    noise_end: float = only_with(IMAGES, 0.1)
+    noise_steps: int = only_with(IMAGES, 100_000)
+    noise_clip: float = only_with(IMAGES, 0.3)
+    penalty_weight: float = setting(5.0, "The weight of the conservative penalty.", minimum=0)
+    sampled_actions: int = setting(
+        10, "Actions in the penalty from each of its three sources.", minimum=1, maximum=1000
+    )
+    hidden_layers: int = setting(3, "Hidden layers in a head.", minimum=1, maximum=16, needs=STATES)
+    temperature: float = only_with(STATES, 1.0)
+    min_log_std: float = only_with(STATES, -5.0)
     cloning_updates: int = setting(
         40_000, "The first updates, in which the actor clones the data.", minimum=0, needs=STATES
     )
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    saturation_penalty: float = only_with(IMAGES, 0.0)
+    motion_gain: float = 0.0
 
 
 def critic_loss(
@@ -189,9 +200,9 @@ class FromStates(Algorithm):
 class FromPixels(DrQV2):
     """DrQ-v2, with the penalty."""
 
-    config: CQLConfig
+    config: Any
 
-    def update_critic(
+    def update_critic(  # type: ignore[override]
         self, state: PixelState, transition: Transition, key: jax.Array, noise: jax.Array
     ) -> tuple[PixelState, Features, Metrics]:
         """Trains the encoder and the critic. Also returns the features from before this step."""
@@ -231,7 +242,7 @@ class CQL(Wrapper):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK | {
+            return offline.QUICK | {
                 "agent.penalty_weight": 0.5,
                 "agent.sampled_actions": 2,
                 "agent.hidden_layers": 2,
@@ -239,13 +250,13 @@ class CQL(Wrapper):
                 "agent.temperature": 0.1,
                 "agent.cloning_updates": 500,
             }
-        return dict(parts.PAPER)
+        return dict(offline.PAPER)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return dict(parts.QUICK_DRQV2)
-        return parts.VD4RL | {"agent.target_rate": 0.01, "agent.penalty_weight": 10.0}
+            return dict(offline.QUICK_DRQV2)
+        return offline.VD4RL | {"agent.target_rate": 0.01, "agent.penalty_weight": 10.0}
 
     def __init__(self, config: CQLConfig, spec: Spec) -> None:
-        super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))
+        super().__init__((FromPixels if spec.images else FromStates)(cast(Any, config), spec))

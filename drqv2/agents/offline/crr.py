@@ -1,20 +1,19 @@
 """CRR: Wang et al., 2020 (arXiv 2006.15134), as in Acme. Images go through DrQ-v2's encoder."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.sac import SACConfig
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Metrics, Params, Preset
 from drqv2.agents.parts.offline import WeightedCloning, q_of_each
-from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig, same_as
-from drqv2.agents.parts.steps import copied, move_targets, transition_of
+from drqv2.agents.parts.settings import agent_settings, only_with
+from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, transition_of
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.encoder import Features
@@ -25,15 +24,18 @@ from drqv2.specs import Spec
 _EXPONENTIAL = ("agent.weighting", "exponential")
 
 
-@dataclass(frozen=True)
-class CRRConfig(AugmentedConfig, ActorCriticConfig):
+@agent_settings
+class CRRConfig(AgentConfig):
     """The settings of CRR. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
     target_rate: float = 1.0
+    target_every: int = 100
     hidden_size: int = 256
-    target_every: int = setting(100, "The target networks move once in so many updates.", minimum=1)
-    min_log_std: float = same_as(SACConfig, "min_log_std")
+    min_log_std: float = -5.0
     sampled_actions: int = setting(
         4, "The policy's actions that a stored one is compared with.", minimum=1, maximum=1000
     )
@@ -42,12 +44,19 @@ class CRRConfig(AugmentedConfig, ActorCriticConfig):
         "How the advantage weighs a stored action.",
         choices=("exponential", "binary"),
     )
-    advantage_temperature: float = setting(
-        1.0, "Divides the advantage: beta.", above=0, needs=_EXPONENTIAL
-    )
-    max_weight: float = setting(
-        20.0, "The largest weight of a stored action.", above=0, needs=_EXPONENTIAL
-    )
+    advantage_temperature: float = only_with(_EXPONENTIAL, 1.0)
+    max_weight: float = only_with(_EXPONENTIAL, 20.0)
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    motion_gain: float = 0.0
 
 
 class State(NamedTuple):
@@ -70,12 +79,12 @@ class CRR(WeightedCloning):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK | {"agent.advantage_temperature": 0.1, "agent.target_every": 1}
-        return dict(parts.PAPER)
+            return offline.QUICK | {"agent.advantage_temperature": 0.1, "agent.target_every": 1}
+        return dict(offline.PAPER)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return dict(parts.QUICK_PIXELS) if preset == "quick" else dict(parts.PAPER_PIXELS)
+        return dict(offline.QUICK_PIXELS) if preset == "quick" else dict(offline.PAPER_PIXELS)
 
     def __init__(self, config: CRRConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -117,7 +126,15 @@ class CRR(WeightedCloning):
         next_action = self.actor.apply(state.target_actor, next_features).sample(key)[0]
         next_q = self.critic.apply(state.target_critic, next_features, next_action)[0]
         target = transition.reward + transition.discount * next_q
-        return self._fit_critic(state, transition, target)
+
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, (features, critic_metrics(error, q, target, transition.reward))
+
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
+        return state, features, metrics
 
     def advantage(
         self, state: State, features: Features, stored: jax.Array, key: jax.Array
@@ -136,7 +153,13 @@ class CRR(WeightedCloning):
             weight = jnp.where(advantage > 0, 1.0, 0.0)
         else:
             weight = jnp.exp(advantage / config.advantage_temperature).clip(max=config.max_weight)
-        state, metrics = self._fit_actor(state, features, stored, weight)
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            log_prob = self.actor.apply(actor, features).log_prob(stored)
+            value = -(weight * log_prob).mean()
+            return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
+
+        state, metrics = fit(state, ["actor"], loss, self.actor_optimizer)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_target(self, state: State) -> State:

@@ -1,19 +1,19 @@
 """IQL: Kostrikov, Nair and Levine, 2021 (arXiv 2110.06169). Images go through DrQ-v2's encoder."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.parts import offline as parts
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Metrics, Params, Preset
 from drqv2.agents.parts.offline import WeightedCloning
-from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig
-from drqv2.agents.parts.steps import fit, move_targets, transition_of
+from drqv2.agents.parts.settings import agent_settings
+from drqv2.agents.parts.steps import critic_metrics, fit, move_targets, transition_of
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.encoder import Features
@@ -22,20 +22,35 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class IQLConfig(AugmentedConfig, ActorCriticConfig):
+@agent_settings
+class IQLConfig(AgentConfig):
     """The settings of IQL. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
+    target_rate: float = 0.005
     hidden_size: int = 256
     expectile: float = setting(0.7, "The expectile of Q that V learns: tau.", above=0, maximum=1)
     inverse_temperature: float = setting(3.0, "Multiplies the advantage: beta.", minimum=0)
-    max_weight: float = setting(100.0, "The largest weight of a stored action.", above=0)
+    max_weight: float = 100.0
     decay_updates: int = setting(
         1_000_000, "Updates over which the actor's learning rate falls. 0 for never.", minimum=0
     )
-    decay_floor: float = setting(  # The paper's is 0, where a longer run would stop learning.
-        0.1, "The share of that rate that is left after them.", minimum=0, maximum=1
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    motion_gain: float = 0.0
+    decay_floor: float = setting(
+        0.1, "The share of the actor's rate that is left after decay_updates.", minimum=0, maximum=1
     )
 
 
@@ -60,14 +75,14 @@ class IQL(WeightedCloning):
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
             own = {"agent.inverse_temperature": 10.0, "agent.expectile": 0.9}
-            return parts.QUICK | own | {"agent.decay_updates": parts.QUICK["updates"]}
-        return dict(parts.PAPER)
+            return offline.QUICK | own | {"agent.decay_updates": offline.QUICK["updates"]}
+        return dict(offline.PAPER)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return dict(parts.QUICK_PIXELS)
-        return parts.PAPER_PIXELS | {"agent.decay_updates": 550_000}
+            return dict(offline.QUICK_PIXELS)
+        return offline.PAPER_PIXELS | {"agent.decay_updates": 550_000}
 
     def __init__(self, config: IQLConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -122,7 +137,13 @@ class IQL(WeightedCloning):
     ) -> tuple[State, Metrics]:
         config, advantage = self.config, q - self.value.apply(state.value, features)
         weight = jnp.minimum(jnp.exp(config.inverse_temperature * advantage), config.max_weight)
-        state, metrics = self._fit_actor(state, features, stored, weight)
+
+        def loss(actor: Params) -> tuple[jax.Array, Metrics]:
+            log_prob = self.actor.apply(actor, features).log_prob(stored)
+            value = -(weight * log_prob).mean()
+            return value, {"actor_loss": value, "log_likelihood": log_prob.mean()}
+
+        state, metrics = fit(state, ["actor"], loss, self.actor_optimizer)
         return state, metrics | {"advantage": advantage.mean()}
 
     def update_critic(
@@ -131,7 +152,15 @@ class IQL(WeightedCloning):
         next_features = self.encoder.apply(state.encoder, transition.next_observation)
         next_value = self.value.apply(state.value, next_features)
         target = transition.reward + transition.discount * next_value
-        return self._fit_critic(state, transition, target)
+
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = jnp.square(q - target).mean(axis=1).sum()
+            return error, (features, critic_metrics(error, q, target, transition.reward))
+
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
+        return state, features, metrics
 
     def update_target(self, state: State) -> State:
         return move_targets(state, ["critic"], self.config.target_rate)

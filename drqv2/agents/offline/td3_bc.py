@@ -3,48 +3,68 @@
 From pixels, DrQ+BC: Lu et al., 2022 (arXiv 2206.04779).
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.drqv2 import DrQV2, DrQV2Config, State as PixelState
-from drqv2.agents.online.td3 import TD3, TD3Config
-from drqv2.agents.parts import offline as parts, presets
+from drqv2.agents.online.drqv2 import DrQV2, State as PixelState
+from drqv2.agents.online.td3 import TD3
+from drqv2.agents.parts import offline
 from drqv2.agents.parts.base import Metrics, Moments, Observations, Params, Preset
-from drqv2.agents.parts.settings import OPTIONS, _added, added, same_as, without
-from drqv2.agents.parts.steps import every, fit, transition_of
+from drqv2.agents.parts.settings import agent_settings, only_with
+from drqv2.agents.parts.steps import critic_metrics, every, fit, transition_of
 from drqv2.agents.parts.vision import augmented
 from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES, STATES, setting
 from drqv2.nn.distributions import noisy_action
 from drqv2.nn.encoder import Features
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-@without(*OPTIONS)
-class TD3BCConfig(TD3Config, DrQV2Config):
+@agent_settings
+class TD3BCConfig(AgentConfig):
     """The settings of TD3+BC. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
     n_step: int = 1
+    discount: float = 0.99
+    learning_rate: float = 3e-4
     target_rate: float = 0.005
-    noise_scale: float = same_as(TD3Config, "noise_scale", STATES)
-    target_noise: float = same_as(TD3Config, "target_noise", STATES)
-    actor_every: int = same_as(TD3Config, "actor_every", STATES)
-    noise_start: float = same_as(DrQV2Config, "noise_start", IMAGES)
-    noise_end: float = same_as(DrQV2Config, "noise_end", IMAGES)
-    noise_steps: int = same_as(DrQV2Config, "noise_steps", IMAGES)
+    actor_every: int = setting(
+        2, "The actor and the targets move once in so many updates.", minimum=1, needs=STATES
+    )
+    hidden_size: int = 256
+    noise_start: float = only_with(IMAGES, 1.0)
+    noise_end: float = only_with(IMAGES, 0.1)
+    noise_steps: int = only_with(IMAGES, 100_000)
+    noise_clip: float = 0.5
+    noise_scale: float = only_with(STATES, 0.1)
+    target_noise: float = only_with(STATES, 0.2)
     q_weight: float = setting(2.5, "The paper's alpha: Q's weight beside cloning.", minimum=0)
     standardize: bool = setting(
         True, "Standardise states by the dataset's mean and standard deviation.", needs=STATES
     )
-    encoder_cloning: float = _added(  # In none of the papers.
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    saturation_penalty: float = 0.0
+    motion_gain: float = 0.0
+    encoder_cloning: float = setting(
         0.0, "The cloning error's weight in the encoder's loss.", minimum=0, needs=IMAGES
     )
+
+    critics: ClassVar[int] = 2  # TD3's networks read it. It is no setting here.
 
 
 def actor_loss(
@@ -78,7 +98,7 @@ def standard(observation: Observations, mean: Params, scale: Params) -> dict[str
 class FromStates(TD3):
     """TD3's critic and targets, on standardised states."""
 
-    config: TD3BCConfig
+    config: Any
 
     def init(self, key: jax.Array) -> Any:
         mean = {name: jnp.zeros(array.shape) for name, array in self.spec.observation.items()}
@@ -98,7 +118,7 @@ class FromStates(TD3):
     def _actors_input(self, params: Params, observations: Observations) -> Any:
         return standard(observations, params["mean"], params["scale"])
 
-    def update(
+    def update(  # type: ignore[override]
         self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics]:
         batch = batch._replace(frames=standard(batch.frames, state.mean, state.scale))
@@ -124,11 +144,11 @@ class FromStates(TD3):
 
 
 class FromPixels(DrQV2):
-    """DrQ-v2's encoder, critic and target."""
+    """DrQ-v2's networks and target."""
 
-    config: TD3BCConfig
+    config: Any
 
-    def update(
+    def update(  # type: ignore[override]
         self, state: PixelState, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[PixelState, Metrics]:
         augment_key, critic_key, actor_key = jax.random.split(key, 3)
@@ -141,12 +161,23 @@ class FromPixels(DrQV2):
         )
         return self.update_target(state), metrics | actor_metrics | {"noise_scale": noise}
 
-    def _features_loss(self, state: PixelState, features: Features, stored: jax.Array) -> Any:
-        """Q says little of a good policy's actions, so alone it need not teach the encoder them."""
-        if not (weight := added(self.config, "encoder_cloning")):
-            return 0.0
-        action = jnp.tanh(self.actor.apply(state.actor, features))
-        return weight * jnp.square(action - stored).mean()
+    def update_critic(  # type: ignore[override]
+        self, state: PixelState, transition: Transition, key: jax.Array, noise: jax.Array
+    ) -> tuple[PixelState, Features, Metrics]:
+        target = self.critic_target(state, transition, key, noise)
+
+        def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            total = error = jnp.square(q - target).mean(axis=1).sum()
+            # Q says little of a good policy's actions, so alone it need not teach the encoder them.
+            if cloning := self.config.encoder_cloning:
+                action = jnp.tanh(self.actor.apply(state.actor, features))
+                total += cloning * jnp.square(action - transition.action).mean()
+            return total, (features, critic_metrics(error, q, target, transition.reward))
+
+        state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
+        return state, features, metrics
 
     def update_cloning_actor(
         self,
@@ -170,20 +201,20 @@ class TD3BC(Wrapper):
 
     config_class, observes, offline = TD3BCConfig, ("state", "pixels"), True
     inner_field = ""
-    _retuned_for_pixels: ClassVar[Preset] = {"agent.encoder_cloning": 10.0, "policy_average": 500}
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
             own = {"agent.q_weight": 20.0, "agent.noise_scale": 0.3}
-            return parts.QUICK | presets.QUICK_DETERMINISTIC | own
-        return dict(parts.PAPER)
+            return offline.QUICK | own | {"agent.saturation_penalty": 0.01}
+        return dict(offline.PAPER)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK_DRQV2 | {"agent.q_weight": 0.25}
-        return parts.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
+            own = {"agent.q_weight": 0.25, "agent.encoder_cloning": 10.0, "policy_average": 500}
+            return offline.QUICK_DRQV2 | own
+        return offline.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
-        super().__init__(FromPixels(config, spec) if spec.images else FromStates(config, spec))
+        super().__init__((FromPixels if spec.images else FromStates)(cast(Any, config), spec))

@@ -1,19 +1,17 @@
 """D4PG: Barth-Maron et al., 2018 (arXiv 1804.08617), as in Acme."""
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.online.td3 import TD3Config
-from drqv2.agents.parts import acme as parts, presets
+from drqv2.agents.parts import acme, presets
 from drqv2.agents.parts.acme import State
 from drqv2.agents.parts.base import Metrics, Params, Preset
-from drqv2.agents.parts.categorical import Atoms, CategoricalConfig, quick_atoms
-from drqv2.agents.parts.settings import AugmentedConfig, DeterministicConfig, same_as
+from drqv2.agents.parts.categorical import Atoms, check_atoms, doubt_about_atoms, quick_atoms
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import fit, rlax, transition_of
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig, Config
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy
 from drqv2.nn.encoder import Features
@@ -22,17 +20,44 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class D4PGConfig(CategoricalConfig, AugmentedConfig, parts.AcmeConfig):
+@agent_settings
+class D4PGConfig(AgentConfig):
     """The settings of D4PG. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
     n_step: int = 5
-    noise_scale: float = same_as(TD3Config, "noise_scale", default=0.2)
+    discount: float = 0.99
+    learning_rate: float = 3e-4
+    target_rate: float = 1.0
+    target_every: int = 100
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
+    atoms: int = 51
+    min_return: float = -150.0
+    max_return: float = 150.0
+    noise_scale: float = 0.2
     max_action_gradient: float = setting(1.0, "The largest norm of dQ/da.", above=0)
-    saturation_penalty: float = same_as(DeterministicConfig, "saturation_penalty")
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    saturation_penalty: float = 0.0
+    motion_gain: float = 0.0
+
+    def check_run(self, config: Config) -> None:
+        check_atoms(self)
+
+    def doubt_about(self, config: Config, updates: float) -> str:
+        return doubt_about_atoms(self, config)
 
 
-class D4PG(parts.TargetActs):
+class D4PG(acme.TargetActs):
     """DDPG with n-step returns and a critic that gives the return's distribution."""
 
     config_class, observes = D4PGConfig, ("state", "pixels")
@@ -41,13 +66,13 @@ class D4PG(parts.TargetActs):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            own = quick_atoms(task) | {"agent.noise_scale": 0.4}
-            return parts.QUICK_STATES | presets.QUICK_DETERMINISTIC | own
+            own = {"agent.n_step": 3, "agent.noise_scale": 0.4, "agent.saturation_penalty": 0.01}
+            return acme.QUICK_STATES | quick_atoms(task) | own
         return presets.PAPER_STATES | {"seed_frames": 1000, "updates_per_step": 0.125}
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return parts.quick_pixels(task) if preset == "quick" else dict(parts.PAPER_PIXELS)
+        return acme.quick_pixels(task) if preset == "quick" else dict(acme.PAPER_PIXELS)
 
     def __init__(self, config: D4PGConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -55,15 +80,15 @@ class D4PG(parts.TargetActs):
 
         def actor(features: Features) -> jax.Array:  # The action before its tanh: [B, A].
             x = trunk(features, config.trunk_size)
-            return parts.layer_norm_mlp(x, config, spec.action_size, parts.NEAR_ZERO)
+            return acme.layer_norm_mlp(x, config, spec.action_size, acme.NEAR_ZERO)
 
         def critic(features: Features, action: jax.Array) -> jax.Array:  # Logits: [B, atoms].
             x = trunk(features, config.trunk_size)
-            return parts.critic_head(x, action, config, config.atoms)
+            return acme.critic_head(x, action, config, config.atoms)
 
         self.encoder = make_encoder(config, spec)
         self.actor, self.critic = network(actor), network(critic)
-        self.optimizer = parts.clipped_adam(config)
+        self.optimizer = acme.clipped_adam(config)
 
     def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
         return Noisy(jnp.tanh(output), self.config.noise_scale)
@@ -92,7 +117,8 @@ class D4PG(parts.TargetActs):
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, Metrics]:
             features = self.encoder.apply(encoder, transition.observation)
             logits = self.critic.apply(critic, features, transition.action)
-            return self.atoms.loss(logits, target, transition.reward)
+            value = -(target * jax.nn.log_softmax(logits)).sum(axis=-1).mean()
+            return value, self.atoms.metrics(value, logits, target, transition.reward)
 
         return fit(state, ["encoder", "critic"], loss, self.optimizer)
 

@@ -1,6 +1,5 @@
 """DDPG: Lillicrap et al., 2015 (arXiv 1509.02971)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -8,10 +7,18 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.parts import presets
-from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import DeterministicConfig, PrioritizedConfig
-from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, transition_of
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset, Weight
+from drqv2.agents.parts.settings import agent_settings
+from drqv2.agents.parts.steps import (
+    copied,
+    critic_metrics,
+    fit,
+    if_prioritized,
+    move_targets,
+    transition_of,
+)
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.encoder import encode_states
 from drqv2.nn.heads import hidden_layer, uniform_linear
@@ -21,21 +28,21 @@ from drqv2.specs import Spec
 _LAST_LAYER_BOUND = 3e-3  # So that the first actions and values are near zero.
 
 
-@dataclass(frozen=True)
-class DDPGConfig(PrioritizedConfig, DeterministicConfig):
+@agent_settings
+class DDPGConfig(AgentConfig):
     """The settings of DDPG. Each is a flag: --agent.NAME."""
 
     batch_size: int = 64
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 1e-3
-    target_rate: float = 0.001
+    actor_learning_rate: float = 1e-4
+    target_rate: float = 1e-3
     hidden_size: int = 400
     second_hidden_size: int = setting(
         300, "Width of the second hidden layer alone.", minimum=1, maximum=16_384
     )
-    actor_learning_rate: float = setting(
-        1e-4, "Adam's learning rate for the actor.", above=0, maximum=1
-    )
-    critic_weight_decay: float = setting(1e-2, "L2 decay of the critic.", minimum=0)
+    critic_weight_decay: float = setting(0.01, "L2 decay of the critic.", minimum=0)
     noise: str = setting(
         "ou", "What explores: Ornstein-Uhlenbeck or Gaussian noise.", choices=("ou", "gaussian")
     )
@@ -47,6 +54,13 @@ class DDPGConfig(PrioritizedConfig, DeterministicConfig):
         maximum=1,
         needs=("agent.noise", "ou"),
     )
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    saturation_penalty: float = 0.0
+    prioritized_replay: bool = False
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4
 
 
 class State(NamedTuple):
@@ -71,8 +85,9 @@ class DDPG(Algorithm):
                 "agent.second_hidden_size": 128,
                 "agent.actor_learning_rate": 1e-3,
                 "agent.critic_weight_decay": 0.0,
+                "agent.saturation_penalty": 0.01,
             }
-            return presets.QUICK_STATES | presets.QUICK_DETERMINISTIC | own
+            return presets.QUICK_CRITIC_STATES | own
         return presets.PAPER_STATES | {"seed_frames": 1000}
 
     def __init__(self, config: DDPGConfig, spec: Spec) -> None:
@@ -119,22 +134,24 @@ class DDPG(Algorithm):
         return jnp.clip(action + noise, -1, 1), noise
 
     def update(
-        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
         transition = transition_of(batch, self.config, self.spec)
-        state, metrics = self.update_critic(state, transition)
+        state, metrics = self.update_critic(state, transition, **if_prioritized(weight))
         state, actor_metrics = self.update_actor(state, transition.observation)
         return self.update_target(state), metrics | actor_metrics
 
-    def update_critic(self, state: State, transition: Transition) -> tuple[State, Metrics]:
+    def update_critic(
+        self, state: State, transition: Transition, weight: Weight = 1.0
+    ) -> tuple[State, Metrics]:
         next_action = jnp.tanh(self.actor.apply(state.target_actor, transition.next_observation))
         next_q = self.critic.apply(state.target_critic, transition.next_observation, next_action)
         target = transition.reward + transition.discount * next_q
 
         def loss(critic: Params) -> tuple[jax.Array, Metrics]:
             q = self.critic.apply(critic, transition.observation, transition.action)
-            error, metrics = self._critic_loss(q, target)
-            return error, metrics | critic_metrics(error, q[None], target, transition.reward)
+            error = (weight * jnp.square(q - target)).mean()
+            return error, critic_metrics(error, q[None], target, transition.reward, weight)
 
         return fit(state, ["critic"], loss, self.critic_optimizer)
 

@@ -1,25 +1,30 @@
 """DrQ-v2: Yarats, Fergus, Lazaric and Pinto, 2021 (arXiv 2107.09645)."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import functools
+import operator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.parts import presets
-from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset
-from drqv2.agents.parts.settings import (
-    AugmentedConfig,
-    DeterministicConfig,
-    PrioritizedConfig,
-    SVEAConfig,
+from drqv2.agents.online import svea
+from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset, Weight
+from drqv2.agents.parts.presets import QUICK_RUN
+from drqv2.agents.parts.settings import agent_settings
+from drqv2.agents.parts.steps import (
+    copied,
+    critic_metrics,
+    fit,
+    if_prioritized,
+    move_targets,
+    transition_of,
 )
-from drqv2.agents.parts.steps import copied, critic_metrics, fit, move_targets, transition_of
-from drqv2.agents.parts.vision import augmented, make_encoder, views_for_critic
+from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config import task_tables
-from drqv2.config.settings import setting
+from drqv2.config.paper_tasks import EASY, HARD
+from drqv2.config.schema import AgentConfig
+from drqv2.config.settings import IMAGES, setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import Features
 from drqv2.nn.heads import mlp, trunk, twin_q
@@ -27,16 +32,82 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class DrQV2Config(SVEAConfig, PrioritizedConfig, AugmentedConfig, DeterministicConfig):
+@agent_settings
+class DrQV2Config(AgentConfig):
     """The settings of DrQ-v2. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
     n_step: int = 3
+    discount: float = 0.99
+    learning_rate: float = 1e-4
     target_rate: float = 0.01
-    noise_start: float = setting(1.0, "The action noise's first standard deviation.", minimum=0)
-    noise_end: float = setting(0.1, "The action noise's final standard deviation.", minimum=0)
-    noise_steps: int = setting(100_000, "Steps over which the noise falls.", minimum=1)
-    noise_clip: float = setting(0.3, "The limit of the action noise inside an update.", minimum=0)
+    hidden_size: int = 1024
+    noise_start: float = 1.0
+    noise_end: float = 0.1
+    noise_steps: int = 100_000
+    noise_clip: float = 0.3
+    encoder: str = "drq"
+    channels: int = 32
+    trunk_size: int = 50
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper. `quick` turns on the first four, which steady small, fast runs.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    saturation_penalty: float = 0.0
+    motion_gain: float = 0.0
+    prioritized_replay: bool = False
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    svea: str = setting(
+        "none",
+        "A strong augmentation for SVEA, such as random_conv. The critic then learns from each "
+        "image both with it and without. none for off.",
+        needs=IMAGES,
+    )
+
+
+PAPER: Preset = {
+    "frames": 3_100_000,
+    "seed_frames": 4000,
+    "updates_per_step": 0.5,
+    "env.action_repeat": 2,
+    "env.frame_stack": 3,
+    "env.image_size": 84,
+    "replay.capacity": 1_000_000,
+    "agent.noise_steps": 500_000,
+}
+PAPER_BY_TASK: list[tuple[set[str], Preset]] = [
+    (EASY, {"frames": 1_100_000, "agent.noise_steps": 100_000}),
+    (HARD, {"frames": 30_100_000, "agent.noise_steps": 2_000_000}),
+    (HARD, {"agent.learning_rate": 8e-5, "agent.trunk_size": 100}),
+    ({"walker_stand", "walker_walk", "walker_run"}, {"agent.n_step": 1, "agent.batch_size": 512}),
+    ({"quadruped_run"}, {"replay.capacity": 100_000}),
+]
+QUICK: Preset = {
+    "frames": 190_000,
+    "env.action_repeat": 8,
+    "env.image_size": 32,
+    "agent.batch_size": 64,
+    "agent.discount": 0.97,
+    "agent.learning_rate": 1.5e-3,
+    "agent.target_rate": 0.03,
+    "agent.hidden_size": 128,
+    "agent.noise_start": 0.8,
+    "agent.noise_end": 0.15,
+    "agent.noise_steps": 5000,
+    "agent.channels": 16,
+    "agent.shift": 1,
+    "agent.reward_per_frame": True,
+    "agent.head_layer_norm": True,
+    "agent.saturation_penalty": 0.01,
+    "agent.motion_gain": 6.0,
+    "updates_per_step": 1.0,
+    "video_size": 128,
+    "re3.channels": 16,
+}
 
 
 class State(NamedTuple):
@@ -61,9 +132,9 @@ class DrQV2(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            noise = {"agent.noise_start": 0.8, "agent.noise_end": 0.15, "agent.noise_steps": 5000}
-            return presets.QUICK_PIXELS | presets.QUICK_DETERMINISTIC | noise | {"agent.shift": 1}
-        return {"env.action_repeat": 2} | task_tables.drqv2_on(task)
+            return QUICK_RUN | QUICK  # The first has how often it evaluates and saves.
+        changes = (each for tasks, each in PAPER_BY_TASK if task in tasks)
+        return functools.reduce(operator.or_, changes, dict(PAPER))
 
     def __init__(self, config: DrQV2Config, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -98,47 +169,50 @@ class DrQV2(Algorithm):
         return Noisy(jnp.tanh(output), self.noise_scale(step))
 
     def update(
-        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
         augment_key, critic_key, actor_key = jax.random.split(key, 3)
         noise = self.noise_scale(step)
         transition = transition_of(batch, self.config, self.spec)
         transition = augmented(augment_key, transition, self.config, self.spec)
-        state, features, metrics = self.update_critic(state, transition, critic_key, noise)
+        state, features, metrics = self.update_critic(
+            state, transition, critic_key, noise, **if_prioritized(weight)
+        )
         state, actor_metrics = self.update_actor(state, features, actor_key, noise)
         state = self.update_target(state)
         return state, metrics | actor_metrics | {"noise_scale": noise}
 
-    def update_critic(
+    def critic_target(
         self, state: State, transition: Transition, key: jax.Array, noise: jax.Array
-    ) -> tuple[State, Features, Metrics]:
-        """Trains the encoder and the critic. Also returns the features from before this step."""
+    ) -> jax.Array:
+        """What both Q heads should say: the n-step return, and then the lesser target Q. [B]"""
         next_features = self.encoder.apply(state.encoder, transition.next_observation)
         next_mean = jnp.tanh(self.actor.apply(state.actor, next_features))
         next_action = noisy_action(key, next_mean, noise, self.config.noise_clip)
-        next_q = self.critic.apply(state.target_critic, next_features, next_action)
-        target = transition.reward + transition.discount * next_q.min(axis=0)
+        next_q: jax.Array = self.critic.apply(state.target_critic, next_features, next_action)
+        return transition.reward + transition.discount * next_q.min(axis=0)
 
-        seen = views_for_critic(key, transition.observation, self.config, self.spec)
-        size = len(target)
-        views = len(jax.tree.leaves(seen)[0]) // size  # 2 with SVEA, and otherwise 1.
+    def update_critic(
+        self,
+        state: State,
+        transition: Transition,
+        key: jax.Array,
+        noise: jax.Array,
+        weight: Weight = 1.0,
+    ) -> tuple[State, Features, Metrics]:
+        """Trains the encoder and the critic. Also returns the features from before this step."""
+        target = self.critic_target(state, transition, key, noise)
+        if self.config.svea != "none":
+            return svea.fit_critic(self, state, transition, target, key, weight)
 
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
-            features = self.encoder.apply(encoder, seen)
-            q = self.critic.apply(critic, features, jnp.tile(transition.action, (views, 1)))
-            error, metrics = self._critic_loss(q.reshape(-1, size), target)
-            if views > 1:  # The actor and the logs get the plain view.
-                features, q = jax.tree.map(lambda x: x[:size], features), q[:, :size]
-            metrics |= critic_metrics(error / views, q, target, transition.reward)
-            more = self._features_loss(state, features, transition.action)
-            return error / views + more, (features, metrics)
+            features = self.encoder.apply(encoder, transition.observation)
+            q = self.critic.apply(critic, features, transition.action)
+            error = (weight * jnp.square(q - target)).mean(axis=1).sum()
+            return error, (features, critic_metrics(error, q, target, transition.reward, weight))
 
         state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics
-
-    def _features_loss(self, state: State, features: Features, stored: jax.Array) -> Any:
-        """What else trains the encoder."""
-        return 0.0
 
     def update_actor(
         self, state: State, features: Features, key: jax.Array, noise: jax.Array

@@ -1,7 +1,6 @@
 """IMPALA: Espeholt et al., 2018 (arXiv 1802.01561), with a Gaussian policy."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -9,13 +8,13 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.parts import presets
-from drqv2.agents.parts.acme import NEAR_ZERO, AcmeConfig, layer_norm_mlp
+from drqv2.agents.parts.acme import NEAR_ZERO, layer_norm_mlp
 from drqv2.agents.parts.base import Metrics, Observations, Params, Preset
 from drqv2.agents.parts.behaviour import RecordsBehaviour, log_ratios
-from drqv2.agents.parts.settings import without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_encoder
 from drqv2.agents.parts.steps import fit, rewards_of, rlax
-from drqv2.config.schema import Config
+from drqv2.config.schema import AgentConfig, Config
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.heads import shared_log_std
@@ -25,27 +24,30 @@ from drqv2.sampling.queue import Queue
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-@without("n_step", "target_rate", "target_every")
-class IMPALAConfig(AcmeConfig):
+@agent_settings
+class IMPALAConfig(AgentConfig):
     """The settings of IMPALA. Each is a flag: --agent.NAME."""
 
     batch_size: int = 32
+    discount: float = 0.99
     learning_rate: float = 2e-4
-    sequence_length: int = setting(
-        20, "The steps in each of a batch's sequences.", minimum=1, maximum=1000
-    )
-    first_std: float = setting(1.0, "The policy's standard deviation at first.", above=0)
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
+    sequence_length: int = 20
+    first_std: float = 1.0
     value_weight: float = setting(0.5, "The weight of the value's squared error.", minimum=0)
-    entropy_weight: float = setting(1e-3, "The entropy's weight in the actor's loss.", minimum=0)
+    entropy_weight: float = 1e-3
+    # These are not in the paper.
+    reward_per_frame: bool = False
 
-    def _implied(self, config: Config) -> Preset:
+    def implied_settings(self, config: Config) -> Preset:
         """An update for each batch of new steps. The first waits for those that are planned too."""
         steps = self.batch_size * self.sequence_length
         seed_frames = (config.replay.lag + 1) * steps * config.env.action_repeat
         return {"updates_per_step": 1 / steps, "first_updates": 1, "seed_frames": seed_frames}
 
-    def _doubt(self, config: Config, updates: float) -> str:
+    def doubt_about(self, config: Config, updates: float) -> str:
         if config.num_envs <= self.batch_size:
             return ""
         return "With more environments than sequences, those are cut short. Raise agent.batch_size."
@@ -84,9 +86,8 @@ class IMPALA(RecordsBehaviour):
         queue = {"replay.lag": 1, "replay.prefetch_depth": 1, "distributed.publish_every": 1}
         if preset != "quick":
             return queue | {"frames": 10_000_000, "eval_every": 100_000, "log_every": 10_000}
-        idle = "n_step", "target_rate", "head_layer_norm"
         return {
-            **presets.less(presets.QUICK_STATES, *idle),
+            **presets.QUICK_STATES,
             **queue,
             "frames": 320_000,
             "eval_every": 100_000,
@@ -97,6 +98,7 @@ class IMPALA(RecordsBehaviour):
             "agent.discount": 0.95,
             "agent.hidden_size": 64,
             "agent.layers": 2,
+            "agent.reward_per_frame": True,
         }
 
     def __init__(self, config: IMPALAConfig, spec: Spec) -> None:

@@ -1,32 +1,43 @@
 """MO-MPO: Abdolmaleki et al., 2020 (arXiv 2005.07513), as in Acme."""
 
 import math
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.online.mpo import MPO, MPOConfig, State
+from drqv2.agents.online.mpo import MPO, State
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Metrics, Preset
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import transition_of
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.errors import UserError
 from drqv2.sampling.draws import Draw, Priorities, Samples
 from drqv2.specs import OBJECTIVES, Spec
 
 
-@dataclass(frozen=True)
-class MOMPOConfig(MPOConfig):
+@agent_settings
+class MOMPOConfig(AgentConfig):
     """The settings of MO-MPO. Each is a flag: --agent.NAME."""
 
     batch_size: int = 512
     n_step: int = 5
+    discount: float = 0.99
     learning_rate: float = 1e-4
+    target_rate: float = 1.0
     target_every: int = 200
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
+    sampled_actions: int = 20
+    first_std: float = 0.5
+    weights_bound: float = 0.1
     mean_bound: float = 1e-3
+    std_bound: float = 1e-6
     first_dual: float = 1.0
     first_std_dual: float = 10.0
+    dual_learning_rate: float = 0.01
     objective_bounds: str = setting(
         "",
         "The preferences: a KL bound for each objective, joined with +. A larger bound gives more "
@@ -35,6 +46,8 @@ class MOMPOConfig(MPOConfig):
     effort_bound: float = setting(
         0.0, "The bound of one more objective, which is to keep actions small.", minimum=0
     )
+    # These are not in the paper.
+    reward_per_frame: bool = False
 
 
 def _bounds_in(text: str, objectives: int) -> list[float]:

@@ -1,24 +1,18 @@
-"""MPO: Abdolmaleki et al., 2018 (arXiv 1806.06920 and 1812.02256), as in Acme.
+"""MPO: Abdolmaleki et al., 2018 (arXiv 1806.06920 and 1812.02256), as in Acme."""
 
-DMPO is the same with D4PG's critic: Hoffman et al., 2020 (arXiv 2006.00979).
-"""
-
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.parts import acme as parts, presets
+from drqv2.agents.parts import acme, presets
 from drqv2.agents.parts.base import Metrics, Params, Preset
-from drqv2.agents.parts.categorical import Atoms, CategoricalConfig, quick_atoms
-from drqv2.agents.parts.settings import AugmentedConfig
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_encoder
 from drqv2.agents.parts.steps import critic_metrics, fit, rlax, transition_of
-from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config.settings import setting
+from drqv2.config.schema import AgentConfig
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.heads import trunk
 from drqv2.nn.transform import Network, network
@@ -37,29 +31,29 @@ QUICK: Preset = {
 }
 
 
-@dataclass(frozen=True)
-class MPOConfig(parts.AcmeConfig):
+@agent_settings
+class MPOConfig(AgentConfig):
     """The settings of MPO. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
     n_step: int = 4
-    sampled_actions: int = setting(
-        20, "The actions that are compared at each state.", minimum=2, maximum=1000
-    )
-    first_std: float = setting(0.5, "The policy's standard deviation at first.", above=0)
-    weights_bound: float = setting(
-        0.1, "The KL by which their weights may differ from equal ones: epsilon.", above=0
-    )
-    mean_bound: float = setting(
-        0.01, "The KL by which each action's mean may leave the target policy's.", above=0
-    )
-    std_bound: float = setting(1e-6, "The same for each action's standard deviation.", above=0)
-    first_dual: float = setting(
-        10.0, "The temperatures and the means' multipliers at first, before their softplus."
-    )
-    first_std_dual: float = setting(1000.0, "The same for the deviations' multipliers.")
-    dual_learning_rate: float = setting(
-        1e-2, "Adam's learning rate for all of those.", above=0, maximum=1
-    )
+    discount: float = 0.99
+    learning_rate: float = 3e-4
+    target_rate: float = 1.0
+    target_every: int = 100
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
+    sampled_actions: int = 20
+    first_std: float = 0.5
+    weights_bound: float = 0.1
+    mean_bound: float = 0.01
+    std_bound: float = 1e-6
+    first_dual: float = 10.0
+    first_std_dual: float = 1000.0
+    dual_learning_rate: float = 0.01
+    # These are not in the paper.
+    reward_per_frame: bool = False
 
 
 class Duals(NamedTuple):
@@ -130,22 +124,22 @@ class State(NamedTuple):
     updates: jax.Array
 
 
-class MPO(parts.TargetActs):
+class MPO(acme.TargetActs):
     """Weighs the policy's own actions by their Q, and fits the policy to them in small steps."""
 
     config_class: ClassVar[Any] = MPOConfig
     observes: ClassVar[tuple[str, ...]] = ("state",)
-    config: MPOConfig
+    config: Any  # Its own, or that of an agent which extends it.
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return parts.QUICK_STATES | QUICK
+            return acme.QUICK_STATES | QUICK | {"agent.n_step": 3}
         return presets.PAPER_STATES | {"seed_frames": 1000, "updates_per_step": 0.25}
 
     def __init__(
         self,
-        config: MPOConfig,
+        config: Any,
         spec: Spec,
         outputs: int = 1,
         encoder: Network | None = None,
@@ -159,14 +153,14 @@ class MPO(parts.TargetActs):
 
         def actor(features: Any) -> Gaussian:
             x = narrowed(features)
-            return parts.gaussian_head(x, config, spec.action_size, config.first_std)
+            return acme.gaussian_head(x, config, spec.action_size, config.first_std)
 
         def critic(features: Any, action: jax.Array) -> jax.Array:  # [..., B, outputs]
-            return parts.critic_head(narrowed(features), action, config, outputs)
+            return acme.critic_head(narrowed(features), action, config, outputs)
 
         self.encoder = encoder or state_encoder(config)
         self.actor, self.critic = network(actor), network(critic)
-        self.optimizer = parts.clipped_adam(config)
+        self.optimizer = acme.clipped_adam(config)
         optimizers = {"duals": optax.adam(config.dual_learning_rate), "actor": self.optimizer}
         self.actor_optimizer = optax.multi_transform(optimizers, ("duals", "actor"))
         self.bounds = [config.weights_bound, _OUT_OF_RANGE_BOUND]  # One for each of `scores`.
@@ -241,50 +235,3 @@ class MPO(parts.TargetActs):
         state, metrics = fit(state, ["duals", "actor"], loss, self.actor_optimizer)
         duals = jax.tree.map(lambda raw: jnp.maximum(raw, _LOWEST_DUAL), state.duals)
         return state._replace(duals=duals), metrics
-
-
-@dataclass(frozen=True)
-class DMPOConfig(CategoricalConfig, AugmentedConfig, MPOConfig):
-    """The settings of DMPO. Each is a flag: --agent.NAME."""
-
-
-class DMPO(MPO):
-    """MPO with a critic that gives the return's distribution."""
-
-    config_class, observes = DMPOConfig, ("state", "pixels")
-    config: DMPOConfig
-    _flag = "dmpo"
-
-    @staticmethod
-    def preset(preset: str, task: str) -> Preset:
-        return MPO.preset(preset, task) | (quick_atoms(task) if preset == "quick" else {})
-
-    @staticmethod
-    def pixel_preset(preset: str, task: str) -> Preset:
-        if preset == "quick":
-            return parts.quick_pixels(task)
-        return parts.PAPER_PIXELS | {"agent.first_std": 1.0}
-
-    def __init__(self, config: DMPOConfig, spec: Spec) -> None:
-        super().__init__(config, spec, config.atoms, make_encoder(config, spec), config.trunk_size)
-        self.atoms = Atoms(config)
-
-    def _expected(self, output: jax.Array) -> jax.Array:
-        return self.atoms.mean(output)
-
-    def improve(
-        self, state: State, transition: Transition, key: jax.Array
-    ) -> tuple[State, Metrics]:
-        augment_key, key = jax.random.split(key)
-        seen = augmented(augment_key, transition, self.config, self.spec)
-        return super().improve(state, seen, key)
-
-    def critic_loss(
-        self, q: jax.Array, transition: Transition, next_q: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
-        """Both are logits. The next distribution is the mixture of the N actions'."""
-        target = self.atoms.target(transition, jax.nn.softmax(next_q).mean(axis=0))
-        return self.atoms.loss(q, target, transition.reward)
-
-    def scores(self, q: jax.Array, actions: jax.Array) -> jax.Array:
-        return super().scores(self.atoms.mean(q)[..., None], actions)

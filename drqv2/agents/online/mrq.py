@@ -1,6 +1,5 @@
 """MR.Q: Fujimoto, D'Oro, Zhang, Tian and Rabbat, 2025 (arXiv 2501.16142), from the paper alone."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,10 +9,11 @@ import optax
 
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import AugmentedConfig, DeterministicConfig, without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import copied, critic_metrics, fit, transition_of
 from drqv2.agents.parts.vision import augmented, encoder_layers, observations_along
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.heads import linear_from, normalized, xavier
@@ -31,15 +31,13 @@ _CRITIC_GRADIENT_NORM = 20
 _linear = linear_from(xavier)
 
 
-@dataclass(frozen=True)
-@without("target_rate", "reward_per_frame", "head_layer_norm", "trunk_size")
-class MRQConfig(AugmentedConfig, DeterministicConfig):
+@agent_settings
+class MRQConfig(AgentConfig):
     """The settings of MR.Q. Each is a flag: --agent.NAME."""
 
-    _always_ours = ("encoder", "augment")
-
-    encoder: str = "mrq"
+    batch_size: int = 256
     n_step: int = 3
+    discount: float = 0.99
     learning_rate: float = 3e-4
     hidden_size: int = 512
     saturation_penalty: float = 1e-5
@@ -51,7 +49,7 @@ class MRQConfig(AugmentedConfig, DeterministicConfig):
         1e-4, "Adam's learning rate for the encoder and the model.", above=0, maximum=1
     )
     weight_decay: float = setting(1e-4, "AdamW's decay, for every network.", minimum=0)
-    reward_weight: float = setting(0.1, "Weight of the model's reward loss.", minimum=0)
+    reward_weight: float = 0.1
     termination_weight: float = setting(0.1, "Weight of the model's termination loss.", minimum=0)
     refresh_every: int = setting(
         250, "Updates between new copies of the encoder and of the targets.", minimum=1
@@ -59,9 +57,35 @@ class MRQConfig(AugmentedConfig, DeterministicConfig):
     priority_exponent: float = setting(
         0.4, "Steps are drawn by their priorities to this power: alpha.", minimum=0, maximum=1
     )
-    noise_scale: float = setting(0.2, "The standard deviation of the exploration noise.", minimum=0)
-    target_noise: float = setting(0.2, "The scale of the noise on the target's action.", minimum=0)
-    noise_clip: float = setting(0.3, "The limit of the action noise inside an update.", minimum=0)
+    noise_scale: float = 0.2
+    target_noise: float = 0.2
+    noise_clip: float = 0.3
+    encoder: str = "mrq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    augment: str = "shift"
+    shift: int = 4
+    # These are not in the paper.
+    motion_gain: float = 0.0
+
+
+QUICK: Preset = presets.QUICK_STATES | {
+    "frames": 210_000,
+    "seed_frames": 10_000,
+    "updates_per_step": 0.75,
+    "replay.lag": 4,
+    "agent.batch_size": 40,
+    "agent.latent_size": 128,
+    "agent.horizon": 3,
+    "agent.model_learning_rate": 1e-3,
+    "agent.reward_weight": 0.5,
+    "agent.refresh_every": 25,
+    "agent.priority_exponent": 0.9,  # Or so few updates would make little of a rare reward.
+    "agent.noise_scale": 0.3,
+    "agent.saturation_penalty": 0.005,
+    "agent.discount": 0.98,
+}
 
 
 class State(NamedTuple):
@@ -109,7 +133,7 @@ class MRQ(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return presets.QUICK_MRQ
+            return dict(QUICK)
         paper = {"frames": 1_000_000, "seed_frames": 20_000, "updates_per_step": 1.0}
         return paper | {"env.action_repeat": 2}
 

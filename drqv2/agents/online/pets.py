@@ -1,6 +1,5 @@
 """PETS: Chua et al., 2018 (arXiv 1805.12114)."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -10,7 +9,7 @@ import optax
 
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
 from drqv2.agents.parts.normalized import Scale
-from drqv2.agents.parts.settings import ActorCriticConfig, same_as
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_size
 from drqv2.agents.parts.steps import fit
 from drqv2.batch import Batch
@@ -28,23 +27,23 @@ _LOWEST_LOG_VARIANCE, _HIGHEST_LOG_VARIANCE = -10.0, 0.5
 _WORST_RETURN = -1e6  # For a rollout that has left the numbers.
 
 
-@dataclass(frozen=True)
+@agent_settings
 class PETSConfig(AgentConfig):
     """The settings of PETS. Each is a flag: --agent.NAME."""
 
     batch_size: int = setting(
         32, "The steps that each member learns from.", minimum=1, maximum=1024
     )
-    learning_rate: float = same_as(ActorCriticConfig, "learning_rate", default=1e-3)
+    learning_rate: float = 1e-3
+    hidden_size: int = 200
+    layers: int = 4
     weight_decay: float = setting(5e-5, "L2 decay of the model's weights.", minimum=0)
-    hidden_size: int = same_as(ActorCriticConfig, "hidden_size", default=200)
-    layers: int = setting(4, "The number of hidden layers.", minimum=1, maximum=16)
     members: int = setting(5, "The models in the ensemble.", minimum=1, maximum=64)
     particles: int = setting(4, "Rollouts of a plan in each member.", minimum=1, maximum=100)
     horizon: int = setting(30, "The steps in a plan.", minimum=1, maximum=1000)
     plan_iterations: int = setting(5, "Rounds of the search.", minimum=1, maximum=100)
     candidates: int = setting(500, "The plans that a round tries.", minimum=2, maximum=100_000)
-    elites: int = setting(50, "The best of them, which the next round is drawn near.", minimum=1)
+    elites: int = setting(50, "The best plans, which the next round is drawn near.", minimum=1)
     first_std: float = setting(0.5, "The first round's standard deviation.", above=0)
     reward_function: str = setting(
         "", "module:function of (observation, action, next_observation). Empty to learn the reward."
@@ -52,7 +51,7 @@ class PETSConfig(AgentConfig):
 
     _naming_code = ("name", "reward_function")
 
-    def _check(self, config: Config) -> None:
+    def check_run(self, config: Config) -> None:
         if self.elites > self.candidates:
             raise UserError(
                 f"agent.elites ({self.elites}) is more than agent.candidates ({self.candidates}), "

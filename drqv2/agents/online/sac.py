@@ -2,28 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from drqv2.agents.parts import presets
-from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, HighRatioConfig, PrioritizedConfig, added
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset, Weight
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import (
     cautious,
     copied,
     critic_metrics,
     every,
     fit,
+    if_prioritized,
     move_targets,
     restarted,
     transition_of,
 )
 from drqv2.batch import Batch, Transition
-from drqv2.config.settings import setting
+from drqv2.config.schema import AgentConfig
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.encoder import Features, encode_states
 from drqv2.nn.heads import mlp, q_heads, trunk
@@ -31,23 +31,33 @@ from drqv2.nn.transform import Network, network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class SACConfig(HighRatioConfig, PrioritizedConfig, ActorCriticConfig):
+@agent_settings
+class SACConfig(AgentConfig):
     """The settings of SAC. Each is a flag: --agent.NAME."""
 
     batch_size: int = 1024
-    temperature: float = setting(0.1, "The entropy's weight, alpha, at first.", above=0)
-    temperature_learning_rate: float = setting(
-        1e-4, "Adam's learning rate for the temperature. 0 fixes it.", minimum=0, maximum=1
-    )
-    temperature_momentum: float = setting(
-        0.9, "Adam's momentum, b1, for the temperature.", minimum=0, maximum=0.999
-    )
-    min_log_std: float = setting(
-        -5.0, "The policy's lowest log standard deviation.", minimum=-40, maximum=1
-    )
-    actor_every: int = setting(1, "The actor learns once in so many updates.", minimum=1)
-    target_every: int = setting(2, "The target network moves once in so many updates.", minimum=1)
+    n_step: int = 1
+    discount: float = 0.99
+    learning_rate: float = 1e-4
+    target_rate: float = 0.005
+    target_every: int = 2
+    actor_every: int = 1
+    hidden_size: int = 1024
+    temperature: float = 0.1
+    temperature_learning_rate: float = 1e-4
+    temperature_momentum: float = 0.9
+    min_log_std: float = -5.0
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    prioritized_replay: bool = False
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4
+    critics: int = 2
+    reset_every: int = 0
+
+
+QUICK = {"agent.temperature_learning_rate": 1e-3, "agent.target_every": 1}
 
 
 class State(NamedTuple):
@@ -66,21 +76,22 @@ class State(NamedTuple):
 class SAC(Algorithm):
     """Soft actor-critic from states, with a learned temperature."""
 
-    config_class, observes = SACConfig, ("state",)
-    config: SACConfig
+    config_class: ClassVar[Any] = SACConfig
+    observes = ("state",)
+    config: Any  # Its own, or that of DrQ or SAC-AE.
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return presets.QUICK_STATES | presets.QUICK_SAC
+            return presets.QUICK_CRITIC_STATES | QUICK
         return presets.PAPER_STATES | {"seed_frames": 5000}
 
     def __init__(
-        self, config: SACConfig, spec: Spec, encoder: Network | None = None, trunk_size: int = 0
+        self, config: Any, spec: Spec, encoder: Network | None = None, trunk_size: int = 0
     ) -> None:
-        """DrQ and SAC-AE give it an encoder."""
+        """DrQ and SAC-AE give it an encoder, and always have two Q heads."""
         super().__init__(config, spec)
-        self._critics: int = added(config, "critics")
+        heads = 2 if encoder else config.critics
 
         def actor(features: Features) -> SquashedGaussian:
             x = trunk(features, trunk_size)
@@ -89,9 +100,7 @@ class SAC(Algorithm):
 
         def critic(features: Features, action: jax.Array) -> jax.Array:  # [critics, B]
             x = trunk(features, trunk_size)
-            return q_heads(
-                added(config, "critics"), x, action, config.hidden_size, config.head_layer_norm
-            )
+            return q_heads(heads, x, action, config.hidden_size, config.head_layer_norm)
 
         self.encoder = encoder or network(lambda seen: encode_states(seen, config.precision))
         self.actor, self.critic = network(actor), network(critic)
@@ -117,13 +126,13 @@ class SAC(Algorithm):
         )
 
     def update(
-        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
-        state = restarted(state, self.init, key, added(self.config, "reset_every"))
+        state = restarted(state, self.init, key, self.config.reset_every)
         target_key, actor_key = jax.random.split(key)
         transition = transition_of(batch, self.config, self.spec)
         target = self.soft_target(state, transition, target_key)
-        state, metrics = self.update_critic(state, [transition], target)
+        state, metrics = self.update_critic(state, [transition], target, **if_prioritized(weight))
         state, policy_metrics = self.update_policy(state, transition.observation, actor_key)
         state = self.update_target(state)
         return state._replace(updates=state.updates + 1), metrics | policy_metrics
@@ -133,20 +142,20 @@ class SAC(Algorithm):
         policy = self.actor.apply(state.actor, self.encoder.apply(state.encoder, observation))
         action, log_prob = policy.sample(key)
         features = self.encoder.apply(state.target_encoder, observation)
-        q = cautious(self.critic.apply(state.target_critic, features, action), self._critics, key)
+        q = cautious(self.critic.apply(state.target_critic, features, action), key)
         value: jax.Array = q - jnp.exp(state.log_temperature) * log_prob
         return transition.reward + transition.discount * value
 
     def update_critic(
-        self, state: State, views: Sequence[Transition], target: jax.Array
+        self, state: State, views: Sequence[Transition], target: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
         """Trains the encoder and the critic, on a loss that is summed over the views."""
 
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, Metrics]:
             features = [self.encoder.apply(encoder, view.observation) for view in views]
             q = jnp.stack([self.critic.apply(critic, each, views[0].action) for each in features])
-            error, metrics = self._critic_loss(q, target)
-            return error, metrics | critic_metrics(error, q[0], target, views[0].reward)
+            error = (weight * jnp.square(q - target)).mean(axis=-1).sum()
+            return error, critic_metrics(error, q[0], target, views[0].reward, weight)
 
         return fit(state, ["encoder", "critic"], loss, self.optimizer)
 
@@ -170,7 +179,7 @@ class SAC(Algorithm):
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
             action, log_prob = self.actor.apply(actor, features).sample(key)
             heads = self.critic.apply(state.critic, features, action)
-            q = heads.mean(axis=0) if self._critics > 2 else heads.min(axis=0)
+            q = heads.mean(axis=0) if len(heads) > 2 else heads.min(axis=0)
             value = (jnp.exp(state.log_temperature) * log_prob - q).mean()
             return value, {"actor_loss": value, "entropy": -log_prob.mean()}
 

@@ -1,21 +1,20 @@
 """SAC-AE: Yarats et al., 2019 (arXiv 1910.01741). SAC, whose encoder is an autoencoder's too."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.online.sac import SAC, SACConfig, State as SACState
-from drqv2.agents.parts import presets
+from drqv2.agents.online import drq
+from drqv2.agents.online.sac import SAC, State as SACState
 from drqv2.agents.parts.base import Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import OPTIONS, EncoderConfig, _added, added, without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import minimize, transition_of
 from drqv2.agents.parts.vision import make_encoder
 from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch
-from drqv2.config import task_tables
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.decoder import decode
 from drqv2.nn.encoder import delta_orthogonal
@@ -24,30 +23,44 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-@without(*OPTIONS)
-class SACAEConfig(EncoderConfig, SACConfig):
+@agent_settings
+class SACAEConfig(AgentConfig):
     """The settings of SAC-AE. Each is a flag: --agent.NAME."""
 
     batch_size: int = 128
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 1e-3
-    temperature_momentum: float = 0.5
     target_rate: float = 0.01
-    min_log_std: float = -10.0
+    target_every: int = 2
     actor_every: int = 2
+    hidden_size: int = 1024
+    temperature: float = 0.1
+    temperature_learning_rate: float = 1e-4
+    temperature_momentum: float = 0.5
+    min_log_std: float = -10.0
     encoder_target_rate: float = setting(
         0.05, "How far the target encoder and trunk move.", above=0, maximum=1
     )
     latent_penalty: float = setting(1e-6, "Weight of half the latent's squared norm.", minimum=0)
     decoder_weight_decay: float = setting(1e-7, "L2 decay of the decoder.", minimum=0)
-    autoencoder_images: int = _added(
+    delta_orthogonal: bool = setting(
+        True, "The encoder's kernels start as their centres alone, on pixels from 0 to 1."
+    )
+    encoder: str = "drq"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    trunk_size: int = 50
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    motion_gain: float = 0.0
+    autoencoder_images: int = setting(
         0, "How many of a batch's observations are reconstructed. 0 for all.", minimum=0
     )
-    centred_images: bool = _added(
+    centred_images: bool = setting(
         False, "Reconstruct only how each image differs from its batch's mean image."
-    )
-    delta_orthogonal: bool = _added(
-        True, "The encoder's kernels start as their centres alone, on pixels from 0 to 1."
     )
 
 
@@ -67,29 +80,27 @@ class SACAE(Wrapper):
 
     config_class, observes = SACAEConfig, ("pixels",)
     inner_field = "sac"
-    # With no shift it needs a smoother encoder, and more frames, and so cheaper updates.
-    _retuned_for_pixels: ClassVar[Preset] = {
-        "frames": 380_000,
-        "agent.hidden_size": 128,
-        "agent.encoder": "blurred",
-        "agent.delta_orthogonal": False,
-        "agent.autoencoder_images": 8,
-        "agent.centred_images": True,
-    }
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
-        if preset == "quick":
-            own = {"frames": 180_000, "agent.motion_gain": 15.0, "agent.actor_every": 1}
-            return presets.QUICK_SOFT_PIXELS | own
-        own = {"frames": 1_000_000, "first_updates": task_tables.RANDOM_STEPS}
-        return task_tables.drq_on(task) | own | {"updates_per_step": 1.0}
+        if preset != "quick":
+            own = {"frames": 1_000_000, "first_updates": drq.RANDOM_STEPS, "updates_per_step": 1.0}
+            return drq.paper_on(task) | own
+        return drq.QUICK | {
+            "agent.motion_gain": 15.0,
+            "agent.actor_every": 1,
+            # With no shift it needs a smoother encoder, and more frames, and so cheaper updates.
+            "frames": 380_000,
+            "agent.hidden_size": 128,
+            "agent.encoder": "blurred",
+            "agent.delta_orthogonal": False,
+            "agent.autoencoder_images": 8,
+            "agent.centred_images": True,
+        }
 
     def __init__(self, config: SACAEConfig, spec: Spec) -> None:
         self.config, self.spec = config, spec
-        start = (
-            {"black": 0.0, "init": delta_orthogonal} if added(config, "delta_orthogonal") else {}
-        )
+        start = {"black": 0.0, "init": delta_orthogonal} if config.delta_orthogonal else {}
         encoder = make_encoder(config, spec, **start)
         self.sac = SAC(config, spec, encoder, config.trunk_size)
         super().__init__(self.sac)
@@ -134,7 +145,7 @@ class SACAE(Wrapper):
     ) -> tuple[State, Metrics]:
         names = self.spec.images
         keys = dict(zip(names, jax.random.split(key, len(names)), strict=True))
-        count = added(self.config, "autoencoder_images") or None
+        count = self.config.autoencoder_images or None
         seen = {name: array[:count] for name, array in observations.items()}
         targets = {n: dequantized(keys[n], seen[n]) - self.backdrop(observations[n]) for n in names}
 
@@ -157,7 +168,7 @@ class SACAE(Wrapper):
 
     def backdrop(self, images: jax.Array) -> jax.Array | float:
         """What the decoder need not draw. A small one would spend most of its effort on it."""
-        return images.mean(axis=0) / 256 - 0.5 if added(self.config, "centred_images") else 0.0
+        return images.mean(axis=0) / 256 - 0.5 if self.config.centred_images else 0.0
 
     def latent(self, encoder: Params, critic: Params, observations: Observations) -> jax.Array:
         latent: jax.Array = self.trunk.apply(critic, self.sac.encoder.apply(encoder, observations))

@@ -1,19 +1,19 @@
 """SVG(0): Heess et al., 2015 (arXiv 1510.09142), with Retrace (arXiv 1606.02647), as in Acme."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.parts import acme as parts, presets
+from drqv2.agents.parts import acme, presets
 from drqv2.agents.parts.acme import State
 from drqv2.agents.parts.base import Metrics, Params, Preset
 from drqv2.agents.parts.behaviour import RecordsBehaviour, log_ratios
-from drqv2.agents.parts.settings import DeterministicConfig, same_as, without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_encoder
 from drqv2.agents.parts.steps import critic_metrics, fit, rewards_of, rlax
 from drqv2.batch import Batch
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.transform import network
@@ -21,12 +21,18 @@ from drqv2.sampling.draws import Draw, Priorities, Sample, Samples
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-@without("n_step")
-class SVG0Config(parts.AcmeConfig):
+@agent_settings
+class SVG0Config(AgentConfig):
     """The settings of SVG(0). Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    discount: float = 0.99
     learning_rate: float = 1e-4
+    target_rate: float = 1.0
+    target_every: int = 100
+    hidden_size: int = 256
+    layers: int = 3
+    max_gradient: float = 40.0
     sequence_length: int = setting(
         9, "The steps in each of a batch's sequences.", minimum=2, maximum=1000
     )
@@ -34,8 +40,10 @@ class SVG0Config(parts.AcmeConfig):
         10, "The policy's actions that a value is the mean over.", minimum=1, maximum=1000
     )
     min_std: float = setting(0.3, "The policy's lowest standard deviation.", above=0)
-    entropy_weight: float = setting(1e-3, "The entropy's weight in the actor's loss.", minimum=0)
-    saturation_penalty: float = same_as(DeterministicConfig, "saturation_penalty")
+    entropy_weight: float = 1e-3
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    saturation_penalty: float = 0.0
 
 
 def retrace_targets(
@@ -49,7 +57,7 @@ def retrace_targets(
     return targets
 
 
-class SVG0(RecordsBehaviour, parts.TargetActs):
+class SVG0(RecordsBehaviour, acme.TargetActs):
     """A Gaussian actor that climbs Q through its own noise, and a critic trained on sequences."""
 
     config_class, observes = SVG0Config, ("state",)
@@ -59,7 +67,7 @@ class SVG0(RecordsBehaviour, parts.TargetActs):
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
             own = {"agent.batch_size": 32, "agent.sequence_length": 4, "agent.sampled_actions": 2}
-            return presets.less(parts.QUICK_STATES, "n_step") | own | {"frames": 80_000}
+            return acme.QUICK_STATES | own | {"frames": 80_000}
         return presets.PAPER_STATES | {"seed_frames": 1000, "updates_per_step": 0.125}
 
     def __init__(self, config: SVG0Config, spec: Spec) -> None:
@@ -67,15 +75,15 @@ class SVG0(RecordsBehaviour, parts.TargetActs):
         self.draws = {"sequences": Draw(config.batch_size, config.sequence_length)}
 
         def actor(x: jax.Array) -> Gaussian:
-            mean, log_std = parts.gaussian_head(x, config, spec.action_size, first_std=0.3)
+            mean, log_std = acme.gaussian_head(x, config, spec.action_size, first_std=0.3)
             return Gaussian(jnp.tanh(mean), jnp.log(jnp.exp(log_std) + config.min_std))
 
         def critic(x: jax.Array, action: jax.Array) -> jax.Array:
-            return parts.critic_head(x, action, config, 1)[..., 0]
+            return acme.critic_head(x, action, config, 1)[..., 0]
 
         self.encoder = state_encoder(config)
         self.actor, self.critic = network(actor), network(critic)
-        self.optimizer = parts.clipped_adam(config)
+        self.optimizer = acme.clipped_adam(config)
 
     def learn(
         self, state: State, samples: Samples, key: jax.Array, step: jax.Array

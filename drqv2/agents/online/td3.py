@@ -1,6 +1,5 @@
 """TD3: Fujimoto, van Hoof and Meger, 2018 (arXiv 1802.09477)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -8,24 +7,21 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.parts import presets
-from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import (
-    DeterministicConfig,
-    HighRatioConfig,
-    PrioritizedConfig,
-    added,
-)
+from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset, Weight
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import (
     cautious,
     copied,
     critic_metrics,
     every,
     fit,
+    if_prioritized,
     move_targets,
     restarted,
     transition_of,
 )
 from drqv2.batch import Batch, Transition
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import encode_states
@@ -34,18 +30,31 @@ from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
 
-@dataclass(frozen=True)
-class TD3Config(HighRatioConfig, PrioritizedConfig, DeterministicConfig):
+@agent_settings
+class TD3Config(AgentConfig):
     """The settings of TD3. Each is a flag: --agent.NAME."""
 
+    batch_size: int = 256
+    n_step: int = 1
+    discount: float = 0.99
     learning_rate: float = 3e-4
-    hidden_size: int = 256
-    noise_scale: float = setting(0.1, "The standard deviation of the exploration noise.", minimum=0)
-    target_noise: float = setting(0.2, "The scale of the noise on the target's action.", minimum=0)
-    noise_clip: float = setting(0.5, "The limit of the action noise inside an update.", minimum=0)
+    target_rate: float = 0.005
     actor_every: int = setting(
         2, "The actor and the targets move once in so many updates.", minimum=1
     )
+    hidden_size: int = 256
+    noise_scale: float = 0.1
+    target_noise: float = 0.2
+    noise_clip: float = 0.5
+    # These are not in the paper.
+    reward_per_frame: bool = False
+    head_layer_norm: bool = False
+    saturation_penalty: float = 0.0
+    prioritized_replay: bool = False
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4
+    critics: int = 2
+    reset_every: int = 0
 
 
 class State(NamedTuple):
@@ -67,13 +76,13 @@ class TD3(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return presets.QUICK_STATES | presets.QUICK_DETERMINISTIC | {"agent.noise_scale": 0.3}
+            own = {"agent.noise_scale": 0.3, "agent.saturation_penalty": 0.01}
+            return presets.QUICK_CRITIC_STATES | own
         return presets.PAPER_STATES | {"seed_frames": 25_000}
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__(config, spec)
         size, norm = config.hidden_size, config.head_layer_norm
-        self._critics: int = added(config, "critics")
 
         def actor(observations: Observations) -> jax.Array:  # The action before its tanh: [B, A].
             x = encode_states(observations, config.precision).vectors
@@ -81,7 +90,7 @@ class TD3(Algorithm):
 
         def critic(observations: Observations, action: jax.Array) -> jax.Array:  # [critics, B]
             x = encode_states(observations, config.precision).vectors
-            return q_heads(added(config, "critics"), x, action, size, norm, linear=uniform_linear)
+            return q_heads(config.critics, x, action, size, norm, linear=uniform_linear)
 
         self.actor, self.critic = network(actor), network(critic)
         self.optimizer = optax.adam(config.learning_rate)
@@ -96,11 +105,11 @@ class TD3(Algorithm):
         return Noisy(jnp.tanh(output), self.config.noise_scale)
 
     def update(
-        self, state: State, batch: Batch, key: jax.Array, step: jax.Array
+        self, state: State, batch: Batch, key: jax.Array, step: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
-        state = restarted(state, self.init, key, added(self.config, "reset_every"))
+        state = restarted(state, self.init, key, self.config.reset_every)
         transition = transition_of(batch, self.config, self.spec)
-        state, metrics = self.update_critic(state, transition, key)
+        state, metrics = self.update_critic(state, transition, key, **if_prioritized(weight))
         state = state._replace(updates=state.updates + 1)
 
         def delayed(state: State) -> tuple[State, Metrics]:
@@ -111,18 +120,18 @@ class TD3(Algorithm):
         return state, metrics | actor_metrics
 
     def update_critic(
-        self, state: State, transition: Transition, key: jax.Array
+        self, state: State, transition: Transition, key: jax.Array, weight: Weight = 1.0
     ) -> tuple[State, Metrics]:
         config, next_observation = self.config, transition.next_observation
         next_action = jnp.tanh(self.actor.apply(state.target_actor, next_observation))
         next_action = noisy_action(key, next_action, config.target_noise, config.noise_clip)
         next_q = self.critic.apply(state.target_critic, next_observation, next_action)
-        target = transition.reward + transition.discount * cautious(next_q, self._critics, key)
+        target = transition.reward + transition.discount * cautious(next_q, key)
 
         def loss(critic: Params) -> tuple[jax.Array, Metrics]:
             q = self.critic.apply(critic, transition.observation, transition.action)
-            error, metrics = self._critic_loss(q, target)
-            return error, metrics | critic_metrics(error, q, target, transition.reward)
+            error = (weight * jnp.square(q - target)).mean(axis=1).sum()
+            return error, critic_metrics(error, q, target, transition.reward, weight)
 
         return fit(state, ["critic"], loss, self.optimizer)
 
@@ -130,7 +139,7 @@ class TD3(Algorithm):
         def loss(actor: Params) -> tuple[jax.Array, Metrics]:
             pre_tanh = self.actor.apply(actor, observation)
             heads = self.critic.apply(state.critic, observation, jnp.tanh(pre_tanh))
-            q = heads if self._critics > 2 else heads[0]
+            q = heads if len(heads) > 2 else heads[0]
             value = -q.mean() + self.config.saturation_penalty * jnp.square(pre_tanh).mean()
             return value, {"actor_loss": value}
 

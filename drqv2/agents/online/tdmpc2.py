@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import haiku as hk
@@ -13,10 +12,11 @@ import optax
 
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, AugmentedConfig, without
+from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import copied, fit, move_targets
 from drqv2.agents.parts.vision import encoder_layers, observations_along, shifts
 from drqv2.batch import Batch
+from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.errors import UserError
 from drqv2.nn.augmentations import random_shift
@@ -34,15 +34,12 @@ _MIN_LOG_STD, _GRADIENT_NORM, _MANY_ACTIONS = -10, 20, 20
 _linear, _zero_linear = linear_from(hk.initializers.RandomNormal(0.02)), linear_from(jnp.zeros)
 
 
-@dataclass(frozen=True)
-@without("n_step", "reward_per_frame", "head_layer_norm", "trunk_size")
-class TDMPC2Config(AugmentedConfig, ActorCriticConfig):
+@agent_settings
+class TDMPC2Config(AgentConfig):
     """The settings of TD-MPC2. Each is a flag: --agent.NAME."""
 
-    _always_ours = ("encoder", "augment")
-
-    encoder: str = "tdmpc2"
-    shift: int = 3
+    batch_size: int = 256
+    discount: float = 0.99
     learning_rate: float = 3e-4
     target_rate: float = 0.01
     hidden_size: int = 512
@@ -62,7 +59,7 @@ class TDMPC2Config(AugmentedConfig, ActorCriticConfig):
         0.3, "The encoder's learning rate, as a share of the others'.", minimum=0
     )
     dynamics_weight: float = setting(20.0, "Weight of the next latent state's loss.", minimum=0)
-    reward_weight: float = setting(0.1, "Weight of the model's reward loss.", minimum=0)
+    reward_weight: float = 0.1
     value_weight: float = setting(0.1, "Weight of the Q heads' loss.", minimum=0)
     entropy_weight: float = setting(1e-4, "Weight of the entropy in the actor's loss.", minimum=0)
     plan_iterations: int = setting(
@@ -71,12 +68,44 @@ class TDMPC2Config(AugmentedConfig, ActorCriticConfig):
     candidates: int = setting(
         512, "Action sequences that are scored in a round.", minimum=1, maximum=65_536
     )
-    actor_candidates: int = setting(24, "How many of those the actor proposes.", minimum=1)
-    elites: int = setting(64, "How many of the best the next round is fitted to.", minimum=1)
+    actor_candidates: int = setting(24, "The candidates that the actor proposes.", minimum=1)
+    elites: int = setting(64, "The best candidates, to which the next round is fitted.", minimum=1)
     plan_temperature: float = setting(0.5, "An elite's weight is exp(this * its score).", minimum=0)
     min_std: float = setting(
         0.05, "The plan's least deviation, and so the least noise.", minimum=0, maximum=2
     )
+    encoder: str = "tdmpc2"
+    encoder_file: str = ""
+    encoder_sha256: str = ""
+    channels: int = 32
+    augment: str = "shift"
+    shift: int = 3
+    # These are not in the paper.
+    motion_gain: float = 0.0
+
+
+QUICK: Preset = presets.QUICK_STATES | {
+    "frames": 50_000,
+    "first_updates": 500,
+    "agent.latent_size": 64,
+    "agent.critics": 2,
+    "agent.dropout": 0.0,
+    "agent.target_rate": 0.03,
+    "agent.plan_iterations": 2,
+    "agent.candidates": 64,
+    "agent.actor_candidates": 16,
+    "agent.elites": 8,
+    "agent.batch_size": 64,
+    "agent.discount": 0.98,
+}
+QUICK_PIXELS: Preset = {
+    "frames": 190_000,
+    "env.action_repeat": 8,
+    "agent.batch_size": 40,
+    "agent.discount": 0.97,
+    "agent.dynamics_weight": 5.0,
+    "agent.min_std": 0.2,
+}
 
 
 class State(NamedTuple):
@@ -139,14 +168,14 @@ class TDMPC2(Algorithm):
     def preset(preset: str, task: str) -> Preset:
         ends = {"agent.episodic": not presets.is_suites(task)}  # Those end by time alone.
         if preset == "quick":
-            return presets.QUICK_TDMPC2 | ends
+            return QUICK | ends
         paper = {"frames": 1_000_000, "seed_frames": 5000, "first_updates": 2500}
         return paper | ends | {"updates_per_step": 1.0, "env.action_repeat": 2}
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return presets.quick_model_pixels(task) | presets.QUICK_TDMPC2_PIXELS
+            return presets.quick_model_pixels(task) | QUICK_PIXELS
         return {"env.image_size": 64}
 
     def __init__(self, config: TDMPC2Config, spec: Spec) -> None:

@@ -1,6 +1,5 @@
-"""The settings, the networks and the target copies that Acme's actor-critics have in common."""
+"""The presets, the networks and the target copies that Acme's actor-critics have in common."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,26 +8,21 @@ import optax
 
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Params, Preset
-from drqv2.agents.parts.settings import ActorCriticConfig, without
 from drqv2.agents.parts.steps import copied, move_targets
-from drqv2.config.settings import setting
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.heads import beside, normalized, uniform_linear
 from drqv2.nn.marks import hidden_units
 
 NEAR_ZERO = 1e-3  # The bound of an actor's last weights at first.
 
-_QUICK = {"agent.layers": 2, "agent.target_every": 10}
-QUICK_STATES: Preset = presets.less(presets.QUICK_STATES, "head_layer_norm", "target_rate") | {
-    **_QUICK,
-    "frames": 60_000,
-    "eval_every": 20_000,
-}
+_QUICK = {"agent.layers": 2, "agent.target_every": 10, "agent.reward_per_frame": True}
+QUICK_STATES: Preset = presets.QUICK_STATES | _QUICK
+QUICK_STATES |= {"frames": 60_000, "eval_every": 20_000, "agent.discount": 0.98}
 
 
 def quick_pixels(task: str) -> Preset:
-    shared = presets.less(presets.QUICK_PIXELS, "head_layer_norm", "target_rate")
-    return shared | presets.quick_model_pixels(task) | _QUICK | {"frames": 170_000}
+    own = {"frames": 170_000, "agent.discount": 0.97}
+    return presets.QUICK_PIXELS | presets.quick_model_pixels(task) | _QUICK | own
 
 
 PAPER_PIXELS: Preset = {  # Acme's DMPO with the networks and the augmentation of DrQ-v2.
@@ -42,19 +36,8 @@ PAPER_PIXELS: Preset = {  # Acme's DMPO with the networks and the augmentation o
 }
 
 
-@dataclass(frozen=True)
-@without("head_layer_norm")
-class AcmeConfig(ActorCriticConfig):
-    learning_rate: float = 3e-4
-    target_rate: float = 1.0
-    hidden_size: int = 256
-    layers: int = setting(3, "The number of hidden layers.", minimum=1, maximum=16)
-    target_every: int = setting(100, "The target networks move once in so many updates.", minimum=1)
-    max_gradient: float = setting(40.0, "The largest norm of a network's gradient.", above=0)
-
-
 def layer_norm_mlp(
-    x: jax.Array, config: AcmeConfig, outputs: int, bound: float | None = None
+    x: jax.Array, config: Any, outputs: int, bound: float | None = None
 ) -> jax.Array:
     """LayerNorm and tanh follow the first layer, and ELU the others. The last starts in `bound`."""
     x = normalized(uniform_linear(x, config.hidden_size, "mlp0"), "mlp0_norm")
@@ -64,17 +47,17 @@ def layer_norm_mlp(
     return uniform_linear(x.astype(jnp.float32), outputs, f"mlp{config.layers}", bound)
 
 
-def gaussian_head(x: jax.Array, config: AcmeConfig, size: int, first_std: float) -> Gaussian:
+def gaussian_head(x: jax.Array, config: Any, size: int, first_std: float) -> Gaussian:
     mean, raw = jnp.split(layer_norm_mlp(x, config, 2 * size, NEAR_ZERO), 2, axis=-1)
     return Gaussian(mean, jnp.log(first_std / jnp.log(2) * jax.nn.softplus(raw) + 1e-6))
 
 
-def critic_head(x: jax.Array, action: jax.Array, config: AcmeConfig, outputs: int) -> jax.Array:
+def critic_head(x: jax.Array, action: jax.Array, config: Any, outputs: int) -> jax.Array:
     """[B, N] and [..., B, A] -> [..., B, outputs]. It sees an action as the environment would."""
     return layer_norm_mlp(beside(x, jnp.clip(action, -1, 1)), config, outputs)
 
 
-def clipped_adam(config: AcmeConfig) -> optax.GradientTransformation:
+def clipped_adam(config: Any) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(config.max_gradient)
     return optax.chain(clip, optax.adam(config.learning_rate))
 

@@ -1,56 +1,68 @@
-"""Reads what an agent asks of its replay, and refuses what could not be served or heard."""
+"""Makes every agent one with draws, and refuses what could not be served or heard."""
 
-import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
-from drqv2.agents.parts.base import Algorithm, WholeBatch, draws_of
+from drqv2.agents.parts.base import Metrics
 from drqv2.config.settings import check_number
 from drqv2.errors import UserError, unknown_name
-from drqv2.sampling.draws import Draw, Draws, Needs
+from drqv2.sampling.draws import Draw, Draws, Priorities, Samples
 from drqv2.sampling.selectors import Prioritized, Selector
 from drqv2.specs import MOST_OBJECTIVES, OBJECTIVES, ArraySpec
 
+Learn = Callable[[Any, Samples, jax.Array, Any], tuple[Any, Metrics, Priorities]]
 _EXTRAS_TYPES = ("float32", "int32", "bool")
 _SOURCES = ("mixed", "replay", "demos")
 
 
-def needs_of(agent: Any) -> Needs:
+def draws_of(agent: Any) -> Draws:
+    """An agent that has none gets one uniform draw, of its `batch_spec`."""
     kind = type(agent).__name__
-    if not (draws := draws_of(agent)):
+    if not (draws := getattr(agent, "draws", None)):
         if not hasattr(agent, "batch_spec"):
             raise UserError(f"{kind} asks for no batch. Set its batch_spec, or a dict of `draws`.")
-        needs: Needs = agent.batch_spec
-        return needs
-    draws = {
-        name: Draw(agent.batch_spec.size, agent.batch_spec.steps, draw.select, draw.source)
-        if isinstance(draw, WholeBatch)
-        else draw
-        for name, draw in draws.items()
-    }
+        return Draws.of_one(agent.batch_spec)
+    if not isinstance(draws, dict):
+        raise UserError(
+            f"{kind}.draws is {draws!r:.40}. Put it in a dict of drqv2.Draw, by a name."
+        )
     for name, draw in draws.items():
         _check_draw(kind, name, draw)
-    _check_learn(agent)
+    if not hasattr(agent, "learn"):
+        raise UserError(f"{kind} has draws, but no method `learn`. Add one.")
     recorded = jax.eval_shape(lambda: recorded_by(agent, agent.initial_carry(2)))
     size = max(draw.objectives for draw in draws.values())
     objectives = {OBJECTIVES: ArraySpec((size,), "float32")} if size else {}
     return Draws(draws, _extras(kind, recorded) | objectives)
 
 
+def learning_of(agent: Any) -> Learn:
+    """Its `learn`, or one that gives its `update` the one batch."""
+
+    def learn(state: Any, samples: Samples, key: jax.Array, step: Any) -> Any:
+        result = agent.update(state, samples["batch"].batch, key, step)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UserError("The agent's update should return (state, metrics), the second a dict.")
+        return *result, {}
+
+    return agent.learn if getattr(agent, "draws", None) else learn
+
+
 def recorded_by(agent: Any, carry: Any) -> dict[str, jax.Array]:
-    return agent.recorded(carry) if draws_of(agent) and hasattr(agent, "recorded") else {}
+    records = getattr(agent, "draws", None) and hasattr(agent, "recorded")
+    return agent.recorded(carry) if records else {}
 
 
-def check_priorities(agent: str, result: Any, needs: Draws) -> None:
+def check_priorities(agent: str, result: Any, wanted: Draws) -> None:
     """`result` has the shapes of what `learn` returns."""
     three = isinstance(result, tuple) and len(result) == 3
     if not (three and all(isinstance(part, dict) for part in result[1:])):
         raise UserError(
             f"The learn of {agent} should return (state, metrics, priorities), the last two dicts."
         )
-    draws, priorities = needs.by_name, result[2]
+    draws, priorities = wanted.by_name, result[2]
     for name, array in priorities.items():
         if name not in draws:
             raise unknown_name(f"draw among the priorities of {agent}:", name, draws)
@@ -82,25 +94,6 @@ def _check_draw(kind: str, name: Any, draw: Any) -> None:
         )
     if draw.select is not None:
         draw.select.snapshot()  # Now, rather than at the first checkpoint.
-
-
-def _check_learn(agent: Any) -> None:
-    """An `update` that `learn` would never call must not go unnoticed."""
-    kinds = type(agent).__mro__
-    learn, update = (
-        next((i for i, kind in enumerate(kinds) if name in vars(kind)), len(kinds))
-        for name in ("learn", "update")
-    )
-    by_flag = all(isinstance(draw, WholeBatch) for draw in draws_of(agent).values())
-    if learn == len(kinds) or (kinds[learn] is Algorithm and not by_flag):
-        raise UserError(f"{kinds[0].__name__} has draws, but no method `learn`. Add one.")
-    if update < learn and "update" not in inspect.unwrap(agent.learn).__code__.co_names:
-        raise UserError(
-            f"{kinds[update].__name__} overrides update, but an agent with draws, such as one with "
-            "priorities, is trained through learn. Override that too."
-        )
-    if hasattr(agent, "inner") and draws_of(agent.inner):
-        _check_learn(agent.inner)
 
 
 def _extras(kind: str, recorded: Any) -> dict[str, ArraySpec]:

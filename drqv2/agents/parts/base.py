@@ -1,14 +1,13 @@
 """All that training knows of an agent, and what the algorithms here start from."""
 
 import abc
-import copy
+import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.parts.settings import added
 from drqv2.batch import Array, Batch
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError
@@ -31,11 +30,9 @@ Observations = Mapping[str, Array]  # A batch of them, stacked.
 Moments = Mapping[str, tuple[Array, Array]]  # Each vector's mean and standard deviation.
 Metrics = dict[str, Any]  # Scalars, or Occasional ones. Each is averaged and logged.
 Preset = dict[str, Any]  # Dotted settings.
-_TD_ERRORS, _LEAST_PRIORITY = "td_errors", 1e-6
-
-
-class WholeBatch(Draw):
-    """The draw of `prioritized_replay`. It takes the size of the outermost agent's `batch_spec`."""
+Weight = jax.Array | float  # [B] importance weights, or 1.0 for a uniform batch.
+TD_ERRORS = "td_errors"  # Among the metrics of an update that was given weights.
+_LEAST_PRIORITY = 1e-6
 
 
 class Agent(abc.ABC):
@@ -103,20 +100,23 @@ class Algorithm(Agent):
     encoder: Network
     actor: Network
     critic: Network
-    draws: dict[str, Draw]
-    _importance: jax.Array | None = None  # Of the batch in hand, if it was drawn by priority.
 
     def __init__(self, config: Any, spec: Spec) -> None:
         self.config, self.spec = config, spec
         self.batch_spec = BatchSpec(config.batch_size, getattr(config, "n_step", 1))
-        if added(config, "prioritized_replay"):
-            exponents = (added(config, f"{kind}_exponent") for kind in ("priority", "importance"))
-            self.draws = {"batch": WholeBatch(*self.batch_spec, Prioritized(*exponents))}
+
+    @functools.cached_property
+    def draws(self) -> dict[str, Draw]:
+        """With `prioritized_replay`, the batch that `update` takes. An agent may set others."""
+        if not getattr(config := self.config, "prioritized_replay", False):
+            return {}
+        by_error = Prioritized(config.priority_exponent, config.importance_exponent)
+        return {"batch": Draw(*self.batch_spec, by_error)}
 
     def update(
         self, state: Any, batch: Batch, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics]:
-        """For those that have `draws` of their own."""
+        """An agent that sets `draws` may have `learn` in place of this."""
         raise UserError(
             f"{type(self).__name__} has no `update`. Add one, or if it has draws, call its `learn`."
         )
@@ -124,25 +124,24 @@ class Algorithm(Agent):
     def learn(
         self, state: Any, samples: Samples, key: jax.Array, step: jax.Array
     ) -> tuple[Any, Metrics, Priorities]:
-        """With `prioritized_replay`: `update`, in which the critic's loss is weighted."""
-        weighted = copy.copy(self)  # So that no method which users override needs a new argument.
-        weighted._importance = samples["batch"].weight
-        state, metrics = weighted.update(state, samples["batch"].batch, key, step)
-        if _TD_ERRORS not in metrics:
-            raise UserError(
-                f"{type(self).__name__} has a critic loss of its own, which gives no priorities. "
-                "Leave out agent.prioritized_replay, or write `learn` too."
-            )
-        errors = metrics.pop(_TD_ERRORS)
-        return state, metrics, {"batch": errors + _LEAST_PRIORITY}
-
-    def _critic_loss(self, q: jax.Array, target: jax.Array) -> tuple[jax.Array, Metrics]:
-        """Summed over the heads of `q` [..., B]. Pass on the metrics: they hold the priorities."""
-        squares = jnp.square(q - target)
-        if self._importance is None:
-            return squares.mean(axis=-1).sum(), {}
-        first_errors = jnp.abs(q - target).reshape(-1, len(target))[0]
-        return (self._importance * squares).mean(axis=-1).sum(), {_TD_ERRORS: first_errors}
+        """With `prioritized_replay`: `update`, given the batch's importance weights."""
+        name, update = type(self).__name__, cast(Any, self.update)
+        if samples.keys() != {"batch"} or not getattr(self.config, "prioritized_replay", False):
+            raise UserError(f"{name} has draws, but no method `learn`. Add one.")
+        remedy = (
+            "Leave out agent.prioritized_replay, or let its `update` and `update_critic` take "
+            f"`weight`, and return the metric `{TD_ERRORS}`."
+        )
+        batch, weight = samples["batch"].batch, samples["batch"].weight
+        try:
+            state, metrics = update(state, batch, key, step, weight=weight)
+        except TypeError as error:
+            if "argument 'weight'" not in str(error):
+                raise
+            raise UserError(f"{name} takes no importance weights. {remedy}") from error
+        if TD_ERRORS not in metrics:
+            raise UserError(f"{name} gives no priorities. {remedy}")
+        return state, metrics, {"batch": metrics.pop(TD_ERRORS) + _LEAST_PRIORITY}
 
     def policy_params(self, state: Any) -> Params:
         return {key: getattr(state, key) for key in ("encoder", "actor") if hasattr(state, key)}
@@ -197,15 +196,6 @@ class Algorithm(Agent):
             if name == "encoder":
                 seen = self.encoder.apply(weights[-1], seen)
         return weights
-
-
-def draws_of(agent: Any) -> dict[str, Draw]:
-    """Empty for an agent that learns from one uniform batch, whatever else it calls `draws`."""
-    draws = getattr(agent, "draws", None)
-    if isinstance(draws, Draw):
-        raise UserError(f"{type(agent).__name__}.draws is one Draw. Put it in a dict, by a name.")
-    declared = isinstance(draws, dict) and any(isinstance(each, Draw) for each in draws.values())
-    return draws if declared else {}  # type: ignore[return-value]
 
 
 def reads_reward(agent: Any) -> bool:

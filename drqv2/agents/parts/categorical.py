@@ -1,6 +1,5 @@
 """A return's distribution over fixed atoms: Bellemare et al., 2017 (arXiv 1707.06887)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,31 +9,24 @@ from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Metrics, Preset
 from drqv2.agents.parts.steps import critic_metrics, rlax
 from drqv2.batch import Transition
-from drqv2.config.schema import AgentConfig, Config
-from drqv2.config.settings import setting
+from drqv2.config.schema import Config
 from drqv2.errors import UserError
 
 
-@dataclass(frozen=True)
-class CategoricalConfig(AgentConfig):
-    atoms: int = setting(51, "The values that a return can take.", minimum=2, maximum=1001)
-    min_return: float = setting(-150.0, "The lowest atom. No discounted return should be less.")
-    max_return: float = setting(150.0, "The highest atom. No discounted return should be more.")
+def check_atoms(agent: Any) -> None:
+    if agent.min_return >= agent.max_return:
+        raise UserError(
+            f"agent.min_return ({agent.min_return}) must be below agent.max_return "
+            f"({agent.max_return}). Set them around the task's discounted returns."
+        )
 
-    def _check(self, config: Config) -> None:
-        if self.min_return >= self.max_return:
-            raise UserError(
-                f"agent.min_return ({self.min_return}) must be below agent.max_return "
-                f"({self.max_return}). Set them around the task's discounted returns."
-            )
 
-    def _doubt(self, config: Config, updates: float) -> str:
-        agent: Any = self
-        most = 1 if agent.reward_per_frame else config.env.action_repeat
-        best = most / max(1 - agent.discount, 1e-3)
-        if not presets.is_suites(config.task) or best <= 1.01 * self.max_return:
-            return ""
-        return f"A discounted return can reach {best:.0f}. Raise agent.max_return to that."
+def doubt_about_atoms(agent: Any, config: Config) -> str:
+    most = 1 if agent.reward_per_frame else config.env.action_repeat
+    best = most / max(1 - agent.discount, 1e-3)
+    if not presets.is_suites(config.task) or best <= 1.01 * agent.max_return:
+        return ""
+    return f"A discounted return can reach {best:.0f}. Raise agent.max_return to that."
 
 
 def quick_atoms(task: str) -> Preset:
@@ -44,12 +36,13 @@ def quick_atoms(task: str) -> Preset:
 
 
 class Atoms:
-    def __init__(self, config: CategoricalConfig) -> None:
+    def __init__(self, config: Any) -> None:
         self._range = config.min_return, config.max_return, config.atoms
 
     @property
     def values(self) -> jax.Array:
-        return jnp.linspace(*self._range)
+        values: jax.Array = jnp.linspace(*self._range)
+        return values
 
     def mean(self, logits: jax.Array) -> jax.Array:
         return (jax.nn.softmax(logits) * self.values).sum(axis=-1)
@@ -61,11 +54,9 @@ class Atoms:
         probabilities: jax.Array = project(moved, next_probabilities, self.values)
         return probabilities
 
-    def loss(
-        self, logits: jax.Array, target: jax.Array, reward: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
-        """The cross-entropy of [B, atoms]."""
-        value = -(target * jax.nn.log_softmax(logits)).sum(axis=-1).mean()
-        metrics = critic_metrics(value, self.mean(logits)[None], target @ self.values, reward)
+    def metrics(
+        self, loss: jax.Array, logits: jax.Array, target: jax.Array, reward: jax.Array
+    ) -> Metrics:
+        metrics = critic_metrics(loss, self.mean(logits)[None], target @ self.values, reward)
         # Near 1, it shows that the atoms do not span the task's returns.
-        return value, metrics | {"end_atoms_mass": (target[:, 0] + target[:, -1]).mean()}
+        return metrics | {"end_atoms_mass": (target[:, 0] + target[:, -1]).mean()}

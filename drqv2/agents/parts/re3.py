@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.parts.adapter import needs_of
+from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.parts.base import Agent, Metrics, Observations, Params
 from drqv2.agents.parts.wrapper import Wrapper
 from drqv2.batch import Batch
@@ -16,7 +16,7 @@ from drqv2.errors import UserError
 from drqv2.nn.encoder import encode
 from drqv2.nn.heads import trunk
 from drqv2.nn.transform import network
-from drqv2.sampling.draws import Priorities, Samples, batch_specs
+from drqv2.sampling.draws import Priorities, Samples
 from drqv2.specs import Spec
 
 
@@ -55,7 +55,7 @@ class RE3(Wrapper):
     inner_field = "agent"
 
     def __init__(self, agent: Agent, config: RE3Config, spec: Spec) -> None:
-        if (size := min(batch_specs(needs_of(agent))).size) <= config.k:
+        if (size := min(draw.size for draw in draws_of(agent).by_name.values())) <= config.k:
             raise UserError(
                 f"A batch of {size} has fewer than re3.k={config.k} neighbours "
                 "for each sample. Lower --re3.k or raise --agent.batch_size."

@@ -5,9 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from drqv2.agents.parts.base import Metrics, Params
-from drqv2.agents.parts.settings import ActorCriticConfig
-from drqv2.agents.parts.steps import critic_metrics, fit, transition_of
+from drqv2.agents.parts.steps import transition_of
 from drqv2.batch import Batch
 from drqv2.config.schema import AgentConfig
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
@@ -26,7 +24,7 @@ def state_encoder(config: AgentConfig) -> Network:
     return network(lambda observations: joined_states(observations, config.precision))
 
 
-def joined_transition(batch: Batch, config: ActorCriticConfig, spec: Spec) -> Any:
+def joined_transition(batch: Batch, config: Any, spec: Spec) -> Any:
     """A `Transition` whose two observations are arrays."""
     transition: Any = transition_of(batch, config, spec)
     return transition._replace(
@@ -43,23 +41,10 @@ def squashed_actor(config: Any, spec: Spec) -> Network:
     return network(actor)
 
 
-def twin_critic(config: ActorCriticConfig) -> Network:
+def twin_critic(config: Any) -> Network:
     def critic(x: jax.Array, action: jax.Array) -> jax.Array:  # [..., B, A] -> [2, ..., B]
         x, size, norm = beside(x, action), config.hidden_size, config.head_layer_norm
         heads = [mlp(x, size, 1, norm, f"q{number}_mlp", uniform_linear) for number in (1, 2)]
         return jnp.stack(heads)[..., 0]
 
     return network(critic)
-
-
-def fit_twin_critic(
-    agent: Any, state: Any, transition: Any, next_value: jax.Array
-) -> tuple[Any, Metrics]:
-    target = transition.reward + transition.discount * next_value
-
-    def loss(critic: Params) -> tuple[jax.Array, Metrics]:
-        q = agent.critic.apply(critic, transition.observation, transition.action)
-        error = jnp.square(q - target).mean(axis=1).sum()
-        return error, critic_metrics(error, q, target, transition.reward)
-
-    return fit(state, ["critic"], loss, agent.optimizer)

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from drqv2.agents.parts.base import Metrics, Occasional, Params
-from drqv2.agents.parts.settings import ActorCriticConfig
+from drqv2.agents.parts.base import TD_ERRORS, Metrics, Occasional, Params, Weight
 from drqv2.batch import Batch, Transition
 from drqv2.errors import UserError
 from drqv2.nn.marks import marked
@@ -21,18 +20,18 @@ State = TypeVar("State")
 _ROLES = "actor", "critic"
 
 
-def transition_of(batch: Batch, config: ActorCriticConfig, spec: Spec) -> Transition:
+def transition_of(batch: Batch, config: Any, spec: Spec) -> Transition:
     """The n-step `Transition` of each window in `batch`.
 
     It follows the config's `n_step`, `discount` and `reward_per_frame`, even if the windows are
     longer than `n_step`.
     """
     transition = batch.shortened(config.n_step).n_step_transition(config.discount)
-    frames = spec.action_repeat if config.reward_per_frame else 1
+    frames = spec.action_repeat if getattr(config, "reward_per_frame", False) else 1
     return transition._replace(reward=transition.reward / frames)
 
 
-def rewards_of(batch: Batch, config: ActorCriticConfig, spec: Spec) -> jax.Array:
+def rewards_of(batch: Batch, config: Any, spec: Spec) -> jax.Array:
     """[B, T], for an agent that learns from each step of a window."""
     return jnp.asarray(batch.reward) / (spec.action_repeat if config.reward_per_frame else 1)
 
@@ -166,14 +165,22 @@ def restarted(
     return state
 
 
-def cautious(q: jax.Array, critics: int, key: jax.Array) -> jax.Array:
-    """The least of [heads, B], or of a random pair of more `critics`: REDQ (arXiv 2101.05982)."""
-    if critics > 2:
+def cautious(q: jax.Array, key: jax.Array) -> jax.Array:
+    """The lesser of two heads [heads, B], or of a random pair of more: REDQ (arXiv 2101.05982)."""
+    if len(q) > 2:
         q = q[jax.random.permutation(jax.random.fold_in(key, 2**31), len(q))[:2]]
     return q.min(axis=0)
 
 
-def critic_metrics(loss: jax.Array, q: jax.Array, target: jax.Array, reward: jax.Array) -> Metrics:
-    """`q` is [heads, B]."""
+def if_prioritized(weight: Weight) -> dict[str, Weight]:
+    """As keywords, so that an override needs the argument only if it is run with priorities."""
+    return {} if isinstance(weight, float) else {"weight": weight}
+
+
+def critic_metrics(
+    loss: jax.Array, q: jax.Array, target: jax.Array, reward: jax.Array, weight: Weight = 1.0
+) -> Metrics:
+    """`q` is [heads, B]. With priorities, they include the first head's errors."""
     heads = {f"q{number}": head.mean() for number, head in enumerate(q, 1)}
-    return {"critic_loss": loss, **heads, "target_q": target.mean(), "batch_reward": reward.mean()}
+    means = {"critic_loss": loss, **heads, "target_q": target.mean(), "batch_reward": reward.mean()}
+    return means | ({TD_ERRORS: jnp.abs(q[0] - target)} if if_prioritized(weight) else {})

@@ -1,6 +1,5 @@
 """The encoder and the augmentation that an agent's settings name."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from drqv2.agents.parts.base import Observations
-from drqv2.agents.parts.settings import USED, AugmentedConfig, added, is_ours, own_setting
 from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
 from drqv2.errors import UserError, unknown_name
@@ -36,7 +34,6 @@ _ARGUMENTS = {
     "encoder": ("images", "config"),
     **dict.fromkeys(("augment", "svea"), ("key", "images", "config")),
 }
-_log = logging.getLogger(__name__)
 
 
 def make_encoder(config: Any, spec: Spec, **options: Any) -> Network:
@@ -57,7 +54,6 @@ def encoder_layers(config: Any, spec: Spec, **options: Any) -> Callable[[Observa
         return resnet.features(_resnet(config)[0], images, *inputs)
 
     def encoder(observation: Observations) -> Features:
-        USED.add("encoder")
         if chosen is resnet.features:
             return features_by(frozen, observation, config.precision)
         if tuned:
@@ -67,14 +63,14 @@ def encoder_layers(config: Any, spec: Spec, **options: Any) -> Callable[[Observa
     return encoder
 
 
-def pinned_weights(config: AgentConfig) -> dict[str, str]:
+def pinned_weights(config: Any) -> dict[str, str]:
     """The setting by which a run records its frozen encoder, if it has one."""
-    frozen = own_setting(config, "encoder") == "resnet18"
+    frozen = hasattr(config, "encoder_sha256") and config.encoder == "resnet18"
     return {"agent.encoder_sha256": _resnet(config)[1]} if frozen else {}
 
 
-def _resnet(config: AgentConfig) -> tuple[resnet.Layers, str]:
-    return resnet.load(*(own_setting(config, f"encoder_{name}") for name in ("file", "sha256")))
+def _resnet(config: Any) -> tuple[resnet.Layers, str]:
+    return resnet.load(config.encoder_file, config.encoder_sha256)
 
 
 def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
@@ -82,21 +78,10 @@ def augmented(key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
 
     A transition's two observations are augmented independently. Vectors stay as they are.
     """
-    return _augmented_by("augment", key, seen, config, spec)
+    return augmented_by("augment", key, seen, config, spec)
 
 
-def views_for_critic(key: jax.Array, seen: Observations, config: Any, spec: Spec) -> Observations:
-    """With `--agent.svea`, [2 B, ...]: the batch, and then the same under its strong augmentation.
-
-    That is SVEA, by Hansen, Su and Wang, 2021 (arXiv 2107.00644).
-    """
-    if added(config, "svea") == "none":
-        return seen
-    strong = _augmented_by("svea", jax.random.fold_in(key, 2**31), seen, config, spec)
-    return {name: jnp.concatenate([seen[name], strong[name]]) for name in seen}
-
-
-def _augmented_by(setting: str, key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
+def augmented_by(setting: str, key: jax.Array, seen: Seen, config: Any, spec: Spec) -> Seen:
     functions = _functions(config, setting)
 
     def chain(key: jax.Array, images: jax.Array) -> jax.Array:
@@ -129,23 +114,8 @@ def observations_along(
 
 
 def check_names(config: AgentConfig) -> None:
-    for setting in _TABLES:
+    for setting in _TABLES if hasattr(config, "encoder_sha256") else ():
         _functions(config, setting)
-
-
-def chosen_functions(config: AgentConfig, spec: Spec) -> dict[str, str]:
-    """The two settings, where they differ from the agent's own."""
-    chosen = {}
-    for setting in ("encoder", "augment") if spec.images else ():
-        usual = getattr(type(config) if is_ours(config, setting) else AugmentedConfig, setting)
-        if (value := getattr(config, setting, usual)) != usual and is_ours(config, setting):
-            chosen[setting] = value
-        elif value != usual and _is_known(str(value).split("+")[0], setting):
-            _log.warning(
-                f"{type(config).__name__} declares {setting} itself, so only your own code reads "
-                f"it. To get our {value}, remove that field, and set agent.{setting} in `preset`."
-            )
-    return chosen
 
 
 def shifts(config: AgentConfig) -> bool:
@@ -158,7 +128,7 @@ def _functions(config: AgentConfig, setting: str) -> list[Any]:
     for name in _names(config, setting):
         if setting != "encoder" and "," in name:
             raise UserError(f"agent.{setting} has a comma in {name!r:.60}. Join its names with +.")
-        if not _is_known(name, setting):
+        if ":" not in name and name not in _TABLES[setting]:
             known = f"Choose from {', '.join(_TABLES[setting])}, or give module:function."
             raise unknown_name(f"agent.{setting}", name, _TABLES[setting], known)
         if ":" in name:
@@ -169,12 +139,8 @@ def _functions(config: AgentConfig, setting: str) -> list[Any]:
 
 
 def _names(config: AgentConfig, setting: str) -> list[str]:
-    value: str = added(config, setting)
+    value: str = getattr(config, setting, "shift")  # A user's own config may have only `shift`.
     return [value] if setting == "encoder" else value.split("+")
-
-
-def _is_known(name: str, setting: str) -> bool:
-    return ":" in name or name in _TABLES[setting]
 
 
 def _described(array: Any) -> str:

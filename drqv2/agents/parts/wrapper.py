@@ -1,5 +1,6 @@
 """For an agent that is built around another."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -13,12 +14,11 @@ from drqv2.agents.parts.base import (
     Moments,
     Observations,
     Params,
-    draws_of,
     pictures_of,
 )
 from drqv2.batch import Batch
-from drqv2.errors import UserError, unknown_name
-from drqv2.sampling.draws import Priorities, Samples
+from drqv2.errors import unknown_name
+from drqv2.sampling.draws import Draw, Priorities, Samples
 
 
 class Wrapper(Agent):
@@ -26,39 +26,31 @@ class Wrapper(Agent):
 
     A wrapper with weights of its own overrides `init`, to return a dict or a NamedTuple, and sets
     `inner_field` to the name under which that holds the inner agent's state. Whatever it does not
-    override is then passed on with that part of the state. If your `init` returns the inner
-    agent's state itself, set `inner_field` to "". examples/auxiliary_loss.py is a whole wrapper.
+    override is then passed on with that part of the state. examples/auxiliary_loss.py is a
+    whole wrapper.
     """
 
-    inner_field: ClassVar[str | None] = None
-
-    def __init_subclass__(cls) -> None:
-        """In `class Mine(Wrapper, Mixin)`, the mixin's methods win over passing on."""
-        super().__init_subclass__()
-        mixins = [kind for kind in cls.__mro__ if not issubclass(kind, Agent)]
-        for name in (
-            "init",
-            "policy_params",
-            "update",
-            "learn",
-            "recorded",
-            "pictures",
-            "standardized",
-        ):
-            mixin = next((kind for kind in mixins if name in vars(kind)), None)
-            if mixin and getattr(cls, name) is getattr(Wrapper, name):
-                setattr(cls, name, vars(mixin)[name])
+    inner_field: ClassVar[str] = ""
 
     def __init__(self, inner: Any) -> None:
         self.inner: Agent = inner
-        if draws := draws_of(inner):
-            self.draws = draws
         if hasattr(inner, "batch_spec"):
             self.batch_spec = inner.batch_spec
         self.offline = self.offline or getattr(inner, "offline", False)
         for name in ("config", "spec"):
             if hasattr(inner, name) and not hasattr(self, name):
                 setattr(self, name, getattr(inner, name))
+
+    @functools.cached_property
+    def draws(self) -> dict[str, Draw]:
+        """The inner agent's. That of `prioritized_replay` takes this one's `batch_spec`."""
+        draws = dict(getattr(self.inner, "draws", {}))
+        if "batch" in draws and getattr(self.inner, "batch_spec", None) != vars(self).get(
+            "batch_spec"
+        ):
+            size, steps = self.batch_spec
+            draws["batch"] = dataclasses.replace(draws["batch"], size=size, steps=steps)
+        return draws
 
     def init(self, key: jax.Array) -> Any:
         return self.inner.init(key)
@@ -100,8 +92,6 @@ class Wrapper(Agent):
 
     def pictures(self, state: Any, observations: Observations) -> dict[str, jax.Array]:
         """The inner agent's images for the logs, if it has any."""
-        if self._hides_inner_state():
-            return {}
         return pictures_of(self.inner, *self._passed_on(state, observations))
 
     def standardized(self, state: Any, moments: Moments) -> Any:
@@ -115,15 +105,7 @@ class Wrapper(Agent):
         """As the inner agent gets them."""
         return self._inner_state(state), observations
 
-    def _hides_inner_state(self) -> bool:
-        return self.inner_field is None and type(self).init is not Wrapper.init
-
     def _inner_state(self, state: Any) -> Any:
-        if self._hides_inner_state():
-            raise UserError(
-                f"{type(self).__name__} has a state of its own. Set its inner_field to the name "
-                "under which that holds the inner agent's."
-            )
         if not self.inner_field:
             return state
         fields = state if isinstance(state, dict) else state._asdict()
@@ -143,7 +125,7 @@ def method_of(
 ) -> Callable[..., Any] | None:
     """That of the outermost agent which has it, already given its own state and observations."""
     while not hasattr(agent, name):
-        if not isinstance(agent, Wrapper) or agent._hides_inner_state():
+        if not isinstance(agent, Wrapper):
             return None
         agent, (state, observations) = agent.inner, agent._passed_on(state, observations)
     return functools.partial(getattr(agent, name), state, observations)

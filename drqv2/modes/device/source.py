@@ -95,11 +95,8 @@ class DeviceWorlds(Source):
         return []
 
     def begin(self) -> bool:
-        c, per_tick = self.config, self.clock.tick
-        intervals = c.log_every, c.eval_every, c.checkpoint_every, c.keep_every
-        frames = min(c.frames - self.frame, *(x - self.frame % x for x in intervals if x))
         # The ring must not come round to rows that the store has yet to be given.
-        self._count = min(max(math.ceil(frames / per_tick), 1), MOST_TICKS, self._ring.slots)
+        self._count = min(math.ceil(self.room / self.clock.tick), MOST_TICKS, self._ring.slots)
         ticks = self._ticks(self._count)
         with self.timer.stage("updating"):
             self._batch = self._run((), ticks)
