@@ -2,14 +2,10 @@
 
 import contextlib
 import io
-import itertools
 import logging
-import multiprocessing
 import os
 import pickle
-import select
 import signal
-import subprocess
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -18,11 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drqv2.errors import PhysicsError, UserError, WorkerError
-from drqv2.system.children import describe_death
+from drqv2.system.child import FIRST_CALL_SECONDS, Child
 
 _log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 5
-FIRST_CALL_SECONDS = 300  # Starting, and the first of each call, may import or compile.
 
 
 class _Warning(NamedTuple):
@@ -32,22 +27,10 @@ class _Warning(NamedTuple):
 class Link:
     """The run's end. Each `send` gets one reply, which `receive` returns or raises."""
 
-    def __init__(
-        self,
-        name: str,
-        start: Callable[[int], subprocess.Popen[bytes]],
-        timeout: int,
-        passes_warnings: bool = True,
-    ) -> None:
-        """`start` is given the descriptor of the child's end."""
+    def __init__(self, name: str, child: Child, timeout: int, passes_warnings: bool = True) -> None:
         self._name, self._timeout, self._passes_warnings = name, timeout, passes_warnings
-        self._unread = False
+        self.child, self._unread = child, False
         self._called: set[str] = set()
-        self._connection, theirs = multiprocessing.Pipe()
-        self._answers = select.poll()  # The connection's own `poll` builds a selector each time.
-        self._answers.register(self._connection, select.POLLIN)
-        with theirs:
-            self._process = start(theirs.fileno())
 
     def send(self, method: str, *arguments: Any) -> None:
         if self._unread:  # Another worker's error cut the last round short.
@@ -56,53 +39,44 @@ class Link:
         self._patience = max(self._timeout, 0 if method in self._called else FIRST_CALL_SECONDS)
         self._called.add(method)
         with contextlib.suppress(ConnectionError):  # `receive` reports it.
-            self._connection.send_bytes(_encoded((method, *arguments)))
+            self.child.pipe.send_bytes(_encoded((method, *arguments)))
 
     def receive(self) -> Any:
         if isinstance(result := self._reply(), Exception):
             raise result
         return result
 
-    def answers_within(self, seconds: int) -> bool:
-        # A second at a time, so that a job that was suspended is not taken for one that hangs.
-        return any(map(self._answers.poll, itertools.repeat(1000, seconds)))
-
     def close(self, tidy: bool) -> None:
         """With `tidy`, the child may first shut its simulator or its connections."""
-        if self._connection.closed:
+        if self.child.pipe.closed:
             return
         if tidy and not self._unread:
             self.send("close")
-            self._unread = not self.answers_within(_CLOSING_SECONDS)
-        if self._unread and self._process.returncode is None:  # Nothing else would end its own.
+            self._unread = not self.child.answers_within(_CLOSING_SECONDS)
+        if (
+            self._unread and self.child.process.returncode is None
+        ):  # Nothing else would end its own.
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()  # It holds nothing that must be saved.
-        self._process.wait()
-        self._connection.close()
+                os.killpg(self.child.process.pid, signal.SIGKILL)
+        self.child.close()  # It holds nothing that must be saved.
 
     def _reply(self) -> Any:
         while True:
-            if not self.answers_within(self._patience):
+            if not self.child.answers_within(self._patience):
                 raise WorkerError(
                     f"{self._name} gave no answer in {self._patience} s. "
                     "If it is only slow, raise --env.timeout."
                 )
             try:
-                reply = self._connection.recv()
+                reply = self.child.pipe.recv()
             except (EOFError, ConnectionError):
                 self._unread = False
-                raise self._death() from None
+                raise WorkerError(f"{self._name} {self.child.death()}") from None
             if type(reply) is not _Warning:
                 self._unread = False
                 return reply
             if self._passes_warnings:
                 _log.warning(reply.text)
-
-    def _death(self) -> WorkerError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        return WorkerError(f"{self._name} {describe_death(self._process.returncode or 0)}")
 
 
 def serve(descriptor: int, make: Callable[..., Any]) -> None:

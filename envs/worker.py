@@ -3,7 +3,6 @@
 import functools
 import mmap
 import os
-import subprocess
 import tempfile
 from typing import Any
 
@@ -15,7 +14,8 @@ from drqv2.envs.factory import make_environment
 from drqv2.envs.link import Link, serve
 from drqv2.envs.tasks import is_custom_task
 from drqv2.specs import Observation, Spec
-from drqv2.system.children import ONE_THREAD, follow_parent, shrug_off_signals, start_child
+from drqv2.system.child import Child
+from drqv2.system.processes import ONE_THREAD, follow_parent, shrug_off_signals
 from drqv2.system.user_code import noted_values
 
 _STEP_TYPES = tuple(dm_env.StepType)
@@ -31,14 +31,10 @@ class Worker:
     def __init__(self, number: int, recipe: Recipe, passes_warnings: bool) -> None:
         self._number, self._tidy = number, is_custom_task(recipe[0])
         self._observation: Observation = {}
-        self._memory = memory = _nameless_file()
-
-        def start(pipe: int) -> subprocess.Popen[bytes]:
-            variables = ONE_THREAD | os.environ
-            return start_child(__name__, (pipe, memory), variables, pass_fds=(pipe, memory))
-
+        self._memory = _nameless_file()
+        child = Child(__name__, ONE_THREAD | os.environ, [self._memory])
         name = f"The worker of environment {number}"
-        self._link = Link(name, start, recipe[1].timeout, passes_warnings)
+        self._link = Link(name, child, recipe[1].timeout, passes_warnings)
         self.send("make", *recipe)
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -54,7 +50,7 @@ class Worker:
         return result
 
     def answers_within(self, seconds: int) -> bool:
-        return self._link.answers_within(seconds)
+        return self._link.child.answers_within(seconds)
 
     def close(self) -> None:
         self._link.close(self._tidy)

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from drqv2.system.children import follow_parent
+from drqv2.system.processes import follow_parent
 
 if __name__ == "__main__":
     runs = follow_parent()

@@ -1,38 +1,32 @@
 """Reads a user's table by the names of its columns, however a spreadsheet has saved it."""
 
-import csv
-import io
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from drqv2.analysis.columns import read_text
 from drqv2.errors import UserError
-from drqv2.storage.csv_text import find_header, parse_frame, parse_number, plain_heading
+from drqv2.storage.csv_text import Sheet, count, plain_heading
 
 
 class Line(NamedTuple):
     path: Path
     place: int
     cells: dict[str, str]
-    decimal_mark: str
+    sheet: Sheet
     headings: dict[str, str]  # Of its cells, in the file.
 
     def number(self, name: str) -> float:
-        text = self.cells[name]
         try:
-            if ({".", ","} - {self.decimal_mark}) & set(text):
-                raise ValueError(f"{name} is {text!r:.40}, which may have a thousands separator")
-            return parse_number(name, text)
+            return self.sheet.number(name, self.cells[name])
         except ValueError as error:
             raise self.fault(str(error)) from None
 
     def whole_number(self, name: str) -> float:
         try:
-            return parse_frame(self.cells[name])
+            return count(name, self.cells[name])
         except ValueError as error:
-            raise self.fault(str(error).replace("frame", name, 1)) from None
+            raise self.fault(str(error)) from None
 
     def fault(self, cause: str) -> UserError:
         return UserError(f"Cannot read {self.path}: on line {self.place}, {cause}. Mend the file.")
@@ -42,27 +36,24 @@ def read_table(path: Path, columns: Mapping[str, str], needed: str) -> list[Line
     """`columns` has the names that each may have in the file. There is at least one line."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
-    text = io.StringIO(read_text(path)).readlines()
     try:
-        start, delimiter = find_header(text, columns[needed].split())
-        reader = csv.reader(text[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-        header = [plain_heading(cell) for cell in next(reader)]
-        rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except (ValueError, csv.Error) as error:
+        rows = list(sheet := Sheet(path, columns[needed].split()))
+    except ValueError as error:
         names = columns[needed].replace(" ", ", ")
         raise UserError(
-            f"Cannot read {path}: {error}.\nIt should be CSV, with a column called one of: {names}."
+            f"Cannot read {path}: {error}.\n"
+            f"It should be CSV in UTF-8, with a column called one of: {names}."
         ) from None
+    header = [plain_heading(cell) for _, row in rows[:1] for cell in row]
     found = {role: [n for n in names.split() if n in header] for role, names in columns.items()}
     places = {role: header.index(names[0]) for role, names in found.items() if names}
     if twice := [header[place] for place in places.values() if header.count(header[place]) > 1]:
         raise UserError(f"Cannot read {path}: two columns are called {twice[0]}. Rename one.")
-    rows = [(n, row) for n, row in rows if any(row) and list(map(plain_heading, row)) != header]
-    commas = delimiter == ";" and any("," in "".join(row[places[needed] :][:1]) for _, row in rows)
+    rows = [(n, row) for n, row in rows if list(map(plain_heading, row)) != header]
     lines, headings = [], {role: header[place] for role, place in places.items()}
     for number, row in rows:
         cells = {role: "".join(row[place:][:1]) for role, place in places.items()}
-        lines.append(Line(path, number, cells, ".,"[commas], headings))
+        lines.append(Line(path, number, cells, sheet, headings))
         if any(row[len(header) :]):
             raise lines[-1].fault("there are more cells than the header has names")
         if blank := [role for role in cells.keys() - {needed} if not cells[role]]:

@@ -2,11 +2,8 @@
 
 import collections
 import contextlib
-import multiprocessing
 import os
 import queue
-import subprocess
-import threading
 import time
 import traceback
 from collections.abc import Mapping
@@ -18,7 +15,6 @@ import jax
 
 from drqv2.agents.parts.base import Params
 from drqv2.config.schema import Config, code_of_run
-from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import EvaluatorError, UserError
 from drqv2.evaluation.episodes import open_evaluation_envs
@@ -28,9 +24,10 @@ from drqv2.evaluation.policy import restore_policy
 from drqv2.reporting.progress import show_messages
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.specs import Spec
-from drqv2.system.children import describe_death, follow_parent, shrug_off_signals, start_child
+from drqv2.system.child import FIRST_CALL_SECONDS, Child
 from drqv2.system.device import blame_memory, start_jax, takes_several_processes
 from drqv2.system.preemption import Interruptible
+from drqv2.system.processes import follow_parent, shrug_off_signals
 from drqv2.system.user_code import modules_named
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
@@ -84,28 +81,19 @@ class BackgroundEvaluator:
         self._silence, self._listened = 0.0, time.monotonic()
         self._pending: dict[int, Path | None] = {}
         self._videos: list[tuple[int, Path]] = []
-        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-        their_requests, self._requests = multiprocessing.Pipe(duplex=False)
-        replies, their_replies = multiprocessing.Pipe(duplex=False)
-        with their_requests, their_replies:
-            pipes = their_requests.fileno(), their_replies.fileno()
-            variables = os.environ | {
-                "XLA_PYTHON_CLIENT_PREALLOCATE": "false"
-            }  # The card is shared.
-            self._process = start_child(__name__, pipes, variables, pass_fds=pipes)
-        self._listener = threading.Thread(target=self._listen, args=[replies], daemon=True)
-        self._listener.start()
+        shares_the_card = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        self._child = Child(__name__, os.environ | shares_the_card)
+        self._messages = self._child.listen()
         # The same device and arithmetic as here, or the scores would differ.
         device = "cpu" if jax.default_backend() == "cpu" else "gpu"
         options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
-        self._send((config, device, options, checkpoints, may_reset, tests))
+        self._child.send((config, device, options, checkpoints, may_reset, tests))
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         if frame not in self._checkpoints.frames("policy"):
             self._checkpoints.save_policy(frame, params, self._spec)
         self._pending[frame] = video
-        self._send((frame, video))
+        self._child.send((frame, video))
 
     def results(self, wait: bool) -> list[Evaluation]:
         results: list[Evaluation] = []
@@ -126,6 +114,10 @@ class BackgroundEvaluator:
                 self._patience = self._timeout
                 if video := self._pending.pop(message.frame):
                     self._videos.append((message.frame, video))
+            elif message is EOFError:
+                self._messages.put(EOFError)
+                frame, death = min(self._pending), self._child.death()
+                raise EvaluatorError(f"The background evaluator of frame {frame} {death}")
             elif message is not None:
                 raise self._failure(message)
         return results
@@ -135,32 +127,15 @@ class BackgroundEvaluator:
         return videos
 
     def close(self) -> None:
-        self._requests.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS)
-        self._process.kill()
-        self._process.wait()
-        self._listener.join(_GRACE_SECONDS)
-
-    def _send(self, message: Any) -> None:
-        with contextlib.suppress(ConnectionError):  # `results` reports it.
-            self._requests.send(message)
-
-    def _listen(self, replies: Connection) -> None:
-        """In a thread, so that the run never waits for half a message."""
-        with replies, contextlib.suppress(EOFError, OSError):
-            while True:
-                self._messages.put(replies.recv())
+        self._child.send(None)
+        self._child.close(_GRACE_SECONDS)
 
     def _bear_silence(self) -> None:
         now, frame = time.monotonic(), min(self._pending)
-        if not self._listener.is_alive() and self._messages.empty():
-            death = describe_death(self._process.wait())
-            raise EvaluatorError(f"The background evaluator of frame {frame} {death}")
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
         self._silence, self._listened = self._silence + min(now - self._listened, 1), now
         if self._silence > self._patience:
-            self._process.kill()
+            self._child.process.kill()
             raise EvaluatorError(
                 f"The background evaluator of frame {frame} gave no sign of life in "
                 f"{self._patience} s. If it is only slow, raise --env.timeout. {_OR_INLINE}"
@@ -172,14 +147,14 @@ class BackgroundEvaluator:
 
 
 class _RunEnded(BaseException):
-    """It has closed its end of the pipes."""
+    """It has said so, or closed its end of the pipe."""
 
 
 class _Link:
-    """The process's end of the pipes."""
+    """The process's end of the pipe."""
 
-    def __init__(self, requests: Connection, replies: Connection) -> None:
-        self._requests, self.reply = requests, replies.send
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self.reply = pipe, pipe.send
         self._waiting: collections.deque[Any] = collections.deque()
         self._last_beat = 0.0
 
@@ -190,14 +165,14 @@ class _Link:
         if time.monotonic() > self._last_beat + _BEAT_SECONDS:
             self._last_beat = time.monotonic()
             self.reply(None)
-            while self._requests.poll():
+            while self._pipe.poll():
                 self._waiting.append(self._receive())
 
     def _receive(self) -> Any:
-        try:
-            return self._requests.recv()
-        except EOFError:
-            raise _RunEnded from None
+        with contextlib.suppress(EOFError, ConnectionError):
+            if (request := self._pipe.recv()) is not None:
+                return request
+        raise _RunEnded
 
 
 def _serve(link: _Link) -> None:
@@ -224,11 +199,10 @@ def _serve(link: _Link) -> None:
 
 
 def _main() -> None:
-    requests, replies = map(int, follow_parent())
+    [pipe] = map(int, follow_parent())
     shrug_off_signals()
-    for descriptor in (requests, replies):  # Or a simulator's own child would hide our death.
-        os.set_inheritable(descriptor, False)
-    link = _Link(Connection(requests, writable=False), Connection(replies, readable=False))
+    os.set_inheritable(pipe, False)  # Or a simulator's own child would hide our death.
+    link = _Link(Connection(pipe))
     try:
         with blame_memory(_OR_INLINE):
             _serve(link)

@@ -18,8 +18,8 @@ from drqv2.errors import PREEMPTED, Preempted
 from drqv2.launch.preflight import has_finished
 from drqv2.launch.resolve import recorded_config
 from drqv2.runs.folder import RunFolder
-from drqv2.system.children import describe_death, start_child
 from drqv2.system.preemption import StopRequest
+from drqv2.system.processes import describe_death, start_child
 
 _log = logging.getLogger(__name__)
 _TRAINER = "drqv2.scripts.sweep_member"

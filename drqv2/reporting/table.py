@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import NamedTuple
 
 from drqv2.errors import UserError
 from drqv2.storage.atomic import append, atomic_write
-from drqv2.storage.csv_text import find_header, parse_frame
+from drqv2.storage.csv_text import Sheet, count, plain_heading
 
 _log = logging.getLogger(__name__)
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 Row = Mapping[str, float | None]  # None leaves the cell empty.
 
 
@@ -61,34 +63,28 @@ class Table:
 
     def _read(self, end: End) -> list[list[str]]:
         """As we would have written them, whatever has saved the file since."""
-        lines = io.StringIO(self.path.read_text("utf-8-sig", errors="replace")).readlines()
-        if not "".join(lines).strip():
-            return []
         try:
-            start, delimiter = find_header(lines)
-            header, *rows = (
-                [cell.strip() for cell in row]
-                for row in csv.reader(lines[start:], delimiter=delimiter)
-            )
-            place = [name.lower() for name in header].index("frame")
-            self._columns = _without_empty_tail(header)
-            if rows and not lines[-1].endswith("\n") and len(rows[-1]) <= place + 1:
-                rows.pop()  # A kill cut it short, perhaps within its frame.
-            kept = [row for row in rows if any(row) and self._belongs(row[place:][:1], end)]
-        except (ValueError, csv.Error) as error:
+            sheet, kept = Sheet(self.path, limited=False), []
+            for line, row in sheet:
+                if not self._columns:
+                    self._columns = _without_empty_tail(row)
+                    place = list(map(plain_heading, row)).index("frame")
+                elif line == sheet.cut_line and len(row) <= place + 1:
+                    break  # A kill cut it short, perhaps within its frame.
+                elif self._belongs(row[place:][:1], end):
+                    kept.append(_with_points(sheet, line, zip(self._columns, row, strict=False)))
+        except ValueError as error:
             raise UserError(
                 f"Cannot continue {self.path}: {error}.\n"
-                "Save it as CSV in UTF-8, with its header, or move it away."
+                "Save it as CSV in UTF-8, with its header and plain numbers, or move it away."
             ) from None
-        if titles := [title for line in lines[:start] if (title := line.strip(f"{delimiter} \n"))]:
-            _log.warning(f"The lines above the header of {self.path} are dropped: {titles}")
-        if delimiter != ",":
-            kept = [[cell.replace(",", ".") for cell in row] for row in kept]
-        return [row[: len(self._columns)] for row in kept]
+        if sheet.titles:
+            _log.warning(f"The lines above the header of {self.path} are dropped: {sheet.titles}")
+        return kept
 
     def _belongs(self, cell: list[str], end: End) -> bool:
         try:
-            frame = int(parse_frame("".join(cell)))
+            frame = int(count("frame", "".join(cell)))
         except ValueError:
             if self.end == end:  # What a power cut left after the checkpoint.
                 return False
@@ -97,6 +93,20 @@ class Table:
             return False
         self._count(frame)
         return True
+
+
+def _with_points(sheet: Sheet, line: int, cells: Iterable[tuple[str, str]]) -> list[str]:
+    """Text that is no number, such as a user's remark, stays as it is."""
+    plain = []
+    for name, cell in cells:
+        try:
+            if _NUMBER.fullmatch(cell):
+                sheet.number(name, cell)
+                cell = cell.replace(",", ".")
+        except ValueError as error:
+            raise ValueError(f"on line {line}, {error}") from None
+        plain.append(cell)
+    return plain
 
 
 def _without_empty_tail(cells: list[str]) -> list[str]:

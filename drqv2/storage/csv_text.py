@@ -1,36 +1,86 @@
-"""What a spreadsheet or an editor may have made of a CSV log."""
+"""The one reader of CSV files, as a run wrote them or as a spreadsheet saved them again."""
 
+import csv
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 _TITLE_LINES = 20
+_LARGEST_FILE = 64 * 2**20
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+
+
+class Sheet:
+    """Each fault is a ValueError that gives its cause. The caller adds the file and the remedy.
+
+    The header is the first line with one of the `keys`. A file that is missing has no lines.
+    """
+
+    def __init__(self, path: Path, keys: Sequence[str] = ("frame",), limited: bool = True) -> None:
+        if limited and path.is_file() and path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is larger than 64 MB")
+        try:
+            text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8") from None
+        self._lines = io.StringIO(text).readlines() if "\n" in text.lstrip() else []
+        self.cut_line = 0 if text.endswith("\n") else len(self._lines)  # It has no line end.
+        self._start, self.delimiter = _find_header(self._lines, keys) if self._lines else (0, ",")
+        above = (line.strip(f"{self.delimiter} \n") for line in self._lines[: self._start])
+        self.titles = list(filter(None, above))
+        self._marks: dict[str, set[str]] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        """The line and the cells of each row that has any, from the header on."""
+        lines = self._lines[self._start :]
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield self._start + reader.line_num, cells
+        except csv.Error as error:
+            raise ValueError(f"on line {self._start + reader.line_num}, {error}") from None
+
+    def number(self, name: str, text: str) -> float:
+        """Of the column `name`, which must keep to one decimal mark."""
+        (marks := self._marks.setdefault(name, set())).update({".", ","} & set(text))
+        if "," in marks and self.delimiter != ";":
+            raise ValueError(
+                f"{name} is {text!r:.40}, which may have a thousands separator: "
+                "decimal commas need semicolons"
+            )
+        number = _parse(name, text)
+        if len(marks) > 1:
+            raise ValueError(f"{name} is written with both points and commas")
+        return number
+
+
+def count(name: str, text: str) -> float:
+    """A whole number, such as a frame."""
+    if _GROUPED_DIGITS.fullmatch(text):
+        raise ValueError(f"{name} is {text!r:.40}, which may have a thousands separator")
+    number = _parse(name, text)
+    if not (0 <= number < 2**53 and number.is_integer()):
+        raise ValueError(f"{name} is {text!r:.40}, which is not a count")
+    return number
 
 
 def plain_heading(cell: str) -> str:
     return re.sub(r"[ /-]+", "_", cell.strip('" \r\n').lower())
 
 
-def find_header(lines: list[str], names: Sequence[str] = ("frame",)) -> tuple[int, str]:
-    """Its index, and the delimiter."""
-    for index, line in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in ",;\t":
-            if set(names) & set(map(plain_heading, line.split(delimiter))):
-                return index, delimiter
-    raise ValueError(f"none of its first {_TITLE_LINES} lines names a column `{names[0]}`")
-
-
-def parse_number(name: str, text: str) -> float:
+def _parse(name: str, text: str) -> float:
     try:
         return float(text.replace(",", "."))
     except ValueError:
         raise ValueError(f"{name} is {text!r:.40}, which is not a plain number") from None
 
 
-def parse_frame(text: str) -> float:
-    if _GROUPED_DIGITS.fullmatch(text):
-        raise ValueError(f"frame is {text!r:.40}, which may have a thousands separator")
-    frame = parse_number("frame", text)
-    if not (0 <= frame < 2**53 and frame.is_integer()):
-        raise ValueError(f"frame is {text!r:.40}, which is not a count")
-    return frame
+def _find_header(lines: list[str], keys: Sequence[str]) -> tuple[int, str]:
+    """Its index, and the delimiter."""
+    for index, line in enumerate(lines[:_TITLE_LINES]):
+        for delimiter in ",;\t":
+            if set(keys) & set(map(plain_heading, line.split(delimiter))):
+                return index, delimiter
+    raise ValueError(f"none of its first {_TITLE_LINES} lines names a column `{keys[0]}`")

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Protocol, Self
 
 from drqv2.errors import Preempted
-from drqv2.system.children import catch_signals
+from drqv2.system.processes import catch_signals
 
 _SAME_REQUEST_SECONDS = 1  # A scheduler and a job's script may each pass on one request.
 

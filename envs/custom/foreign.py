@@ -12,7 +12,8 @@ import drqv2
 from drqv2.envs.custom.simulator import Description
 from drqv2.envs.link import Link
 from drqv2.errors import UserError
-from drqv2.system.children import ONE_THREAD, start_process, users_variables
+from drqv2.system.child import Child
+from drqv2.system.processes import ONE_THREAD, users_variables
 
 _OLDEST = [3, 10]
 # It sees our package, and none of the others that are installed beside it.
@@ -36,12 +37,8 @@ class ForeignSimulator:
 
     def __init__(self, python: str, timeout: int, *recipe: Any) -> None:
         versions_in(python, ())  # It refuses one that cannot serve.
-
-        def start(pipe: int) -> subprocess.Popen[bytes]:
-            command = [python, "-c", _MAIN.format(drqv2.__file__)]
-            return start_process(command, [pipe], ONE_THREAD | users_variables(), pass_fds=[pipe])
-
-        self._link = Link(f"The environment in {python}", start, timeout)
+        child = Child([python, "-c", _MAIN.format(drqv2.__file__)], ONE_THREAD | users_variables())
+        self._link = Link(f"The environment in {python}", child, timeout)
         try:
             self.description: Description = self._call("make", *recipe)
         except BaseException:

@@ -21,7 +21,7 @@ from drqv2.envs.link import serve
 from drqv2.envs.rendering.egl_device import prefer_egl
 from drqv2.errors import PhysicsError, UserError
 from drqv2.observations import flattened
-from drqv2.system.children import follow_parent, shrug_off_signals
+from drqv2.system.processes import follow_parent, shrug_off_signals
 from drqv2.system.user_code import find, keeping_the_traceback, note_values
 
 Leaves = dict[str, NDArray[Any]]

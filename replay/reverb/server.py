@@ -1,31 +1,24 @@
 """A Reverb server with one table, in a process that ends with the run."""
 
-import multiprocessing
 import os
 import signal
-import tempfile
 from multiprocessing.connection import Connection
 from typing import Any
 
 from drqv2.errors import WorkerError
-from drqv2.system.children import describe_death, follow_parent, start_child
+from drqv2.system.child import Child
+from drqv2.system.processes import follow_parent
 
 _STARTING_SECONDS = 120  # Importing TensorFlow from a network disk is slow.
 
 
 class Server:
     def __init__(self, table: str, capacity: int, signature: Any) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        ours, theirs = multiprocessing.Pipe()
-        with theirs:
-            variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-            descriptors = [theirs.fileno()]
-            files = {"stdout": self._log, "stderr": self._log, "pass_fds": descriptors}
-            self._process = start_child(__name__, descriptors, variables, **files)
+        variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        self._child = Child(__name__, variables, hidden=["stdout", "stderr"])
         try:
-            with ours:
-                ours.send((table, capacity, signature))
-                self.port = self._wait_for_port(ours)
+            self._child.send((table, capacity, signature))
+            self.port = self._wait_for_port()
         except BaseException:
             self.close()
             raise
@@ -35,24 +28,19 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
 
     def check_alive(self) -> None:
-        if (status := self._process.poll()) is not None:
-            raise WorkerError(f"The Reverb server {describe_death(status)}")
+        if self._child.process.poll() is not None:
+            raise WorkerError(f"The Reverb server {self._child.death()}")
 
     def close(self) -> None:
-        self._process.kill()  # The run's store has all that it holds.
-        self._process.wait()
-        self._log.close()
+        self._child.close()  # The run's store has all that it holds.
 
-    def _wait_for_port(self, pipe: Connection) -> int:
-        if not any(pipe.poll(1) for _ in range(_STARTING_SECONDS)):
+    def _wait_for_port(self) -> int:
+        if not self._child.answers_within(_STARTING_SECONDS):
             raise WorkerError(f"The Reverb server did not start in {_STARTING_SECONDS} s.")
         try:
-            return int(pipe.recv())
+            return int(self._child.pipe.recv())
         except (EOFError, ConnectionError):
-            death = describe_death(self._process.wait())
-            self._log.seek(0)
-            words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise WorkerError(f"The Reverb server {death} It last said: {words:.200}") from None
+            raise WorkerError(f"The Reverb server {self._child.death()}") from None
 
 
 def _serve(pipe: Connection) -> None:

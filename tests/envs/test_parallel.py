@@ -202,8 +202,8 @@ def test_a_slow_start_is_not_taken_for_a_hang():
     with contextlib.closing(
         Worker(0, ("counting", EnvConfig(timeout=1), "gl", "pixels"), True)
     ) as worker:
-        worker._link._process.send_signal(signal.SIGSTOP)
-        threading.Timer(2, worker._link._process.send_signal, [signal.SIGCONT]).start()
+        worker._link.child.process.send_signal(signal.SIGSTOP)
+        threading.Timer(2, worker._link.child.process.send_signal, [signal.SIGCONT]).start()
         assert "pixels" in worker.receive().observation
 
 

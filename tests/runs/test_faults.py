@@ -241,3 +241,14 @@ def test_bfloat16_from_a_file_with_no_record_of_types_is_read(tmp_path):
 def test_a_run_records_which_settings_were_changed(tiny_run):
     changed = json.loads((tiny_run / "config.json").read_text())["provenance"]["changed"]
     assert "agent.batch_size" in changed and "agent.learning_rate" not in changed
+
+
+@pytest.mark.parametrize("rows", ["frame\tloss\n8\t1,000\n", 'frame,loss\n8,"1,000"\n'])
+def test_an_ambiguous_cell_is_refused_and_its_log_is_kept(rows, tmp_path):
+    logs = Logs(tmp_path, {})
+    logs.write("train", {"frame": 8, "loss": 1000})
+    vouched = logs.commit()
+    (tmp_path / "train.csv").write_text(rows)
+    with pytest.raises(package.UserError, match="on line 2, loss is '1,000', which may have a"):
+        Logs(tmp_path, vouched)
+    assert (tmp_path / "train.csv").read_text() == rows

@@ -14,6 +14,7 @@ from drqv2.evaluation import background as background_evaluator
 from drqv2.launch import assembly as build
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
+from drqv2.system import processes
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import MOST_PENDING
 from tests.support import runs
@@ -180,11 +181,11 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
 
 @pytest.mark.full
 def test_a_signal_to_the_whole_job_spares_an_evaluator_that_is_starting(tmp_path, monkeypatch):
-    start = background_evaluator.start_child
+    start = processes.start_child
 
     def signalled(*arguments, **options):
         (child := start(*arguments, **options)).terminate()
         return child
 
-    monkeypatch.setattr(background_evaluator, "start_child", signalled)
+    monkeypatch.setattr("drqv2.system.child.start_child", signalled)
     assert len(table(train(tmp_path, BACKGROUND | {"frames": 40}), "eval")) == 2

@@ -4,13 +4,11 @@ import contextlib
 import importlib.util
 import json
 import logging
-import multiprocessing
 import os
 import queue
 import secrets
 import site
 import socket
-import subprocess
 import tempfile
 import textwrap
 import threading
@@ -20,7 +18,8 @@ from typing import Any
 from drqv2.config.schema import Config
 from drqv2.errors import ActorsError, UserError
 from drqv2.modes.actors.shipping import copy_user_code
-from drqv2.system.children import ONE_THREAD, describe_death, start_child
+from drqv2.system.child import Child
+from drqv2.system.processes import ONE_THREAD
 
 _log = logging.getLogger(__name__)
 _RELAY = "drqv2.modes.actors.relay"
@@ -45,7 +44,6 @@ class Cluster:
         _check_installed()
         self._address, actors = config.distributed.address, config.distributed.actors
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._connected = False
         self.actors_variables = dict(_ACTORS_VARIABLES)
         with contextlib.ExitStack() as stack:
@@ -79,7 +77,8 @@ class Cluster:
         except queue.Empty:
             return None
         if message is EOFError:
-            raise self._death()
+            self._inbox.put(EOFError)
+            raise ActorsError(f"Ray is lost: its driver {self._relay.death()}")
         return message
 
     def close(self) -> None:
@@ -88,15 +87,12 @@ class Cluster:
     def _start_relay(
         self, variables: dict[str, str], folder: Path, stack: contextlib.ExitStack
     ) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
-        self._noise = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        with theirs:  # What actors print arrives on its stdout.
-            files = {"stdout": _STDERR, "stderr": self._noise, "pass_fds": [theirs.fileno()]}
-            arguments, variables = [theirs.fileno(), folder], variables | _RELAYS_VARIABLES
-            self._process = start_child(_RELAY, arguments, variables, **files)
-        self._threads = [threading.Thread(target=f, daemon=True) for f in (self._read, self._write)]
-        for thread in self._threads:
-            thread.start()
+        # What actors print arrives on its stdout.
+        variables = variables | _RELAYS_VARIABLES
+        self._relay = Child(_RELAY, variables, [], [folder], hidden=["stderr"], stdout=_STDERR)
+        self._inbox = self._relay.listen()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
         stack.callback(self._stop_relay)
 
     def _connect(self, options: dict[str, Any], actors: int, cpus: int) -> None:
@@ -132,35 +128,16 @@ class Cluster:
         # A second at a time, so that a job that was suspended is not taken for one that hangs.
         return next((m for _ in range(seconds) if (m := self.receive(1)) is not None), None)
 
-    def _read(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                self._inbox.put(self._pipe.recv())
-        self._inbox.put(EOFError)
-
     def _write(self) -> None:
-        with contextlib.suppress(OSError):  # `receive` reports it.
-            while (message := self._outbox.get()) is not None:
-                self._pipe.send(message)
-
-    def _death(self) -> ActorsError:
-        self._inbox.put(EOFError)
-        death = describe_death(self._process.wait())
-        self._noise.seek(0)
-        lines = self._noise.read().decode(errors="replace").strip().splitlines()
-        words = f" It last said: {lines[-1]:.300}" if lines else ""
-        return ActorsError(f"Ray is lost: its driver {death}{words}")
+        while (message := self._outbox.get()) is not None:
+            self._relay.send(message)
 
     def _stop_relay(self) -> None:
+        """A Ray that it started follows it, and so do its actors elsewhere."""
         self.send("close")
         self._outbox.put(None)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLOSING_SECONDS if self._connected else 0)
-        self._process.kill()  # A Ray that it started follows it, and so do its actors elsewhere.
-        self._process.wait()
-        for thread in self._threads:
-            thread.join(_CLOSING_SECONDS)
-        self._pipe.close()
+        self._relay.close(_CLOSING_SECONDS if self._connected else 0)
+        self._writer.join(_CLOSING_SECONDS)
 
 
 def private_ray(cpus: int, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:

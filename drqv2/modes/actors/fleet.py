@@ -11,11 +11,11 @@ import jax
 
 from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
-from drqv2.envs.link import FIRST_CALL_SECONDS
 from drqv2.errors import ActorsError, UserError
 from drqv2.modes.actors.cluster import Cluster
 from drqv2.modes.actors.messages import Failure, Greeting, Order, Recipe, Rollout, decode
 from drqv2.specs import Spec
+from drqv2.system.child import FIRST_CALL_SECONDS
 
 _log = logging.getLogger(__name__)
 _ORDERS_AHEAD = 2  # One to work on, and one so that the actor need not wait for the next.

@@ -16,7 +16,7 @@ import threading
 from typing import Any
 
 import drqv2
-from drqv2.system.children import follow_parent, ignore_signals
+from drqv2.system.processes import follow_parent, ignore_signals
 
 _CLOSING_SECONDS = 10
 

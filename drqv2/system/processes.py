@@ -1,4 +1,4 @@
-"""Processes that serve a run, and end with it however it ends."""
+"""Starts processes that end with the run, however it ends, and leave its signals to it."""
 
 import ctypes
 import functools
@@ -18,22 +18,21 @@ _USERS_PATH = "DRQV2_USERS_PYTHONPATH"
 
 
 def start_child(
-    module: str, arguments: Sequence[object], variables: Mapping[str, str], **options: Any
+    program: str | list[str],
+    arguments: Sequence[object],
+    variables: Mapping[str, str],
+    **options: Any,
 ) -> subprocess.Popen[bytes]:
-    """Runs `module`, which must begin with `follow_parent`."""
-    # Not multiprocessing's spawn, which would run the user's script again in each child.
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path), _USERS_PATH: users_variables()["PYTHONPATH"]}
-    command = [sys.executable, "-P", "-m", module]
-    return start_process(command, arguments, {**variables, **paths}, **options)
-
-
-def start_process(
-    command: list[str], arguments: Sequence[object], variables: Mapping[str, str], **options: Any
-) -> subprocess.Popen[bytes]:
+    """Runs one of our modules, or a command. Either must begin with `follow_parent`."""
+    if isinstance(program, str):
+        # Not multiprocessing's spawn, which would run the user's script again in each child.
+        program = [sys.executable, "-P", "-m", program]
+        ours, users = os.pathsep.join(sys.path), users_variables()["PYTHONPATH"]
+        variables = {**variables, "PYTHONPATH": ours, _USERS_PATH: users}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # For it, during its imports.
     try:
         return subprocess.Popen(
-            [*command, *map(str, (os.getpid(), *arguments))],
+            [*program, *map(str, (os.getpid(), *arguments))],
             env=variables,
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
