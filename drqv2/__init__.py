@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from drqv2.sampling.selectors import Prioritized, Selector
     from drqv2.specs import ArraySpec, BatchSpec, Spec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AgentConfig",
     "ArraySpec",

@@ -53,10 +53,8 @@ class Link:
         if tidy and not self._unread:
             self.send("close")
             self._unread = not self.child.answers_within(_CLOSING_SECONDS)
-        if (
-            self._unread and self.child.process.returncode is None
-        ):  # Nothing else would end its own.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
+        if self._unread and self.child.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # Its own children too.
                 os.killpg(self.child.process.pid, signal.SIGKILL)
         self.child.close()  # It holds nothing that must be saved.
 

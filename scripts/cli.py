@@ -1,6 +1,7 @@
 """Usage: drqv2 COMMAND [FLAGS]
 
   train      Train an agent, or continue a run.
+  agents     List the agents by use.
   evaluate   Score a saved policy.
   video      Film a saved policy.
   export     Write a saved policy as ONNX or StableHLO.
@@ -20,6 +21,7 @@ from drqv2.errors import unknown_name
 
 _MODULES = {
     "train": "train",
+    "agents": "agents",
     "evaluate": "evaluate",
     "video": "video",
     "export": "export",

@@ -1,10 +1,11 @@
 """What the commands share: parsing flags, help, and turning errors into exit codes."""
 
+import fnmatch
 import functools
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from absl import flags
 
@@ -56,15 +57,19 @@ class _HelpShown(Exception):
 
 
 def parse(
-    values: flags.FlagValues, arguments: list[str], usage: str | None, positional: int = 0
+    values: flags.FlagValues,
+    arguments: list[str],
+    usage: str | None,
+    positional: int = 0,
+    groups: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Sets `values` from the arguments, and returns the positional ones."""
+    """Sets `values` from the arguments, and returns the positional ones.
+
+    `groups` are the help's headings, each with patterns for its flags' names.
+    """
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(usage)
-        for name in values:
-            said = re.sub(r";\s+repeat this option.*", "", values[name].help)  # absl adds that.
-            text = textwrap.indent(textwrap.fill(said, 90), " " * 6)
-            print(f"  --{'[no]' * values[name].boolean}{name}\n{text}")
+        _print_flags(values, groups or {})
         raise _HelpShown
     form = (usage or "").partition("\n")[0]
     rest = parse_known(values, arguments, known_only=False, form=form)
@@ -73,6 +78,21 @@ def parse(
             f"Unexpected argument {rest[positional]!r}. Flags are --name=value.\n{form}"
         )
     return rest
+
+
+def _print_flags(values: flags.FlagValues, groups: Mapping[str, str]) -> None:
+    left = list(values)
+    for heading, patterns in {**groups, "Other flags": "*"}.items():
+        names = [*dict.fromkeys(n for each in patterns.split() for n in fnmatch.filter(left, each))]
+        left = [name for name in left if name not in names]
+        if groups and names:
+            print(f"{heading}:")
+        for name in names:
+            said = re.sub(r";\s+repeat this option.*", "", values[name].help)  # absl adds that.
+            text = textwrap.indent(textwrap.fill(said, 74), " " * 6)
+            print(f"  --{'[no]' * values[name].boolean}{name}\n{text}")
+        if groups and names:
+            print()
 
 
 def parse_known(

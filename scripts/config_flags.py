@@ -14,6 +14,20 @@ from drqv2.launch.resolve import default_config, resolve_config
 from drqv2.launch.rules import choices_with, refuse_other_agents_settings
 from drqv2.scripts.command import parse, parse_known
 
+_GROUPS = {
+    "The usual flags": "task agent preset observation frames seed seeds run_dir config label",
+    "The agent": "agent.* seed_frames updates_per_step first_updates policy_average",
+    "The task": "env.* renderer",
+    "Evaluation and videos": "eval_* video_*",
+    "Logs and checkpoints": "log_every checkpoint_every keep_every wandb_project",
+    "Datasets, demonstrations and fine-tuning": "dataset updates demos demo_share init_*",
+    "Exploration": "exploration re3.*",
+    "The replay": "replay.*",
+    "Speed and hardware": "device devices kernels deterministic num_envs stagger_frames simulator "
+    "updates_per_dispatch",
+    "Actors and several machines": "distributed.* hosts host coordinator",
+}
+
 
 def parse_config(
     values: flags.FlagValues,
@@ -42,7 +56,7 @@ def parse_config(
     )
     define_flags(defaults, values, choices_with(defaults.agent.name))
     define_argument_flags(values, arguments)
-    parse(values, arguments, usage)
+    parse(values, arguments, usage, groups=_GROUPS)
     return resolve_config(given_settings(defaults, values), file)
 
 

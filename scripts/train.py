@@ -1,8 +1,12 @@
 """Usage: drqv2 train [FLAGS]
 
-Trains an agent, or continues the run in --run_dir. The defaults below are the paper's for the
-default task. Flags override --config, which overrides the preset. A frame is one step of the
-simulator, and a step is one action.
+Trains an agent, or continues the run in --run_dir. This takes minutes on a CPU:
+
+  drqv2 train --preset=quick --task=cartpole_swingup --run_dir=runs/first
+
+`drqv2 agents` lists the agents. The defaults below are the paper's for the
+default task. Flags override --config, which overrides the preset. A frame is
+one step of the simulator, and a step is one action.
 """
 
 import json

@@ -147,6 +147,20 @@ def check_update_is_called(agent: Any, spec: Spec) -> None:
         check_update_is_called(agent.inner, spec)
 
 
+def check_wrappers(agent: Any) -> None:
+    """With no `inner_field`, a wrapper hands its whole state to the agent inside."""
+    while isinstance(agent, Wrapper):
+        if not agent.inner_field and type(agent).init is not Wrapper.init:
+            key = jax.random.PRNGKey(0)
+            own, inner = (jax.eval_shape(each.init, key) for each in (agent, agent.inner))
+            if jax.tree.structure(own) != jax.tree.structure(inner):
+                raise UserError(
+                    f"{type(agent).__name__} has a state of its own. Set its inner_field to the "
+                    "name under which that holds the inner agent's state."
+                )
+        agent = agent.inner
+
+
 def checked_metrics(result: Any, state: Any) -> Metrics:
     """`result` has the shapes of the state and the metrics that an update of `state` gives."""
     before, after = (_described(tree) for tree in (state, result[0]))

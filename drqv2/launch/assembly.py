@@ -57,6 +57,7 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
         packs.check_same_spec(like.mode.config, like.spec, config, spec)
     elif config.agent.name not in AGENTS:
         custom.warn_of_misspelt_overrides(kind := find_agent(config.agent.name))
+        custom.check_wrappers(agent)
         custom.check_update_is_called(agent, spec)
         custom.check_options_used(kind, config.agent, spec)
     batches.check(mode, draws)

@@ -13,10 +13,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from drqv2.analysis.columns import read_column
 from drqv2.config.schema import Config
-from drqv2.errors import PREEMPTED, Preempted
+from drqv2.errors import PREEMPTED, Preempted, UserError
 from drqv2.launch.preflight import has_finished
 from drqv2.launch.resolve import recorded_config
+from drqv2.reporting.progress import time_in_words
 from drqv2.runs.folder import RunFolder
 from drqv2.system.preemption import StopRequest
 from drqv2.system.processes import describe_death, start_child
@@ -48,6 +50,7 @@ def train_all(jobs: Iterable[Job], parallel: int, gpus: Sequence[str]) -> dict[P
     """Returns why each run that failed did so. A signal makes them all checkpoint and stop."""
     waiting, failures = collections.deque(jobs), {}
     running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}  # By slot.
+    tally = _Tally(sum(map(len, waiting)))
     with StopRequest() as stop, contextlib.ExitStack() as stack:
         while running or (waiting and not stop.signal_name):
             for slot in range(parallel):
@@ -65,12 +68,12 @@ def train_all(jobs: Iterable[Job], parallel: int, gpus: Sequence[str]) -> dict[P
                 del running[slot]
                 for member in job:
                     if (status == 0 or len(job) > 1) and _has_finished(member):
-                        _log.info(f"Finished {member.folder.name}")
+                        _log.info(f"Finished {member.folder.name}{_score(member)} {tally.count()}")
                     elif status == PREEMPTED and stop.signal_name:
                         waiting.append([member])
                     else:
-                        failures[member.folder] = _why(member, status, job[0])
-                        _log.warning(f"{member.folder.name} failed: {failures[member.folder]}")
+                        failures[member.folder] = why = _why(member, status, job[0])
+                        _log.warning(f"{member.folder.name} failed: {why} {tally.count(False)}")
         if waiting:
             count = sum(map(len, waiting)) + len(failures)
             raise Preempted(
@@ -78,6 +81,28 @@ def train_all(jobs: Iterable[Job], parallel: int, gpus: Sequence[str]) -> dict[P
                 "command continues it."
             )
     return failures
+
+
+class _Tally:
+    def __init__(self, runs: int) -> None:
+        self._runs, self._ended, self._trained, self._began = runs, 0, 0, time.monotonic()
+
+    def count(self, trained: bool = True) -> str:
+        """A run that failed says little about how long the others take."""
+        self._ended, self._trained = self._ended + 1, self._trained + trained
+        left, time_left = self._runs - self._ended, ""
+        if left and self._trained:
+            seconds = (time.monotonic() - self._began) * left / self._trained
+            time_left = f", about {time_in_words(seconds)} left"
+        return f"({self._ended} of {self._runs}{time_left})"
+
+
+def _score(member: Member) -> str:
+    try:
+        returns = read_column(member.folder / "eval.csv", "episode_reward").values
+    except UserError:  # A log that was edited is no reason to stop the other runs.
+        return ""
+    return f" with a return of {returns[-1]:.4g}" if len(returns) else ""
 
 
 def _start(job: Job, gpu: str | None) -> subprocess.Popen[bytes]:

@@ -8,9 +8,9 @@ from scipy.stats import norm
 
 import drqv2
 from drqv2.agents.offline.abm import advantaged
+from drqv2.agents.offline.bcq import best_value
 from drqv2.agents.offline.bear import mmd
 from drqv2.agents.offline.brac import sampled_kl
-from drqv2.agents.parts.proposals import best_value
 from drqv2.nn.distributions import Gaussian
 from tests.support.agents import KEY, descend, drawn_state, layers, random_samples, small_agent
 

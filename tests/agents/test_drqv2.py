@@ -8,6 +8,7 @@ from drqv2.batch import abstract_batch
 from drqv2.kernels.convolutions import emphasize_motion
 from drqv2.nn.augmentations import random_shift, shift, shift_transition
 from drqv2.nn.distributions import noisy_action
+from drqv2.sampling.draws import plain_samples
 from drqv2.specs import ArraySpec, Spec
 from drqv2.system.compilation import compile_ahead
 from drqv2.training.learner import Learner
@@ -106,7 +107,7 @@ def test_weights_start_orthogonal_with_the_target_a_copy():
 def test_the_update_donates_the_state_and_averages_its_metrics():
     learner = Learner(DrQV2(DrQV2Config(**SMALL, noise_steps=10), SPEC), SPEC, seed=1)
     assert learner.metric_means() == {}
-    batches = jax.tree.map(lambda array: array[None], REFERENCE.batch())
+    batches = plain_samples(jax.tree.map(lambda array: array[None], REFERENCE.batch()))
     learner.update(batches, step=0)
     before = learner.state
     learner.update(batches, step=10)

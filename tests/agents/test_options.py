@@ -7,7 +7,6 @@ import pytest
 import drqv2
 from drqv2.agents import transition_of
 from drqv2.agents.parts.adapter import draws_of
-from drqv2.sampling.draws import batch_specs
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
 
 pytestmark = pytest.mark.slow
@@ -58,7 +57,8 @@ def test_of_many_critics_a_target_takes_the_lesser_of_a_random_pair_and_the_acto
 def test_the_flag_keeps_the_batches_that_a_subclass_asks_for():
     agent = small_agent("sac", prioritized_replay=True)
     agent.batch_spec = drqv2.BatchSpec(64, 8)
-    assert batch_specs(draws_of(agent)) == [(64, 8)]
+    draw = draws_of(agent).by_name["batch"]
+    assert (draw.size, draw.steps) == (64, 8)
 
 
 @pytest.mark.parametrize(("name", "changes"), [("sac", {}), ("td3", {"actor_every": 1})])

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from drqv2.sampling.draws import plain_samples
 from drqv2.training.learner import Learner
 from tests.support.agents import KEY, layers, random_batch, small_agent
 
@@ -163,7 +164,7 @@ def test_a_delayed_loss_is_averaged_over_the_updates_that_measured_it():
     agent = small_agent("td3", learning_rate=1e-9)
     learner, batch = Learner(agent, agent.spec, seed=1), random_batch(agent)
     loss = agent.update_actor(learner.state, batch.observation_after(0))[1]["actor_loss"]
-    batches = jax.tree.map(lambda array: array[None], batch)
+    batches = plain_samples(jax.tree.map(lambda array: array[None], batch))
     learner.update(batches, step=0)
     assert "actor_loss" in set(learner.metric_names) - learner.metric_means().keys()
     for _ in range(4):

@@ -1,6 +1,5 @@
 """--agent.encoder and --agent.augment."""
 
-import dataclasses
 import json
 import re
 
@@ -12,8 +11,6 @@ import pytest
 import drqv2 as package
 from drqv2 import nn
 from drqv2.agents import DrQV2, DrQV2Config, augmented
-from drqv2.agents.custom import check_used
-from drqv2.agents.parts import vision
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import abstract_batch
 from drqv2.nn import encoder
@@ -103,23 +100,6 @@ def test_the_default_is_the_random_shift_and_others_apply_in_order_with_their_ow
     augmented(KEY, transition, DrQV2Config(augment="+".join([f"{__name__}:noted"] * 2)), PIXELS)
     keys = [*calls, *jax.random.split(calls[0]), *jax.random.split(calls[2])]
     assert len({np.asarray(key).tobytes() for key in keys}) == 8
-
-
-def test_a_config_that_has_these_names_for_other_things_keeps_working(monkeypatch):
-    @dataclasses.dataclass(frozen=True)
-    class Older(DrQV2Config):
-        augment: str = "none"
-        encoder: bool = package.setting(True, "Its own switch.")
-
-    agent = DrQV2(Older(), PIXELS)
-    assert "pixels_conv0" in traced(agent).encoder
-    seen = random_batch(small_agent("drqv2")).observation_after(0)
-    found, wanted = augmented(KEY, seen, Older(), PIXELS), nn.random_shift(KEY, seen, 4)
-    np.testing.assert_array_equal(found["pixels"], wanted["pixels"])
-    monkeypatch.setattr(vision._log, "warning", (said := []).append)
-    check_used(agent, Older(), PIXELS, agent.batch_spec)
-    assert len(said) == 1 and said[0].startswith("Older declares augment itself")
-    assert DrQV2Config("drqv2", "float32", *range(2, 11), 64).channels == 64
 
 
 class Deaf(DrQV2):

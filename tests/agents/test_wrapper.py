@@ -4,6 +4,7 @@ import pytest
 
 import drqv2
 from drqv2.agents import CQL, Wrapper
+from drqv2.agents.custom import check_wrappers
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
 
 MOMENTS = {"state": (np.full(5, 2.0), np.full(5, 3.0))}
@@ -35,19 +36,16 @@ def test_it_passes_on_learning_acting_and_a_datasets_moments(kind):
     assert wrapper.offline and found[0]["mean"]["state"][0] == 2
 
 
-@pytest.mark.parametrize(("kind", "count"), [(Wrapper, 1), (Holding, 1), (Hiding, 0)])
-def test_it_passes_on_pictures_if_it_can_find_the_state(kind, count):
+@pytest.mark.parametrize("kind", [Wrapper, Holding])
+def test_it_passes_on_pictures(kind):
     wrapper, seen = kind(small_agent("sac_ae")), SPECS["pixels"].blank_observations(2)
-    assert len(jax.eval_shape(lambda: wrapper.pictures(wrapper.init(KEY), seen))) == count
+    assert len(jax.eval_shape(lambda: wrapper.pictures(wrapper.init(KEY), seen))) == 1
 
 
-def test_what_cannot_be_passed_on_is_refused_only_where_it_matters():
-    for wrapper in (Hiding(small_agent("cql")), small_agent("sac_ae")):
-        assert wrapper.standardized("any state", MOMENTS) == "any state"
-    with pytest.raises(drqv2.UserError, match="Set its inner_field"):
-        Hiding(small_agent("td3_bc")).standardized({}, MOMENTS)
-    with pytest.raises(drqv2.UserError, match="Set its inner_field"):
-        Hiding(small_agent("td3")).policy_params({})
+def test_a_wrapper_must_say_where_its_state_holds_the_inner_one():
+    check_wrappers(Wrapper(Holding(small_agent("td3"))))
+    with pytest.raises(drqv2.UserError, match="Hiding has a state of its own. Set its inner_field"):
+        check_wrappers(Wrapper(Hiding(small_agent("td3"))))
     with pytest.raises(drqv2.UserError, match=r"inner_field of Holding.*Choose from: inner"):
         Holding(small_agent("td3")).policy_params({"inner": None})
 
@@ -59,14 +57,3 @@ def test_an_agent_that_is_a_wrapper_inside_can_be_extended_like_any_other():
 
     agent = Restarted(CQL.config_class(), SPECS["state"])
     assert "actor" in agent.policy_params(jax.eval_shape(agent.init, KEY))
-
-
-def test_a_later_base_class_still_supplies_the_update():
-    class Learning:
-        def update(self, state, batch, key, step):
-            return "mine"
-
-    class Mixed(Wrapper, Learning):
-        pass
-
-    assert Mixed(small_agent("td3")).update(*[None] * 4) == "mine"

@@ -68,7 +68,7 @@ def by_step(batches):
 
 def sampled(replay):
     """With 20 draws for each of 400 items, one is missed in a million tests."""
-    return by_step(jax.tree.map(lambda array: array[0], replay.take(1)) for _ in range(16))
+    return by_step(jax.tree.map(lambda x: x[0], replay.take(1)["batch"].batch) for _ in range(16))
 
 
 def stored(replay, folder, stack, window):
@@ -86,7 +86,7 @@ def test_the_table_gives_just_the_stores_windows(stack, window, tmp_path):
         expected = stored(replay, tmp_path, stack, window)
         assert len(expected) >= (130 - window + 1) * STREAMS
         assert sampled(replay) == expected
-        assert replay.take(2).mask.shape == (2, 500, window)
+        assert replay.take(2)["batch"].batch.mask.shape == (2, 500, window)
 
 
 @pytest.mark.parametrize(

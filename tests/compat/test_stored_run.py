@@ -1,4 +1,4 @@
-"""The runs in tests/data were written in format version 1. Never write them again: add a _v2."""
+"""The runs in tests/data were written by releases. Never write them again: add a _v3."""
 
 import json
 import shutil
@@ -51,7 +51,7 @@ def test_each_store_verifies(name, chunks, steps, drqv2):
     assert json.loads(drqv2("dataset", "info", DATA / name, "--json")[1])["steps"] == steps
 
 
-@pytest.mark.parametrize("name", ["re3_v1", "actors_v1", "offline_v1"])
+@pytest.mark.parametrize("name", snapshot.STORED_RUNS[1:])
 def test_each_run_evaluates_with_no_actors_and_no_dataset(name, drqv2, tmp_path):
     folder = shutil.copytree(DATA / name, tmp_path / "run")
     report = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=2", "--json")[1])
@@ -98,6 +98,31 @@ def test_the_offline_run_continues_once_it_is_told_where_its_data_lies(drqv2, re
     assert status == 0 and "Continuing from update 200" in err
     assert_continued(DATA / "offline_v1", folder, ("metrics", "eval"))
     assert contents(DATA / "dataset_v1") == data
+
+
+@pytest.mark.parametrize("name", snapshot.STORED_V2)
+def test_each_run_of_the_second_release_continues(name, drqv2, tmp_path):
+    folder = shutil.copytree(DATA / name, tmp_path / "run")
+    offline = ["--updates=20", f"--dataset={DATA / 'dataset_v2'}"]
+    longer = offline if "offline" in name else ["--frames=80"]
+    status, _, err = drqv2("train", f"--run_dir={folder}", *longer)
+    assert status == 0 and "Continuing from" in err, err
+    before, after = table(DATA / name, "eval"), table(folder, "eval")
+    assert len(after) > len(before)
+    assert all(old.items() <= new.items() for old, new in zip(before, after, strict=False))
+    (first, before), (last, after) = (
+        last_checkpoint(run, "state") for run in (DATA / name, folder)
+    )
+    counts = [key for key in before if "optimizer" in key and key.endswith("count")]
+    assert max(after[key] for key in counts) >= last["updates"] > first["updates"] > 0
+
+
+@pytest.mark.parametrize("name", snapshot.STORED_RUNS)
+def test_each_run_is_plotted_with_its_last_return(name, drqv2, tmp_path):
+    status, _, err = drqv2("plot", DATA / name, f"--table={tmp_path}/scores.csv")
+    assert status == 0, err
+    last = float(table(DATA / name, "eval")[-1]["episode_reward"])
+    assert float(table(tmp_path, "scores")[0]["mean"]) == pytest.approx(last, abs=0.1)
 
 
 @pytest.mark.ray

@@ -181,16 +181,16 @@ def test_mistakes_are_short_and_leave_no_worker(refused, tmp_path):
 def test_a_worker_that_dies_or_hangs_stops_a_run_that_then_resumes(
     number, worker, message, drqv2, four, tmp_path, monkeypatch
 ):
-    tick = Loop.tick
+    finish = Loop.finish
 
     def harming(self):
         if self.frame == 152:
             os.kill(sorted(workers_of(os.getpid()))[worker], number)
-        return tick(self)
+        return finish(self)
 
     command = ["train", *flags(TINY | FOUR), f"--run_dir={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "tick", harming)
+        patch.setattr(Loop, "finish", harming)
         status, _, err = drqv2(*command, "--env.timeout=3")
     assert status == 1 and message in err and f"with --run_dir={tmp_path}" in err
     assert workers_of(os.getpid()) == []

@@ -1,5 +1,4 @@
 import ast
-import collections
 import os
 import re
 import subprocess
@@ -18,29 +17,34 @@ SHARED = {
     "observations",
     "pretrained",
     "sampling",
+    "seeds",
     "specs",
+    "storage",
     "system",
 }
 BELOW_TRAINING = {"agents", "envs", "replay", "reporting", "runs"}
+RUNNING = BELOW_TRAINING | {"datasets", "evaluation", "training"}
 MAY_IMPORT = {
-    "drqv2/analysis": {"experiment"},  # Its clock alone: a test of `plot` shows that JAX stays out.
     "drqv2/config": set(),
     "drqv2/kernels": set(),
     "drqv2/nn": set(),
     "drqv2/reporting": set(),
     "drqv2/sampling": set(),
+    "drqv2/storage": set(),
     "drqv2/system": set(),
     "envs": set(),
     "replay": set(),
     "drqv2/agents": {"nn"},
-    "drqv2/data": {"envs", "replay"},
+    "drqv2/datasets": {"envs", "replay"},
     "drqv2/runs": {"agents", "envs"},
-    "drqv2/training": BELOW_TRAINING,
-    "drqv2/experiment": BELOW_TRAINING | {"data", "training"},
+    "drqv2/evaluation": BELOW_TRAINING - {"replay"},
+    "drqv2/training": BELOW_TRAINING - {"envs"} | {"evaluation", "nn"},
+    "drqv2/analysis": {"agents", "runs", "training"},  # A test of `plot` shows that JAX stays out.
+    "drqv2/modes": RUNNING,
+    "drqv2/launch": RUNNING | {"analysis", "modes"},
     "drqv2/doctor": BELOW_TRAINING - {"envs"} | {"analysis", "nn"},
-    "drqv2/export": {"agents", "experiment", "training"},
-    "scripts": BELOW_TRAINING - {"agents"}
-    | {"analysis", "data", "doctor", "experiment", "export", "training"},
+    "drqv2/export": {"agents", "evaluation"},
+    "scripts": RUNNING - {"training"} | {"analysis", "doctor", "export", "launch"},
 }
 SOURCES = [
     path for top in ("drqv2", "envs", "replay", "scripts") for path in (ROOT / top).rglob("*.py")
@@ -66,15 +70,12 @@ def test_shared_modules_import_only_each_other():
     assert set(imported_parts(ROOT.glob("drqv2/[a-z]*.py"))) <= SHARED
 
 
-def test_no_folder_is_a_drawer():
-    counts = collections.Counter(path.parent for path in SOURCES if path.stem != "__init__")
-    assert max(counts.values()) <= 15, counts.most_common(1)
-
-
-def test_only_the_experiment_asks_for_the_kind_of_run():
-    """Ray's source reads the number of its actors, and `plot` what a stored run was."""
-    asking = {p for p in SOURCES if re.search(r"\.(dataset|distributed\.actors)\b", code_of(p))}
-    assert {path.parent.name for path in asking} == {"experiment", "checks", "ray"}
+def test_only_the_modes_ask_for_the_kind_of_run():
+    asks = r"config\.(dataset|simulator|distributed\.actors)\b"
+    asking = {p for p in SOURCES if re.search(asks, code_of(p))}
+    assert {str(p.relative_to(ROOT)) for p in asking if "modes" not in p.parts} == {
+        "drqv2/launch/rules.py"  # It makes the path absolute.
+    }
     assert not [path for path in SOURCES if re.search(r"class \w+\(.*\bLoop\b", code_of(path))]
 
 

@@ -25,7 +25,7 @@ from tests.support.stores import EMPTY, Model, filled
 def assert_same_batches(batches, sampler, requests):
     batches.request(sampler.plan(requests))
     expected = jax.tree.map(lambda *x: np.stack(x), *(sampler.sample(*r) for r in requests))
-    found = jax.tree.map(np.asarray, batches.take(len(requests)))
+    found = jax.tree.map(np.asarray, batches.take(len(requests))["batch"].batch)
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)
 
 

@@ -10,14 +10,15 @@ from drqv2.config.schema import EnvConfig, ReplayConfig
 from drqv2.envs.factory import make_environment
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import empty_position
+from drqv2.sampling.draws import Draws
 from drqv2.specs import BatchSpec
 
 
 @pytest.mark.parametrize("n_step", [1, 3, 5])
 def test_transitions_stay_inside_their_episode_and_only_time_limits_bootstrap(n_step, tmp_path):
     env = make_environment("counting", EnvConfig(image_size=8), "gl")
-    position, batch_spec = empty_position(env.spec, {}), BatchSpec(3000, n_step)
-    replay = LocalReplay(tmp_path, position, env.spec, batch_spec, ReplayConfig(lag=1), seed=0)
+    position, draws = empty_position(env.spec, {}), Draws.of_one(BatchSpec(3000, n_step))
+    replay = LocalReplay(tmp_path, position, env.spec, draws, ReplayConfig(lag=1), seed=0)
     lengths = {}
     with contextlib.closing(replay):
         for seed in range(60):
@@ -28,7 +29,8 @@ def test_transitions_stay_inside_their_episode_and_only_time_limits_bootstrap(n_
                 replay.add(0, action, timestep := env.step(action))
             count, *tag = timestep.observation["pixels"][0, 0].tolist()
             lengths[tuple(tag)] = count
-        transition = jax.tree.map(lambda array: array[0], replay.take(1)).n_step_transition(0.5)
+        batches = replay.take(1)["batch"].batch
+        transition = jax.tree.map(lambda array: array[0], batches).n_step_transition(0.5)
 
     now, later = (
         np.asarray(observation["pixels"][:, 0, 0]).reshape(-1, 3, 3).astype(int)

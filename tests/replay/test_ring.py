@@ -14,7 +14,7 @@ from drqv2.replay.online import empty_position
 from drqv2.replay.ring import Ring, _choose
 from drqv2.replay.sampler import Sampler
 from drqv2.replay.store.chunk import FIRST, LAST, MID
-from drqv2.sampling.draws import Draws, with_images
+from drqv2.sampling.draws import Draws
 
 ARRAYS = {"pixels": drqv2.ArraySpec((2, 2, 1), "uint8"), "state": drqv2.ArraySpec((1,), "float32")}
 
@@ -43,16 +43,17 @@ def test_it_draws_evenly_the_very_windows_that_the_store_has(
     worlds, stack, steps, held, ticks, tmp_path
 ):
     spec, needs = drqv2.Spec(ARRAYS, 2, stack), drqv2.BatchSpec(3000, steps)
-    ring = Ring(spec, needs, worlds, held * worlds, ticks)
+    ring = Ring(spec, Draws.of_one(needs), worlds, held * worlds, ticks)
     with contextlib.closing(Mirror(tmp_path, empty_position(spec, {}), ring)) as mirror:
         arrays, masses = filled(ring, ticks, np.random.default_rng(0), mirror)
-        batch, _ = jax.jit(ring.sample)(arrays, masses, jax.random.PRNGKey(0))
+        batch = jax.jit(ring.sample)(arrays, masses, jax.random.PRNGKey(0))[0]["batch"].batch
         mirror.commit()
         store, drawn = mirror._store, np.asarray(batch.reward[:, 0], int)
         step_rows = store.steps.get("row", np.arange(store.steps.stop))
         sampler = Sampler(store, needs, stack, 10**6, 0, worlds)
         (rows, mask), _ = sampler.windows(np.searchsorted(step_rows, drawn), len(step_rows))
-        theirs = with_images(sampler.without_images(rows, mask), rows, store.images)
+        theirs = sampler.without_images(rows, mask)
+        theirs = theirs._replace(frames=theirs.frames | store.images(rows))
     jax.tree.map(np.testing.assert_array_equal, batch, theirs)
     ripe = (step_rows // worlds >= ticks - held) & (step_rows // worlds <= ticks - steps)
     found, counts = np.unique(drawn, return_counts=True)

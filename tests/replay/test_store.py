@@ -125,6 +125,6 @@ def test_batches_planned_together_are_those_planned_alone(size, tmp_path):
     sampler = Sampler(store, BatchSpec(size, 3), 3, 200, seed=0)
     requests = list(enumerate(range(12, 400, 31)))
     plan = sampler.plan(requests)
-    together = with_images(plan.batches, plan.rows, store.images)
+    together = with_images(plan.batches, plan.rows, store.images)["batch"].batch
     alone = jax.tree.map(lambda *x: np.stack(x), *(sampler.sample(*r) for r in requests))
     jax.tree.map(np.testing.assert_array_equal, together, alone)

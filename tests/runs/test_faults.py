@@ -96,16 +96,16 @@ def test_a_video_that_does_not_fit_spares_the_earlier_one(name, frames, tmp_path
 @pytest.mark.full
 @pytest.mark.parametrize("replaced", [False, True])
 def test_a_run_whose_folder_is_gone_writes_nothing(replaced, tiny_run, tmp_path, monkeypatch):
-    folder, tick = tmp_path / "run", Loop.tick
+    folder, finish = tmp_path / "run", Loop.finish
 
     def removing(self):
         if self.frame == 150:
             shutil.rmtree(folder)
             if replaced:
                 shutil.copytree(tiny_run, folder)
-        return tick(self)
+        return finish(self)
 
-    monkeypatch.setattr(Loop, "tick", removing)
+    monkeypatch.setattr(Loop, "finish", removing)
     with pytest.raises(package.UserError, match="was deleted, moved or replaced"):
         train(folder, {"seed": 2})
     assert folder.exists() == replaced

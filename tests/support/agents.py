@@ -11,7 +11,7 @@ import pytest
 from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.registry import AGENTS
 from drqv2.batch import Batch, abstract_batch
-from drqv2.sampling.draws import Draws, abstract_samples
+from drqv2.sampling.draws import abstract_samples
 from drqv2.specs import ArraySpec, Spec
 from drqv2.system.compilation import compile_ahead
 from tests.support.paths import DATA
@@ -137,9 +137,9 @@ class Reference:
 
 def learning_step(agent):
     """What training calls for an update, and the shapes of what that learns from."""
-    needs = draws_of(agent)
-    step = agent.learn if isinstance(needs, Draws) else agent.update
-    return step, abstract_samples(agent.spec, needs)
+    if getattr(agent, "draws", None):
+        return agent.learn, abstract_samples(agent.spec, draws_of(agent))
+    return agent.update, abstract_batch(agent.spec, agent.batch_spec)
 
 
 def random_samples(agent, seed=0):

@@ -41,15 +41,15 @@ def train(folder, changes=None):
 
 
 def signal_at(monkeypatch, frame, number=signal.SIGTERM):
-    tick = Loop.tick
+    finish = Loop.finish
 
     def signalling(self):
-        ended = tick(self)
+        ended = finish(self)
         if self.frame == frame:
             signal.raise_signal(number)
         return ended
 
-    monkeypatch.setattr(Loop, "tick", signalling)
+    monkeypatch.setattr(Loop, "finish", signalling)
 
 
 def table(folder, name):

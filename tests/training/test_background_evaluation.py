@@ -118,16 +118,16 @@ def test_a_run_whose_last_evaluation_is_pending_is_not_finished(inline, tmp_path
 def test_an_evaluator_that_dies_or_hangs_stops_a_run_that_then_resumes(
     number, message, drqv2, inline, tmp_path, monkeypatch
 ):
-    tick = Loop.tick
+    finish = Loop.finish
 
     def harming(self):
         if self.frame == 150:  # By now it has had to answer once.
             os.kill(evaluator_of(os.getpid()), number)
-        return tick(self)
+        return finish(self)
 
     command = ["train", *flags(TINY | BACKGROUND), f"--run_dir={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "tick", harming)
+        patch.setattr(Loop, "finish", harming)
         patch.setattr(background_evaluator, "_GRACE_SECONDS", 0)
         status, _, err = drqv2(*command, "--env.timeout=2")
     assert status == 1 and "The background evaluator of frame" in err and message in err

@@ -35,7 +35,7 @@ def test_they_fill_their_share_of_every_batch(share, count, demos, tmp_path):
     with bare_loop(config, tmp_path) as loop:
         while loop.learner.updates < 2:
             loop.tick()
-        batches = loop.take(3)
+        batches = loop.take(3)["batch"].batch
     marked = np.asarray(batches.reward[..., 0] == MARK)
     assert marked.tolist() == [[False] * (8 - count) + [True] * count] * 3
     assert len(np.unique(np.asarray(batches.frames["pixels"])[marked][:, 3])) > count

@@ -13,13 +13,15 @@ import pytest
 import drqv2
 from drqv2 import nn
 from drqv2.agents import DrQV2, minimize
+from drqv2.agents.parts.adapter import draws_of, learning_of
 from drqv2.agents.parts.wrapper import method_of
 from drqv2.evaluation.trails import Trail
 from drqv2.nn.marks import marked, marks_of
 from drqv2.reporting.vital_signs import COLUMNS
+from drqv2.sampling.draws import abstract_samples
 from drqv2.training import health, scorekeeper
 from drqv2.training.health import _readings
-from tests.support.agents import EVERY_AGENT, KEY, SPECS, learning_step
+from tests.support.agents import EVERY_AGENT, KEY, SPECS
 from tests.support.runs import TINY, assert_same_run, final_state, signal_at, table, train
 from tests.support.tiers import with_a_few
 
@@ -53,13 +55,15 @@ def test_every_agent_has_the_metrics_of_the_networks_that_it_has(agent, observat
     class Parts:
         agent: object
         agent_update: object
+        draws: object
 
     config = drqv2.make_config({"agent": agent, "observation": observation, "preset": "quick"})
     spec = SPECS[observation]
     made = drqv2.make_agent(config, spec)
-    state, (update, batch) = jax.eval_shape(made.init, KEY), learning_step(made)
+    parts = Parts(made, learning_of(made), draws_of(made))
+    state, samples = jax.eval_shape(made.init, KEY), abstract_samples(spec, parts.draws)
     with caplog.at_level(logging.WARNING, "drqv2"):
-        found = jax.eval_shape(lambda *x: _readings(Parts(made, update), *x), state, batch, 0)
+        found = jax.eval_shape(lambda *x: _readings(parts, *x), state, samples, 0)
     lacks = {"pets": COLUMNS, "bc": ["critic_gradient"]}.get(agent, ())
     assert set(found) == set(COLUMNS) - {*lacks, *["feature_spread"] * (observation == "state")}
 

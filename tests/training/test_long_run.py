@@ -14,7 +14,7 @@ import drqv2
 from drqv2.training.loop import Loop
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-settings, tick = json.loads(sys.argv[1]), Loop.tick
+settings, finish = json.loads(sys.argv[1]), Loop.finish
 
 def measuring(loop):
     if loop.frame % 10_000 == 1000:
@@ -26,9 +26,9 @@ def measuring(loop):
             "files": len(files),
             "disk": sum(path.stat().st_size for path in files),
         }))
-    return tick(loop)
+    return finish(loop)
 
-Loop.tick = measuring
+Loop.finish = measuring
 drqv2.train(drqv2.make_config(settings))
 """
 

@@ -12,6 +12,7 @@ import drqv2 as package
 from drqv2.config.schema import ReplayConfig
 from drqv2.replay.fixed import FixedReplay
 from drqv2.replay.store.manifest import Manifest
+from drqv2.sampling.draws import Draws
 from drqv2.specs import BatchSpec, Spec
 from tests.support import runs, stores
 from tests.support.runs import DRQV2, TINY, contents, flags, frames_of, signal_at, table
@@ -51,13 +52,14 @@ def offline_run(tiny_run, tmp_path_factory):
 def test_batches_are_the_stores_windows_and_depend_on_their_number_alone(device_steps, tmp_path):
     store, model = stores.filled(tmp_path, 100, streams=3, commit_every=30)
     store.close()
-    arguments = (tmp_path, store.manifest, Spec(stores.OBSERVATION, 1, 3), BatchSpec(4000, 3))
+    draws = Draws.of_one(BatchSpec(4000, 3))
+    arguments = (tmp_path, store.manifest, Spec(stores.OBSERVATION, 1, 3), draws)
     replay = FixedReplay(*arguments, ReplayConfig(), seed=1, device_steps=device_steps)
-    actions = [np.asarray(replay.take(count).action) for count in (1, 3, 3)]
+    actions = [np.asarray(replay.take(count)["batch"].batch.action) for count in (1, 3, 3)]
     moments = replay.moments()
     replay.close()
     later = FixedReplay(*arguments, ReplayConfig(), seed=1, first=6)
-    batch = later.take(1)
+    batch = later.take(1)["batch"].batch
     later.close()
     np.testing.assert_array_equal(batch.action[0], actions[2][2])
     assert not np.array_equal(actions[2][1], actions[2][2])
