@@ -32,7 +32,7 @@ nav:
       - guides/custom-environment.md
       - guides/simulators.md
       - guides/datasets.md
-      - guides/formats.md
+      - guides/other-datasets.md
       - guides/offline.md
       - guides/profiling.md
       - guides/cpu.md

@@ -6,9 +6,10 @@ from typing import Any
 
 import drqv2
 from benchmarks.tables import tables
+from drqv2.agents.parts.settings import SHARED
 from drqv2.agents.registry import AGENTS
 from drqv2.config.flags import flag_name
-from drqv2.config.settings import Setting
+from drqv2.config.settings import Rule, Setting
 
 DOCS = Path(__file__).parent
 _BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -26,6 +27,7 @@ def pages() -> dict[Path, str]:
     blocks["agents/re3.md"] = _table(usual, [name for name in names if name.startswith("re3.")])
     returns = tables()
     wanted = {DOCS / page: {"settings": block} for page, block in blocks.items()}
+    wanted[DOCS / "reference/settings.md"]["shared"] = _shared_block()
     wanted |= dict.fromkeys((DOCS / "results.md", DOCS.parent / "README.md"), returns)
     return {
         path: _BLOCK.sub(lambda at, new=new: f"{at[1]}\n{new[at[2]]}\n\n", path.read_text())
@@ -34,7 +36,7 @@ def pages() -> dict[Path, str]:
 
 
 def _agents_block(name: str) -> str:
-    """The agent's own settings, and those of a run in which it differs from DrQ-v2."""
+    """The agent's settings, and those of a run in which it differs from DrQ-v2."""
     kind = AGENTS[name]
     columns = _columns(name, kind.observes if hasattr(kind, "pixel_preset") else kind.observes[:1])
     usual = _columns("drqv2", ["pixels"])
@@ -48,11 +50,38 @@ def _agents_block(name: str) -> str:
         pairs = ((found, usual[title.split()[-1]]) for title, found in columns.items())
         return any(found[setting].value != other[setting].value for found, other in pairs)
 
-    classes = f"In Python, it is `{kind.__name__}` with `{kind.config_class.__name__}`"
-    table = _table(columns, [*filter(is_shown, next(iter(columns.values())))])
-    if "pixels" not in kind.observes:
-        table = table.replace("One of `pixels`, `state`.", "This agent takes only `state`.")
-    return f"{classes}, in `drqv2.agents`.\n\n{table}"
+    shown = [*filter(is_shown, next(iter(columns.values())))]
+    own = [n for n in shown if n.startswith("agent.") and not _is_shared(kind, n)]
+    parts = [
+        f"In `drqv2.agents`, it is `{kind.__name__}` with `{kind.config_class.__name__}`.",
+        *[_table(columns, own)] * bool(own),
+        "These are its values of [the shared settings](../reference/settings.md#all-settings) in "
+        "`paper`, with those of `quick` in brackets where they differ.",
+    ]
+    titles, shared = list(columns), [name for name in shown if name not in own]
+    for paper, quick in zip(titles[::2], titles[1::2], strict=True):
+        values = (_both_values(name, columns[paper], columns[quick]) for name in shared)
+        start = f"From {paper.partition(',')[0].lower()}: " * (len(titles) > 2)
+        parts.append(f"{start}{', '.join(filter(None, values))}.")
+    return "\n\n".join(parts)
+
+
+def _is_shared(kind: Any, name: str) -> bool:
+    """An agent may explain a shared name in its own way."""
+    rule = next(each.rule for each in kind.config_class().walk("agent.") if each.name == name)
+    return rule.help == SHARED.get(name.removeprefix("agent."), Rule("")).help
+
+
+def _both_values(name: str, paper: dict[str, Setting], quick: dict[str, Setting]) -> str:
+    if paper[name].rule.needs == _OF_PIXELS and paper["observation"].value != "pixels":
+        return ""
+    first, second = (_shown(each[name].value) or "empty" for each in (paper, quick))
+    return f"`{name}` {first}" + f" ({second})" * (first != second)
+
+
+def _shared_block() -> str:
+    rows = (f"| `agent.{name}` | {_meaning(rule, limits=True)} |" for name, rule in SHARED.items())
+    return "\n".join(["| Setting | Meaning |", "| --- | --- |", *rows])
 
 
 def _columns(agent: str, observations: Any) -> dict[str, dict[str, Setting]]:
@@ -70,12 +99,12 @@ def _table(columns: dict[str, dict[str, Setting]], names: list[str], limits: boo
     for name in names:
         settings = [column[name] for column in columns.values()]
         values = ["auto" if name == "renderer" else _shown(each.value) for each in settings]
-        rows.append([f"`{flag_name(name)}`", *values, _meaning(settings[0], limits)])
+        rows.append([f"`{flag_name(name)}`", *values, _meaning(settings[0].rule, limits)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _meaning(setting: Setting, limits: bool) -> str:
-    rule, sentences = setting.rule, [setting.rule.help]
+def _meaning(rule: Rule, limits: bool) -> str:
+    sentences = [rule.help]
     if rule.choices:
         sentences.append(f"One of {', '.join(f'`{choice}`' for choice in rule.choices)}.")
     if limits and rule.maximum is not None:

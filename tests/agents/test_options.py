@@ -1,13 +1,16 @@
 """Prioritised replay, more critics and resets, in the agents that offer them."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 
 import drqv2
-from drqv2.agents import transition_of
-from drqv2.agents.parts.adapter import draws_of
+from drqv2.agents import DrQV2, fit, transition_of
+from drqv2.agents.parts.adapter import draws_of, learning_of
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -75,3 +78,19 @@ def test_every_critic_learns_and_a_reset_forgets_all_but_the_count(name, changes
         alike.append(equal(one, other))
     assert alike == [False, False, True, True] and one.updates == 4
     assert one.critic_optimizer[0].count == 2
+
+
+def test_the_guides_own_loss_works_with_priorities_and_without():
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/sampling.md").read_text(), re.S
+    )
+    exec(blocks[0], names := {"jnp": jax.numpy, "fit": fit})
+    kind = type("Absolute", (DrQV2,), {"update_critic": names["update_critic"]})
+    found = {}
+    for on in (False, True):
+        agent = kind(small_agent("drqv2", prioritized_replay=on).config, SPECS["state"])
+        samples = {"batch": drqv2.Sample(random_batch(agent), np.full(8, 0.5, "f"), {}, 1.0)}
+        found[on] = jax.jit(learning_of(agent))(drawn_state(agent), samples, KEY, 0)[1:]
+        assert "td_errors" not in found[on][0]
+    assert found[True][0]["critic_loss"] == pytest.approx(found[False][0]["critic_loss"] / 2)
+    assert found[False][1] == {} and (found[True][1]["batch"] > 0).sum() == 8

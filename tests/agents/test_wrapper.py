@@ -44,7 +44,7 @@ def test_it_passes_on_pictures(kind):
 
 def test_a_wrapper_must_say_where_its_state_holds_the_inner_one():
     check_wrappers(Wrapper(Holding(small_agent("td3"))))
-    with pytest.raises(drqv2.UserError, match="Hiding has a state of its own. Set its inner_field"):
+    with pytest.raises(drqv2.UserError, match="Hiding has a state of its own"):
         check_wrappers(Wrapper(Hiding(small_agent("td3"))))
     with pytest.raises(drqv2.UserError, match=r"inner_field of Holding.*Choose from: inner"):
         Holding(small_agent("td3")).policy_params({"inner": None})

@@ -25,8 +25,8 @@ def test_the_generated_tables_are_up_to_date():
         text = pages[ROOT / f"docs/agents/{name}.md"] + pages[ROOT / "docs/reference/settings.md"]
         names = {flag_name(s.name) for s in drqv2.Config(agent=kind.config_class()).walk()}
         text += pages[ROOT / "docs/agents/re3.md"]
-        assert names <= set(re.findall(r"^\| `(.+?)` \|", text, re.M))
-    assert "| `agent.learning_rate` | 0.0001 | 0.0015 |" in pages[ROOT / "docs/agents/drqv2.md"]
+        assert names <= set(re.findall(r"`([\w.]+)`", text))
+    assert "`agent.learning_rate` 0.0001 (0.0015)" in pages[ROOT / "docs/agents/drqv2.md"]
 
 
 def test_the_site_builds_with_no_broken_link(tmp_path):
@@ -38,6 +38,7 @@ def test_the_site_builds_with_no_broken_link(tmp_path):
 
 def test_links_from_outside_the_site_lead_somewhere():
     pages = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "benchmarks/README.md")]
+    pages.append(ROOT / "CHANGELOG.md")
     pattern = r"\]\(([\w./-]*)#?([\w-]*)\)"
     links = [(page, *found) for page in pages for found in re.findall(pattern, page.read_text())]
     assert len(links) > 10

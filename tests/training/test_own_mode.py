@@ -49,5 +49,5 @@ def test_a_mode_of_ones_own_trains_resumes_and_evaluates(tmp_path, monkeypatch):
     assert same_weights.compare(whole, parts)[0]
     assert float(table(whole, "metrics")[-1]["updates"]) > 50
     assert table(whole, "eval")[-1]["frame"] == table(whole, "train")[-1]["frame"]
-    with contextlib.closing(drqv2.StoreReader(parts, drqv2.BatchSpec(64, 1))) as stored:
-        assert (stored.sample().action == ACTION).all()
+    with contextlib.closing(drqv2.StoreReader(parts)) as stored:
+        assert (stored.sample(0).action == ACTION).all()

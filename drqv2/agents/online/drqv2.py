@@ -182,7 +182,7 @@ class DrQV2(Algorithm):
         state = self.update_target(state)
         return state, metrics | actor_metrics | {"noise_scale": noise}
 
-    def critic_target(
+    def td_target(
         self, state: State, transition: Transition, key: jax.Array, noise: jax.Array
     ) -> jax.Array:
         """What both Q heads should say: the n-step return, and then the lesser target Q. [B]"""
@@ -201,7 +201,7 @@ class DrQV2(Algorithm):
         weight: Weight = 1.0,
     ) -> tuple[State, Features, Metrics]:
         """Trains the encoder and the critic. Also returns the features from before this step."""
-        target = self.critic_target(state, transition, key, noise)
+        target = self.td_target(state, transition, key, noise)
         if self.config.svea != "none":
             return svea.fit_critic(self, state, transition, target, key, weight)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from drqv2.agents.parts.base import Metrics
+from drqv2.agents.parts.base import TD_ERRORS, Metrics
 from drqv2.config.settings import check_number
 from drqv2.errors import UserError, unknown_name
 from drqv2.sampling.draws import Draw, Draws, Priorities, Samples
@@ -45,6 +45,8 @@ def learning_of(agent: Any) -> Learn:
         result = agent.update(state, samples["batch"].batch, key, step)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UserError("The agent's update should return (state, metrics), the second a dict.")
+        if getattr(result[1].get(TD_ERRORS), "ndim", 0):  # Only priorities have a use for them.
+            del result[1][TD_ERRORS]
         return *result, {}
 
     return agent.learn if getattr(agent, "draws", None) else learn

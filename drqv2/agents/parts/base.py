@@ -141,7 +141,7 @@ class Algorithm(Agent):
             raise UserError(f"{name} takes no importance weights. {remedy}") from error
         if TD_ERRORS not in metrics:
             raise UserError(f"{name} gives no priorities. {remedy}")
-        return state, metrics, {"batch": metrics.pop(TD_ERRORS) + _LEAST_PRIORITY}
+        return state, metrics, {"batch": abs(metrics.pop(TD_ERRORS)) + _LEAST_PRIORITY}
 
     def policy_params(self, state: Any) -> Params:
         return {key: getattr(state, key) for key in ("encoder", "actor") if hasattr(state, key)}
