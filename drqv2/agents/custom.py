@@ -75,6 +75,11 @@ def _check_config_class(kind: Any, reference: str) -> None:
         if field.default is field.default_factory is dataclasses.MISSING:
             raise UserError(f"{kind.__name__}.{field.name} has no default. Give it one.")
     for setting in kind().walk():
+        if setting.name in ("encoder", "augment") and setting.kind is not str:
+            raise UserError(
+                f"{kind.__name__}.{setting.name} has the name of a built-in setting. Rename it, "
+                "in your class and in the config.json of its runs."
+            )
         if setting.kind not in (bool, int, float, str):
             raise UserError(
                 f"{kind.__name__}.{setting.name} cannot be a flag. "

@@ -1,9 +1,9 @@
-"""The 24 tasks of the DrQ-v2 paper, by its three grades."""
+"""The 24 tasks of the DrQ-v2 paper."""
 
-EASY = {"cartpole_balance", "cartpole_balance_sparse", "cartpole_swingup", "cup_catch"}
-EASY |= {"finger_spin", "hopper_stand", "pendulum_swingup", "walker_stand", "walker_walk"}
-MEDIUM = {"acrobot_swingup", "cartpole_swingup_sparse", "cheetah_run", "finger_turn_easy"}
-MEDIUM |= {"finger_turn_hard", "hopper_hop", "quadruped_run", "quadruped_walk", "reach_duplo"}
-MEDIUM |= {"reacher_easy", "reacher_hard", "walker_run"}
-HARD = {"humanoid_stand", "humanoid_walk", "humanoid_run"}
-PAPER_TASKS = EASY | MEDIUM | HARD
+_NAMES = """
+acrobot_swingup cartpole_balance cartpole_balance_sparse cartpole_swingup cartpole_swingup_sparse
+cheetah_run cup_catch finger_spin finger_turn_easy finger_turn_hard hopper_hop hopper_stand
+humanoid_run humanoid_stand humanoid_walk pendulum_swingup quadruped_run quadruped_walk
+reach_duplo reacher_easy reacher_hard walker_run walker_stand walker_walk
+"""
+PAPER_TASKS = set(_NAMES.split())

@@ -75,12 +75,13 @@ def relabel(config: Config) -> None:
 
 def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) -> None:
     mode, config, renderer = parts.mode, parts.mode.config, parts.mode.renderer
+    changed = [name for name in changed_settings(config) if name != "run_dir"]
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
         names = {flag: dataset.name for flag, dataset in mode.datasets.items()}
-        changed = {"changed": [name for name in changed_settings(config) if name != "run_dir"]}
-        write_config(folder.config, config, provenance.gather(renderer, config) | names | changed)
+        record = provenance.gather(renderer, config) | names | {"changed": changed}
+        write_config(folder.config, config, record)
     verb = f"Continuing from {parts.source.clock.at(saved.frame)}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {mode.subject()} ({config.preset}) in {folder.path}")
     announce_machine(mode)
@@ -104,8 +105,9 @@ def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) ->
     if is_custom_task(config.task):
         _log.info(f"The agent sees {describe_inputs(parts.spec)}, and nothing else.")
     for name, why in _idle_on_this_task(mode, parts.spec).items():
-        _log.warning(f"{name} has no effect on training, since {why}.")
-    for name, needed in idle_settings(config).items():
+        if name in changed:
+            _log.warning(f"{name} has no effect on training, since {why}.")
+    for name, needed in idle_settings(config, changed).items():
         _log.warning(f"{name} has no effect without {needed}.")
     if config.preset != "quick" and provenance.describe_device() == "cpu":
         _log.info("The paper's settings take hours or days on a CPU. --preset=quick takes minutes.")
@@ -121,7 +123,7 @@ def _idle_on_this_task(mode: Mode, spec: Spec) -> dict[str, str]:
         reasons["env.camera"] = reasons["env.shadow_size"] = "there is no scene to draw"
     if not shifts(config.agent):
         reasons["agent.shift"] = "agent.augment has no shift"
-    return {name: reasons[name] for name in changed_settings(config) if name in reasons}
+    return reasons
 
 
 def describe_inputs(spec: Spec) -> str:

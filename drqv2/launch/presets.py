@@ -1,6 +1,6 @@
 """The settings that a run has where the user gives none: defaults, then the agent's preset."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from drqv2.agents.registry import declared_after, find_agent, preset_of
@@ -72,9 +72,9 @@ def differences_from_paper(config: Config) -> list[tuple[str, tuple[Any, Any]]]:
     ]
 
 
-def idle_settings(config: Config) -> dict[str, str]:
+def idle_settings(config: Config, changed: Collection[str]) -> dict[str, str]:
     """Those that were changed and that the run ignores, each with the flag that it needs."""
-    values, changed = values_of(config), changed_settings(config)
+    values = values_of(config)
     return {
         name: "--{}={}".format(*rule.needs)
         for name, _, _, rule in config.walk()

@@ -34,11 +34,8 @@ _UPDATES_ALONE = 3
 
 def profile(config: Config, seconds: float, trace: Path | None = None) -> dict[str, Any]:
     """Trains for `seconds` after seeding, or to the run's end if that comes first."""
-    if not mode_of(config).can_profile:
-        raise UserError(
-            "A run with --simulator=device is one compiled loop, and has no stages to time apart. "
-            "Train it for a short while, and read fps in its metrics.csv."
-        )
+    if why := mode_of(config).why_no_profile:
+        raise UserError(why)
     start_jax(config.device)
     background = evaluates_in_background(config)
     # The first updates come once, and would not be timed. An evaluation is timed here, alone.

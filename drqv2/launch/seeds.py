@@ -102,9 +102,8 @@ def _train_pack(
             endings[seed] = ending
         except Exception as ending:
             endings[seed] = ending
-            is_ours = isinstance(ending, UserError)
-            cause = ending if is_ours else f"{ending!r}\n{traceback.format_exc().rstrip()}"
-            _log.warning(f"Seed {seed} failed. {cause}")
+            bug = f"{ending!r}\n{traceback.format_exc().rstrip()}"
+            _log.warning(f"Seed {seed} failed. {ending if isinstance(ending, UserError) else bug}")
 
     with contextlib.ExitStack() as everything:
         stack = Stack(len(seeds), mesh_of(min(devices, len(seeds))), runs[seeds[0]].deterministic)

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,7 +47,7 @@ class Mode(abc.ABC):
 
     replay_name: ClassVar[str] = "replay"  # In a checkpoint.
     can_pack: ClassVar[bool] = True  # Whether seeds make the same updates at the same moments.
-    can_profile: ClassVar[bool] = True
+    why_no_profile: ClassVar[str] = ""
 
     @classmethod
     def clock(cls, config: Config) -> Clock:
@@ -90,8 +91,9 @@ class Mode(abc.ABC):
         """Why a user may not change this setting here, or ""."""
         if name.startswith("distributed."):
             return f"{name} has no effect without actors. Add --distributed.actors=N."
-        length = "updates is the length of a run on a --dataset. Add one, or use --frames."
-        return length * (name == "updates")
+        if name == "updates":
+            return "updates is the length of a run on a --dataset. Add one, or use --frames."
+        return ""
 
     @classmethod
     def resolved(cls, config: Config) -> dict[str, Any]:
@@ -111,7 +113,7 @@ class Mode(abc.ABC):
         self.envs: EnvironmentPool | None = None  # Those that this process holds from the start.
         self.may_reset = is_custom_task(config.task)  # To check that starts follow the seed.
 
-    @property
+    @functools.cached_property
     def in_background(self) -> bool:
         return evaluates_in_background(self.config)
 
@@ -210,8 +212,8 @@ class Mode(abc.ABC):
     def ignored(self) -> dict[str, str]:
         """The settings that have no effect here, each with the reason."""
         config = self.config
-        served = config.env.python or config.replay.backend != "local" or self.in_background
-        alone = (
-            "its one environment is in the run's own process. If it hangs, a second SIGTERM ends"
-        )
-        return {} if served or config.num_envs > 1 else {"env.timeout": f"{alone} the run"}
+        in_children = config.env.python or config.num_envs > 1 or self.in_background
+        if in_children or config.replay.backend != "local":
+            return {}
+        why = "its one environment is in the run's own process. If it hangs, a second SIGTERM ends"
+        return {"env.timeout": f"{why} the run"}

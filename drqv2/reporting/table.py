@@ -64,7 +64,7 @@ class Table:
     def _read(self, end: End) -> list[list[str]]:
         """As we would have written them, whatever has saved the file since."""
         try:
-            sheet, kept = Sheet(self.path, limited=False), []
+            sheet, kept = Sheet(self.path, own=True), []
             for line, row in sheet:
                 if not self._columns:
                     self._columns = _without_empty_tail(row)

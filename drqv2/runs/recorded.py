@@ -19,7 +19,9 @@ def defaults(given: Mapping[str, Any]) -> Config:
 
 
 def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return completed(stored, values_of(defaults(stored)))
+    """What a user's agent has gained since takes its default, and never a preset's value."""
+    usual = values_of(defaults(stored))
+    return {n: x for n, x in usual.items() if n.startswith("agent.")} | completed(stored, usual)
 
 
 def config_as_recorded(run_dir: str) -> Config:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 _TITLE_LINES = 20
 _LARGEST_FILE = 64 * 2**20
@@ -15,13 +16,15 @@ class Sheet:
     """Each fault is a ValueError that gives its cause. The caller adds the file and the remedy.
 
     The header is the first line with one of the `keys`. A file that is missing has no lines.
+    A run's `own` log may have any size, and end in whatever a power cut left.
     """
 
-    def __init__(self, path: Path, keys: Sequence[str] = ("frame",), limited: bool = True) -> None:
-        if limited and path.is_file() and path.stat().st_size > _LARGEST_FILE:
+    def __init__(self, path: Path, keys: Sequence[str] = ("frame",), own: bool = False) -> None:
+        if not own and path.is_file() and path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 64 MB")
         try:
-            text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+            errors, self._strict = "replace" if own else "strict", not own
+            text = path.read_text("utf-8-sig", errors) if path.is_file() else ""
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8") from None
         self._lines = io.StringIO(text).readlines() if "\n" in text.lstrip() else []
@@ -29,12 +32,12 @@ class Sheet:
         self._start, self.delimiter = _find_header(self._lines, keys) if self._lines else (0, ",")
         above = (line.strip(f"{self.delimiter} \n") for line in self._lines[: self._start])
         self.titles = list(filter(None, above))
-        self._marks: dict[str, set[str]] = {}
+        self._marks: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """The line and the cells of each row that has any, from the header on."""
-        lines = self._lines[self._start :]
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        how: Any = {"delimiter": self.delimiter, "skipinitialspace": True, "strict": self._strict}
+        reader = csv.reader(self._lines[self._start :], **how)
         try:
             for row in reader:
                 if any(cells := [cell.strip() for cell in row]):
@@ -43,16 +46,17 @@ class Sheet:
             raise ValueError(f"on line {self._start + reader.line_num}, {error}") from None
 
     def number(self, name: str, text: str) -> float:
-        """Of the column `name`, which must keep to one decimal mark."""
-        (marks := self._marks.setdefault(name, set())).update({".", ","} & set(text))
-        if "," in marks and self.delimiter != ";":
+        """All that are read from one file must have the same decimal mark."""
+        may_group = self.delimiter == "\t" and _GROUPED_DIGITS.fullmatch(text.lstrip("+-"))
+        if "," in text and (self.delimiter == "," or may_group):
             raise ValueError(
                 f"{name} is {text!r:.40}, which may have a thousands separator: "
                 "decimal commas need semicolons"
             )
         number = _parse(name, text)
-        if len(marks) > 1:
-            raise ValueError(f"{name} is written with both points and commas")
+        self._marks |= {".", ","} & set(text)
+        if len(self._marks) > 1:
+            raise ValueError(f"{name} is {text!r:.40}, in a file with both points and commas")
         return number
 
 

@@ -96,7 +96,8 @@ class Run:
             self._save(with_state=True)
             raise
         except DivergedError:
-            self._write_metrics()  # For `doctor`. A resume drops the row.
+            if self._last.logged != self.loop.frame:
+                self._write_metrics()  # For `doctor`. A resume drops the row.
             raise
 
     def attend(self, ended: Sequence[Episode] = ()) -> None:

@@ -17,12 +17,16 @@ from drqv2.config.schema import EnvConfig
 from drqv2.envs import control, tasks
 from drqv2.envs.factory import make_environment
 from drqv2.evaluation.pictures import Glimpses
-from drqv2.launch.presets import idle_settings
+from drqv2.launch import presets
 from tests.support.agents import own
 from tests.support.paths import DATA
 from tests.support.runs import DRQV2, TINY, flags, table
 
 SHORT = ["--frames=1200", "--seed_frames=1000", "--eval_episodes=1", "--preset=quick"]
+
+
+def idle_settings(config):
+    return presets.idle_settings(config, presets.changed_settings(config))
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,8 @@ EDITS = {
     "no last line end": lambda text: text.rstrip("\n"),
     "a cut row": lambda text: text + "1",
     "zeros": lambda text: text + "\0" * 9 + "\n",
+    "an open quote": lambda text: text + '"ab',
+    "tabs and commas": lambda text: through_a_spreadsheet(text, "\t", ","),
     "spreadsheet": through_a_spreadsheet,
     "german": lambda text: through_a_spreadsheet(text, ";", ",", [["My run"], []]),
     "quoted tabs": lambda text: through_a_spreadsheet(text, "\t", quoting=csv.QUOTE_ALL),
@@ -243,12 +245,15 @@ def test_a_run_records_which_settings_were_changed(tiny_run):
     assert "agent.batch_size" in changed and "agent.learning_rate" not in changed
 
 
-@pytest.mark.parametrize("rows", ["frame\tloss\n8\t1,000\n", 'frame,loss\n8,"1,000"\n'])
+AMBIGUOUS = ["frame\tloss\n8\t1,000\n", 'frame,loss\n8,"1,000"\n', "frame;r;loss\n8;1,5;1.000\n"]
+
+
+@pytest.mark.parametrize("rows", AMBIGUOUS)
 def test_an_ambiguous_cell_is_refused_and_its_log_is_kept(rows, tmp_path):
     logs = Logs(tmp_path, {})
     logs.write("train", {"frame": 8, "loss": 1000})
     vouched = logs.commit()
     (tmp_path / "train.csv").write_text(rows)
-    with pytest.raises(package.UserError, match="on line 2, loss is '1,000', which may have a"):
+    with pytest.raises(package.UserError, match=r"on line 2, loss is '1[.,]000', "):
         Logs(tmp_path, vouched)
     assert (tmp_path / "train.csv").read_text() == rows

@@ -164,7 +164,7 @@ class FromPixels(DrQV2):
     def update_critic(  # type: ignore[override]
         self, state: PixelState, transition: Transition, key: jax.Array, noise: jax.Array
     ) -> tuple[PixelState, Features, Metrics]:
-        target = self.critic_target(state, transition, key, noise)
+        target = self.td_target(state, transition, key, noise)
 
         def loss(encoder: Params, critic: Params) -> tuple[jax.Array, tuple[Features, Metrics]]:
             features = self.encoder.apply(encoder, transition.observation)

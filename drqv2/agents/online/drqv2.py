@@ -10,7 +10,6 @@ import optax
 
 from drqv2.agents.online import svea
 from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset, Weight
-from drqv2.agents.parts.presets import QUICK_RUN
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import (
     copied,
@@ -22,7 +21,6 @@ from drqv2.agents.parts.steps import (
 )
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Batch, Transition
-from drqv2.config.paper_tasks import EASY, HARD
 from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES, setting
 from drqv2.nn.distributions import Noisy, noisy_action
@@ -79,6 +77,9 @@ PAPER: Preset = {
     "replay.capacity": 1_000_000,
     "agent.noise_steps": 500_000,
 }
+EASY = {"cartpole_balance", "cartpole_balance_sparse", "cartpole_swingup", "cup_catch"}
+EASY |= {"finger_spin", "hopper_stand", "pendulum_swingup", "walker_stand", "walker_walk"}
+HARD = {"humanoid_stand", "humanoid_walk", "humanoid_run"}
 PAPER_BY_TASK: list[tuple[set[str], Preset]] = [
     (EASY, {"frames": 1_100_000, "agent.noise_steps": 100_000}),
     (HARD, {"frames": 30_100_000, "agent.noise_steps": 2_000_000}),
@@ -105,6 +106,10 @@ QUICK: Preset = {
     "agent.saturation_penalty": 0.01,
     "agent.motion_gain": 6.0,
     "updates_per_step": 1.0,
+    "eval_every": 50_000,
+    "checkpoint_every": 10_000,
+    "distributed.send_every": 4,
+    "distributed.publish_every": 4,
     "video_size": 128,
     "re3.channels": 16,
 }
@@ -132,7 +137,7 @@ class DrQV2(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return QUICK_RUN | QUICK  # The first has how often it evaluates and saves.
+            return dict(QUICK)
         changes = (each for tasks, each in PAPER_BY_TASK if task in tasks)
         return functools.reduce(operator.or_, changes, dict(PAPER))
 

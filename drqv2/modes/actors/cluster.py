@@ -136,8 +136,8 @@ class Cluster:
         """A Ray that it started follows it, and so do its actors elsewhere."""
         self.send("close")
         self._outbox.put(None)
+        self._writer.join(1)  # If the pipe is full, the relay's death frees it.
         self._relay.close(_CLOSING_SECONDS if self._connected else 0)
-        self._writer.join(_CLOSING_SECONDS)
 
 
 def private_ray(cpus: int, folder: Path) -> tuple[dict[str, Any], dict[str, str]]:

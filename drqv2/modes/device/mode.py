@@ -75,7 +75,10 @@ def for_many_worlds(config: Config) -> dict[str, Any]:
 class OnDevice(Mode):
     """Seeds that train together share the first one's worlds and programs."""
 
-    can_profile = False
+    why_no_profile = (
+        "A run with --simulator=device is one compiled loop, and has no stages to time apart. "
+        "Train it for a short while, and read fps in its metrics.csv."
+    )
     program: Program
 
     @classmethod
