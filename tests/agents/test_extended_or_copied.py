@@ -109,7 +109,9 @@ def test_declaring_a_setting_again_has_the_effect_of_its_flag(name, observation,
             value = another_value(setting)
             mine = published(declaring(AGENTS[name], setting.name, value))
             found = resolved(mine, observation=observation, preset="quick")
-            assert settings(found) == settings(usual) | {f"agent.{setting.name}": value}
+            flagged = usual.updated({f"agent.{setting.name}": value})
+            implied = flagged.agent.implied_settings(flagged)
+            assert settings(found) == settings(flagged.updated(implied))
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """--agent.encoder and --agent.augment."""
 
+import dataclasses
 import json
 import re
 
@@ -103,6 +104,9 @@ def test_the_default_is_the_random_shift_and_others_apply_in_order_with_their_ow
 
 
 class Deaf(DrQV2):
+    def __init__(self, config, spec):
+        super().__init__(dataclasses.replace(config, encoder="drq"), spec)
+
     def update(self, state, batch, key, step):
         return state, {}
 

@@ -74,7 +74,6 @@ _WHERE_KNOWN = {
 _FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5, "env.image_size": SIDE}
 _OWN = {
     "impala": {"frames": 200},  # It works out the rest of its pace.
-    "pets": _ONLINE | {"agent.horizon": 3},
     "mo_mpo": _ONLINE | {"updates_per_step": 0.5},
 }
 
@@ -92,6 +91,8 @@ def tiny_settings(case):
     settings = _SHORT | settings_of(case)
     choices = {name: settings[name] for name in ("agent", "observation", "preset")}
     known, wanted = values_of(drqv2.make_config(choices)), dict(_WHERE_KNOWN)
+    if settings["agent"] == "pets":
+        wanted["agent.horizon"] = 3
     if settings["observation"] == "pixels":
         too_large = settings["agent"] in ("mrq", "tdmpc2")
         wanted |= _FOR_PIXELS | ({"agent.encoder": "small"} if too_large else {})

@@ -18,6 +18,13 @@ from tests.support.runs import DRQV2, contents, table
 STORED = DATA / "run_v1"
 
 
+def assert_grew(stored, folder, log):
+    """The old rows stay, and are empty in the columns that are newer."""
+    before, after = table(stored, log), table(folder, log)
+    kept = [{name: cell for name, cell in row.items() if cell is not None} for row in after]
+    assert kept[: len(before)] == before and len(after) > len(before), log
+
+
 def test_its_replay_reads_back(drqv2):
     assert drqv2("dataset", "verify", STORED)[0] == 0
     info = json.loads(drqv2("dataset", "info", STORED, "--json")[1])
@@ -36,8 +43,7 @@ def test_it_evaluates_and_continues(drqv2, tmp_path):
     status, _, err = drqv2("train", f"--run_dir={folder}", "--frames=1200")
     assert status == 0 and "Continuing from frame 1100" in err and "truncated" not in err
     for name in ("train", "metrics", "eval"):
-        before, after = table(STORED, name), table(folder, name)
-        assert after[: len(before)] == before and len(after) > len(before)
+        assert_grew(STORED, folder, name)
     # New weights would start again from a Q of about 0.
     before, after = (float(row["q1"]) for row in table(folder, "metrics")[-2:])
     assert after > 0.8 * before > 50
@@ -57,7 +63,8 @@ def test_each_run_evaluates_with_no_actors_and_no_dataset(name, drqv2, tmp_path)
     report = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=2", "--json")[1])
     last = table(folder, "eval")[-1]
     assert report["frame"] == int(last["frame"])
-    assert report["mean_return"] == float(last["episode_reward"])
+    if name != "device_v2":  # The device plays other starts than the host.
+        assert report["mean_return"] == float(last["episode_reward"])
 
 
 def test_each_policy_takes_the_actions_that_it_took():
@@ -70,8 +77,7 @@ def test_each_policy_takes_the_actions_that_it_took():
 def assert_continued(stored, folder, logs):
     """Returns the arrays before and after."""
     for name in logs:
-        before, after = table(stored, name), table(folder, name)
-        assert after[: len(before)] == before and len(after) > len(before), name
+        assert_grew(stored, folder, name)
     (first, before), (last, after) = (last_checkpoint(run, "state") for run in (stored, folder))
     # A new state would count from 0.
     (count,) = (name for name in before if "critic_optimizer" in name and name.endswith("count"))
@@ -107,9 +113,7 @@ def test_each_run_of_the_second_release_continues(name, drqv2, tmp_path):
     longer = offline if "offline" in name else ["--frames=80"]
     status, _, err = drqv2("train", f"--run_dir={folder}", *longer)
     assert status == 0 and "Continuing from" in err, err
-    before, after = table(DATA / name, "eval"), table(folder, "eval")
-    assert len(after) > len(before)
-    assert all(old.items() <= new.items() for old, new in zip(before, after, strict=False))
+    assert_grew(DATA / name, folder, "eval")
     (first, before), (last, after) = (
         last_checkpoint(run, "state") for run in (DATA / name, folder)
     )

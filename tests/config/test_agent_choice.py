@@ -85,7 +85,7 @@ def test_the_planet_benchmarks_repeats_and_a_thousand_random_steps(agent):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, .*sac, td3, .*bc, "),
+        ("--agent=sac_ae --observation=state", "sac_ae cannot .*: drqv2, .*sac, .*td3, .*bc, "),
         ("--agent=td3 --observation=pixels", "td3 cannot .*: drq, drqv2, .*sac_ae, .*bc, "),
         (
             "--agent=td3 --agent.shift 2",

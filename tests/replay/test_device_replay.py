@@ -16,6 +16,7 @@ from drqv2.replay.store import writer
 from drqv2.replay.store.inspection import drop_chunk
 from drqv2.replay.store.reading import Store
 from drqv2.replay.store.writer import StoreWriter
+from drqv2.sampling.draws import Draws
 from drqv2.specs import BatchSpec
 from tests.support import runs
 from tests.support.runs import TINY, flags, train
@@ -129,7 +130,7 @@ def test_auto_goes_by_free_memory_and_says_so(backend, free, settings, said, tmp
     for level in ("info", "warning"):
         monkeypatch.setattr(placement._log, level, messages.append)
     replay = placement.open_replay(
-        tmp_path, empty_position(spec, {}), spec, BatchSpec(2, 1), config, 1
+        tmp_path, empty_position(spec, {}), spec, Draws.of_one(BatchSpec(2, 1)), config, 1, 1
     )
     replay.close()
     assert len(messages) == 1 and said in messages[0]

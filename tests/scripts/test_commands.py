@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
+from drqv2.agents.registry import AGENTS
 from drqv2.scripts import cli
+from tests.support.agents import IMITATORS, OFFLINE
 from tests.support.paths import ROOT
 from tests.support.runs import DRQV2, TINY, contents, flags, table
 
@@ -153,7 +156,22 @@ def test_doctor(drqv2):
 @pytest.mark.parametrize("name", cli._MODULES)
 def test_each_command_has_help(name, drqv2):
     status, out, _ = drqv2(name, "--help")
-    assert status == 0 and out.startswith(f"Usage: drqv2 {name}") and "\n  --" in out
+    assert status == 0 and out.startswith(f"Usage: drqv2 {name}")
+    assert ("\n  --" in out) == (name != "agents")
+
+
+def test_the_help_of_train_has_an_example_and_then_the_usual_flags(drqv2):
+    out = drqv2("train", "--help")[1]
+    assert re.findall(r"^  --(\w+)", out, re.M)[:3] == ["task", "agent", "preset"]
+    assert out.index("drqv2 train --preset=quick") < out.index("The usual flags:")
+    assert "Other flags:" not in out and max(map(len, out.splitlines())) <= 80
+
+
+def test_agents_are_listed_by_use(drqv2):
+    uses = drqv2("agents")[1].split("\n\n")[:3]
+    online, offline, imitators = (re.findall(r"^  (\w+)", use, re.M) for use in uses)
+    assert sorted(online + offline + imitators) == sorted(AGENTS)
+    assert offline == OFFLINE and imitators == IMITATORS
 
 
 def test_help_shows_the_values_that_a_bare_command_uses(drqv2):

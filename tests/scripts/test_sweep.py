@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -52,7 +53,8 @@ def test_a_failure_is_reported_and_the_rest_go_on(drqv2, tmp_path):
     settings = flags({k: v for k, v in TINY.items() if k != "task"} | {"frames": 60})
     status, _, err = drqv2("sweep", f"--run_dir={tmp_path}", grid, *settings)
     assert status == 1 and "failed: Cannot import no_such_module" in err
-    assert "Finished task=counting" in err and "1 of 2 runs failed: task=no_such_module" in err
+    assert re.search(r"Finished task=counting with a return of \d+ \([12] of 2", err)
+    assert "1 of 2 runs failed: task=no_such_module" in err
 
 
 def test_the_cause_is_found_above_jaxs_footnote(tmp_path):

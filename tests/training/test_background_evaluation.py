@@ -11,7 +11,6 @@ import pytest
 
 import drqv2 as package
 from drqv2.evaluation import background as background_evaluator
-from drqv2.launch import assembly as build
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
 from drqv2.system import processes
@@ -171,12 +170,14 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
     changes, backend, shared, expected, monkeypatch
 ):
     config = package.make_config(TINY | changes)
-    monkeypatch.setattr(build.jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(build, "takes_several_processes", lambda: shared)
-    assert build.evaluates_in_background(config) == expected
+    monkeypatch.setattr(background_evaluator.jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(background_evaluator, "takes_several_processes", lambda: shared)
+    assert background_evaluator.evaluates_in_background(config) == expected
     if not shared:
         with pytest.raises(package.UserError, match=r"one process alone\. Use --eval_mode=inline"):
-            build.evaluates_in_background(config.updated({"eval_mode": "background"}))
+            background_evaluator.evaluates_in_background(
+                config.updated({"eval_mode": "background"})
+            )
 
 
 @pytest.mark.full

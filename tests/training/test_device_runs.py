@@ -10,7 +10,7 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
-from drqv2.launch import preflight
+from drqv2.modes.device.mode import OnDevice
 from drqv2.modes.device.source import DeviceWorlds
 from drqv2.replay.store.chunk import FIRST, LAST
 from drqv2.replay.store.reading import Store
@@ -139,10 +139,9 @@ def test_a_killed_run_of_a_walker_from_pixels_resumes_exactly(tmp_path):
     ("stagger", "frames", "said"),
     [(0, 10**6, "start together"), (1000, 192_000, "only 3,000 frames"), (1000, 256_000, "")],
 )
-def test_many_worlds_that_may_not_learn_are_warned_of(stagger, frames, said, monkeypatch):
-    warnings, settings = [], {"num_envs": 64, "stagger_frames": stagger, "frames": frames}
-    monkeypatch.setattr(preflight._log, "warning", warnings.append)
-    preflight._warn_of_many_worlds(drqv2.make_config(settings))
+def test_many_worlds_that_may_not_learn_are_warned_of(stagger, frames, said):
+    config = drqv2.make_config({"num_envs": 64, "stagger_frames": stagger, "frames": frames})
+    warnings = OnDevice(config, contextlib.ExitStack(), None).doubts()
     assert [said in warning for warning in warnings] == [True] * bool(said)
 
 

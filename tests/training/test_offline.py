@@ -282,11 +282,12 @@ def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
     )
 
 
-def test_a_subclasss_own_preset_is_not_overridden_from_pixels(tmp_path, monkeypatch):
+def test_a_subclass_can_drop_the_preset_for_pixels(tmp_path, monkeypatch):
     (tmp_path / "my_cloning.py").write_text(
         "from drqv2.agents.offline.bc import BC\n"
         "class Mine(BC):\n"
         "    preset = staticmethod(lambda preset, task: {'agent.learning_rate': 1e-5})\n"
+        "    pixel_preset = staticmethod(lambda preset, task: {})\n"
     )
     monkeypatch.chdir(tmp_path)
     rates = [
