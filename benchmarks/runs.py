@@ -53,6 +53,7 @@ def result_of(
         provenance = json.loads((folder / "config.json").read_text())["provenance"]
         machine = in_a_process("measuring:machine") | {"cores": len(os.sched_getaffinity(0))}
         machine |= {name: provenance[name] for name in ("kernels", "renderer")}
+        machine["versions"]["drqv2"] = provenance["versions"]["drqv2"]
         figures = (times if timed and is_new else {}) | more(folder, drqv2)
         entry = Entry(experiment, seed, command, commit, machine, _curves(folder, columns), figures)
         staleness.remember(checkout, commit, entry.recipe)

@@ -72,7 +72,8 @@ class ProgressBar:
         seconds, bar, left = time.monotonic() - began, self._bar, ""
         if seconds > _SECONDS_TO_JUDGE and first < bar.n < bar.total:
             left = f"{time_in_words(seconds * (bar.total - bar.n) / (bar.n - first))} left"
-        figures = [f"{name} {value:.4g}" for name, value in sorted(self._figures.items())]
+        shown = sorted(self._figures.items())
+        figures = [f"{name} {x:{'.0f' if 1e3 <= abs(x) < 1e7 else '.4g'}}" for name, x in shown]
         bar.set_postfix_str(", ".join(filter(None, [self._doing or left, *figures])), refresh=False)
 
     def close(self) -> None:

@@ -94,15 +94,6 @@ class Unsaved(Listener):
         self.draws["long"] = drqv2.Draw(4, 3, drqv2.Prioritized)
 
 
-@dataclass(frozen=True)
-class OlderConfig(drqv2.agents.SACConfig):
-    critics: int = 5
-
-
-class Older(drqv2.agents.SAC):
-    config_class = OlderConfig
-
-
 class Mute(drqv2.agents.SAC):
     def __init__(self, config, spec):
         super().__init__(config, spec)

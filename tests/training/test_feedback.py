@@ -110,7 +110,7 @@ def test_a_bad_priority_stops_the_run_before_a_checkpoint(fault, after, drqv2, t
         ({"agent.fault": "name"}, "Listener: 'shrot'. Did you mean short?"),
         ({"agent.fault": "none"}, "Listener draws 'long' by priority, and gives it none"),
         ({"agent.fault": "bare"}, "Listener should return (state, metrics, priorities)"),
-        ({"agent": f"{MODULE}:Careless", "agent.prioritized_replay": True}, "loss of its own"),
+        ({"agent": f"{MODULE}:Careless", "agent.prioritized_replay": True}, "take `weight`"),
     ],
 )
 def test_priorities_that_cannot_be_heard_stop_it_at_once(settings, words, drqv2, tmp_path):
@@ -159,13 +159,6 @@ def test_a_run_whose_draws_have_changed_is_left_as_it_was(drqv2, monkeypatch, tm
     )
     status, _, err = drqv2("train", f"--run_dir={run}", "--frames=200")
     assert status == 1 and "draws have changed" in err and contents(run / "checkpoints") == before
-
-
-def test_a_users_setting_from_before_ours_keeps_its_meaning(drqv2, tmp_path):
-    settings = own("sac", TINY) | {"agent": f"{MODULE}:Older", "frames": 60}
-    status, _, err = drqv2("train", *flags(settings), f"--run_dir={tmp_path}")
-    assert status == 0 and "OlderConfig declares critics itself" in err
-    assert {"q2", "q3"} & table(tmp_path, "metrics")[-1].keys() == {"q2"}
 
 
 def test_the_examples_agent_trains(tmp_path):

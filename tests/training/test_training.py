@@ -72,7 +72,7 @@ def test_the_default_folder_is_new_each_time(drqv2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
         status, _, err = drqv2("train", *flags(TINY | {"frames": 60}))
-        assert status == 0 and all(word in err for word in ("FPS", "return", "left", "runs/"))
+        assert status == 0 and all(x in err for x in ("Compiling", "FPS", "evaluating", "runs/"))
         assert "\r" not in err
     assert len(list(tmp_path.glob("runs/counting_drqv2_seed1_*/config.json"))) == 2
 
