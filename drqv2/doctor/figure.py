@@ -33,7 +33,7 @@ _PANELS = (
         ("no reward seen", "still improving"),
     ),
     Panel("Actor", _metrics("saturation", "action_spread"), ("stuck actor",), _SHARE),
-    Panel("Units", _metrics("dormant", "feature_spread"), ("dead encoder",)),
+    Panel("Units", _metrics("dormant", "feature_spread"), ("dead encoder",), {"yscale": "symlog"}),
     Panel("Critic's targets", _metrics("target_q"), ("diverging critic",)),
     Panel(
         "Critic in evaluations",

@@ -13,7 +13,7 @@ from drqv2.doctor.chart import Chart
 from drqv2.reporting.vital_signs import is_stuck
 
 _LASTING = 3  # Readings in a row, up to the last.
-_FLAT_FEATURES = 1e-6
+_FLAT_FEATURES, _FLAT_ACTIONS = 1e-6, 1e-3
 _BEYOND_REWARDS = 3  # Times the most that rewards could add up to.
 _FEWEST_EPISODES = 24
 
@@ -38,7 +38,12 @@ def stuck_actor(chart: Chart) -> Verdict:
     if len(frames) < _LASTING:
         return _too_few(frames, "saturation")
     if (since := _since(frames, is_stuck(saturation, spread))) is None:
-        return None
+        blind = Finding(
+            "It gives nearly the same action whatever it sees, though not an extreme one.",
+            "If the observations do vary, a layer before its output has died or saturated. Train "
+            "again with a lower --agent.learning_rate.",
+        )
+        return blind if np.median(spread[-_LASTING:]) < _FLAT_ACTIONS else None
     penalty = chart.number("agent.saturation_penalty", math.inf)
     cures = ["--agent.saturation_penalty=0.01"] * (penalty < 0.01)
     cures += ["--agent.head_layer_norm"] * (chart.settings.get("agent.head_layer_norm") is False)

@@ -105,6 +105,17 @@ def test_a_run_that_stopped_on_a_nan_is_diagnosed(diagnosis, tmp_path):
     assert "diverging critic" in found and "NaN or infinite" in said
 
 
+@pytest.mark.slow
+def test_an_actor_that_is_stuck_between_its_bounds_is_diagnosed(diagnosis, tmp_path):
+    """`quick`'s safeguards keep its tanh from saturating, but not the trunk's."""
+    settings = SMALL | {"frames": 8000, "seed_frames": 400, "agent.learning_rate": 0.1}
+    run = package.train(
+        package.make_config(settings | {"agent.channels": 4, "run_dir": tmp_path / "a"})
+    )
+    found, said = diagnosis(run)
+    assert "stuck actor" in found and "not an extreme one" in " ".join(said.split())
+
+
 @pytest.mark.parametrize("name", ["drqv2", "sac", "td3_bc"])
 def test_healthy_runs_raise_no_alarm(name, diagnosis):
     found, said = diagnosis(DATA / "healthy" / name)
