@@ -25,7 +25,7 @@ TESTED = {  # The extras that every run of the tests needs.
     "gymnasium": ["gymnasium>=1,<2"],
     "hdf5": ["h5py>=3.10,<4"],
     "lerobot": ["pyarrow>=15"],
-    "minari": ["minari[arrow,hdf5]>=0.5.3,<1"],
+    "minari": ["minari[arrow,hdf5]>=0.6,<1"],  # Earlier ones lose long episodes.
     "onnx": ["onnx>=1.14,<2"],
     "pretrained": ["huggingface_hub>=0.20", "safetensors>=0.4,<1"],
     "ray": ["ray>=2.61,<3"],

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.matching import MisfitError, stem
 from drqv2.specs import ArraySpec, Observation, Spec
 
 _MOST_COLOURS = 4
-
-
-class MisfitError(Exception):
-    """Its message completes a sentence about an observation."""
 
 
 def plain_name(key: str) -> str:
@@ -40,6 +37,11 @@ def flattened(nested: Any, expected: Collection[str] = (), path: str = "") -> di
             raise MisfitError(f"has two keys that both become {min(repeated)}")
         leaves |= found
     return leaves
+
+
+def sizes_of(nested: Any) -> dict[str, int]:
+    """Of arrays or their specs, by plain names."""
+    return {name: math.prod(leaf.shape) for name, leaf in flattened(nested).items()}
 
 
 def _holds_several(value: Any, name: str, expected: Collection[str]) -> bool:
@@ -100,7 +102,8 @@ def convert(raw: Any, spec: Spec) -> Observation:
             sources = (name,)
         elif sources is None and alone and not wanted.is_image and name not in leaves:
             sources = tuple(leaves)  # The spec does not say which arrays make up the state.
-        sources = sources or (name,)
+        alike = {stem(key): key for key in leaves}
+        sources = tuple(k if k in leaves else alike.get(stem(k), k) for k in sources or (name,))
         if lacking := [source for source in sources if source not in leaves]:
             raise MisfitError(f"lacks {lacking[0] or name}")
         arrays = [np.asarray(leaves[source]) for source in sources]
@@ -109,6 +112,9 @@ def convert(raw: Any, spec: Spec) -> Observation:
             observation[name] = _image(name, pixels, wanted, rendered)
         else:
             observation[name] = _vector(name, arrays, wanted)
+            for source, array in zip(sources, arrays, strict=True):
+                if array.size != (size := spec.part_sizes.get(source, array.size)):
+                    raise MisfitError(f"has {array.size} numbers in {source}, not {size}")
     return observation
 
 

@@ -16,6 +16,8 @@ class Purpose(enum.IntEnum):
     EVALUATION_EPISODES = 6
     DEMONSTRATIONS = 7
     ACTORS = 8
+    RECORDED_EPISODES = 9
+    HELD_OUT_EPISODES = 10  # For a policy that the evaluations chose.
 
 
 def derive_seed(seed: int, purpose: Purpose, *counters: int) -> int:

@@ -12,6 +12,7 @@ Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
 OBJECTIVES = "reward.objectives"  # Among a step's extras. No name that an agent records has a dot.
 MOST_OBJECTIVES = 32
 LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
+_LATER_FIELDS = ("objectives", "part_sizes")  # Of a `Spec`. They are stored only if they are set.
 
 
 class ArraySpec(NamedTuple):
@@ -63,6 +64,7 @@ class Spec:
     vector_bounds: Mapping[str, Bounds] = field(default_factory=dict)  # For env.normalize=bounds.
     # The length of the environment's reward, or 0 if that is one number.
     objectives: int = field(default=0, compare=False)
+    part_sizes: Mapping[str, int] = field(default_factory=dict, compare=False)  # Within `state`.
 
     def __post_init__(self) -> None:
         for name, array in self.observation.items():
@@ -73,7 +75,7 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         arrays = {name: array._asdict() for name, array in self.observation.items()}
-        fields = {name: x for name, x in vars(self).items() if x or name != "objectives"}
+        fields = {name: x for name, x in vars(self).items() if x or name not in _LATER_FIELDS}
         return fields | {"observation": arrays}
 
     @classmethod
@@ -90,6 +92,7 @@ class Spec:
             {name: tuple(ends) for name, ends in data.get("image_ranges", {}).items()},
             {name: tuple(map(tuple, b)) for name, b in data.get("vector_bounds", {}).items()},
             data.get("objectives", 0),
+            data.get("part_sizes", {}),
         )
 
     def scale_action(self, action: ArrayLike) -> NDArray[Any]:

@@ -1,11 +1,19 @@
 """What training needs of an environment beyond dm_env."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
 from numpy.typing import NDArray
+
+
+class Traits(NamedTuple):
+    """What an environment says of itself."""
+
+    time_limit: int = 0  # In frames. 0 if it declares none.
+    action_repeat: int = 1  # That it is meant for.
+    takes_camera: bool = True
 
 
 class Environment(dm_env.Environment):  # type: ignore[misc]
@@ -28,6 +36,9 @@ class Environment(dm_env.Environment):  # type: ignore[misc]
     def episode_values(self) -> dict[str, float]:
         """Figures of the episode so far that are for the logs, and never for the agent."""
         return {}
+
+    def traits(self) -> Traits:
+        return Traits()
 
 
 class Wrapper(Environment):
@@ -62,6 +73,9 @@ class Wrapper(Environment):
 
     def episode_values(self) -> dict[str, float]:
         return self._inner.episode_values()
+
+    def traits(self) -> Traits:
+        return self._inner.traits()
 
     def close(self) -> None:
         self._inner.close()

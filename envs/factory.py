@@ -1,5 +1,6 @@
 """Builds a task's environment, with all its wrappers."""
 
+import dataclasses
 from contextlib import nullcontext
 
 import numpy as np
@@ -22,7 +23,8 @@ from drqv2.envs.wrappers import (
     Task,
 )
 from drqv2.errors import UserError
-from drqv2.observations import flattened
+from drqv2.matching import Layout, MisfitError, match
+from drqv2.observations import sizes_of
 from drqv2.specs import ArraySpec, Spec
 
 
@@ -73,7 +75,8 @@ def _with_its_own_actions(
         raise UserError("The run has no task. Name one with --task.")
     if tasks.is_custom_task(task):
         own = CustomEnvironment(task, config, observation, rendering_stopwatch)
-        return Task(Observed(ActionRepeat(own, config.action_repeat), own.observe), own.spec)
+        seen = Observed(ActionRepeat(own, config.action_repeat), own.observe)
+        return _in_order(Task(seen, own.spec), task, config.state_order)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)
     looks = config.color_shift, config.camera_shift, config.backgrounds
@@ -84,7 +87,7 @@ def _with_its_own_actions(
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
-    sources = {"state": tuple(flattened(env.observation_spec()))} if observation == "state" else {}
+    parts = sizes_of(env.observation_spec()) if observation == "state" else {}
     # Outside the repeat, so that it draws once a step and not once a frame.
     if observation == "state":
         env = States(env)
@@ -101,6 +104,25 @@ def _with_its_own_actions(
         frame_stack=config.frame_stack,
         action_repeat=config.action_repeat,
         action_bounds=tuple(map(tuple, bounds.tolist())),
-        sources=sources,
+        sources={"state": tuple(parts)} if parts else {},
+        part_sizes=parts if len(parts) > 1 else {},
     )
-    return Task(env, spec)
+    return _in_order(Task(env, spec), task, config.state_order)
+
+
+def _in_order(env: Task, task: str, order: str) -> Task:
+    spec = env.spec
+    try:
+        change = match(Layout.of(spec), Layout.ordered(spec, order))
+    except MisfitError as error:
+        env.close()
+        raise UserError(
+            f"{task} {error}.\nGive the parts of its state the names that the policy learned on, "
+            "or import that policy's data again with --keys=OLD=NEW."
+        ) from None
+    if change is None:
+        return env
+    numbers = change.numbers
+    bounds = {name: tuple(b[i] for i in numbers) for name, b in spec.vector_bounds.items()}
+    spec = dataclasses.replace(spec, sources={"state": tuple(change.parts)}, vector_bounds=bounds)
+    return Task(Observed(env, lambda seen: {"state": seen["state"][numbers]}), spec)

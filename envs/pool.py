@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.config.schema import Config
-from drqv2.envs.base import Environment
+from drqv2.envs.base import Environment, Traits
 from drqv2.envs.factory import make_environment
 from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.envs.worker import Recipe, Worker
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import PhysicsError, UserError, WorkerError
 from drqv2.specs import Spec
-from drqv2.system.user_code import changed_by_the_caller
+from drqv2.system.user_code import only_here
 
 _log = logging.getLogger(__name__)
 _FIRST_FRAME_SECONDS = 120  # GL compiles nothing of ours, so this is plenty.
@@ -69,6 +69,7 @@ class EnvironmentPool:
                 self._members, self.spec = [_InProcess(env)], env.spec
             self.renderer_description: str = self._ask_first("describe_renderer")
             self.seconds_per_step: float = self._ask_first("seconds_per_step")
+            self.traits: Traits = self._ask_first("traits")
         except BaseException:
             self.close()
             raise
@@ -125,6 +126,8 @@ class EnvironmentPool:
             member.close()
 
     def _start_workers(self, recipe: Recipe, count: int, quiet: bool) -> None:
+        if why := only_here([recipe[0]]):
+            raise UserError(f"Workers cannot make {recipe[0]}: {why}. Move that to a module.")
         for number in range(count):  # They would all warn alike.
             self._members.append(Worker(number, recipe, number == 0 and not quiet))
         self.spec, *_ = [worker.receive() for worker in self._members]
@@ -133,10 +136,9 @@ class EnvironmentPool:
         """Two instances in a process may share a GL context, a generator or a connection."""
         try:
             self._start_workers(recipe, 1, quiet=True)
-            if changed := changed_by_the_caller(recipe[0], self._ask_first("module_values")):
-                raise UserError(f"This script changed {changed}: use --env.arguments for that.")
         except (UserError, RuntimeError) as error:  # As when only this script defines the task.
-            self._members.pop().close()
+            while self._members:
+                self._members.pop().close()
             _log.warning(
                 f"Another process cannot make the same {recipe[0]}, so evaluation shares this one, "
                 f"and may disturb training. {str(error).strip().splitlines()[-1]:.300}"

@@ -13,23 +13,7 @@ from drqv2.errors import UserError, unknown_name
 
 FAKE_TASKS: dict[str, Callable[[], Environment]] = {"counting": Counting}  # They draw themselves.
 
-# `quick` draws these with Warp unless it is told otherwise.
-_QUICK_WARP_TASKS = (
-    "cartpole_balance",
-    "cartpole_balance_sparse",
-    "cartpole_swingup",
-    "cartpole_swingup_sparse",
-    "cheetah_run",
-    "hopper_hop",
-    "hopper_stand",
-    "pendulum_swingup",
-    "reacher_easy",
-    "reacher_hard",
-    "walker_run",
-    "walker_stand",
-    "walker_walk",
-)
-WARP_TASKS = tuple(sorted({*_QUICK_WARP_TASKS, *PAPER_TASKS}))  # Tests hold each against GL.
+WARP_TASKS = tuple(sorted(PAPER_TASKS))  # Tests hold each against GL.
 
 
 @functools.cache
@@ -89,7 +73,7 @@ def usual_camera(task: str) -> str:
 def choose_renderer(renderer: str, task: str, prefer_warp: bool) -> str:
     """Resolves "auto", and refuses Warp where it is not known to show what GL shows."""
     if renderer == "auto":
-        return "warp" if prefer_warp and task in (*_QUICK_WARP_TASKS, *FAKE_TASKS) else "gl"
+        return "warp" if prefer_warp and task in (*WARP_TASKS, *FAKE_TASKS) else "gl"
     if renderer != "gl" and is_custom_task(task):
         raise UserError(f"{task} draws its own images. Leave out --renderer.")
     if renderer != "gl" and task not in (*WARP_TASKS, *FAKE_TASKS):

@@ -16,7 +16,6 @@ from drqv2.envs.tasks import is_custom_task
 from drqv2.specs import Observation, Spec
 from drqv2.system.child import Child
 from drqv2.system.processes import ONE_THREAD, follow_parent, shrug_off_signals
-from drqv2.system.user_code import noted_values
 
 _STEP_TYPES = tuple(dm_env.StepType)
 Recipe = tuple[str, EnvConfig, str, str]  # The task, its settings, the renderer, the observation.
@@ -79,14 +78,11 @@ class _Shared:
     """In the worker: an environment whose observations go to the shared memory."""
 
     def __init__(self, memory: int, *recipe: Any) -> None:
-        self._task, self._env = recipe[0], make_environment(*recipe)
+        self._env = make_environment(*recipe)
         self._views = _map_observation(memory, self._env.spec)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
-
-    def module_values(self) -> dict[str, Any]:
-        return noted_values(self._task)
 
     def reset_with_seed(self, seed: int) -> tuple[int, Any, Any]:
         return self._share(self._env.reset_with_seed(seed))

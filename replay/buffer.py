@@ -15,7 +15,8 @@ from drqv2.batch import Batch
 from drqv2.config.schema import ReplayConfig
 from drqv2.config.settings import check_number
 from drqv2.errors import EmptyReplayError, UserError
-from drqv2.observations import MisfitError, convert
+from drqv2.matching import MisfitError
+from drqv2.observations import convert
 from drqv2.replay.base import Position
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.online import empty_position

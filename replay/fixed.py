@@ -37,11 +37,18 @@ class FixedReplay(Replay):
         seed: int,
         first: int = 0,
         device_steps: int = 0,
+        order: NDArray[np.intp] | None = None,
     ) -> None:
+        """The state's numbers are given in that `order`."""
         with contextlib.ExitStack() as stack:
             self._store = store = stack.enter_context(
                 contextlib.closing(Store(directory, manifest))
             )
+            if order is not None:
+                rows = np.arange(store.rows.start, store.rows.stop)
+                store.rows.set(
+                    "observation/state", rows, store.observations("state", rows)[:, order]
+                )
             whole = dataclasses.replace(config, capacity=store.steps.stop)
             feed = open_feed(store, draws, spec.frame_stack, whole, seed, 1, first, device_steps)
             self._feed = stack.enter_context(contextlib.closing(feed))

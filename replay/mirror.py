@@ -40,7 +40,7 @@ class Mirror(OnlineReplay):
             if name.startswith("observation/") and held.any():
                 found = store.observations(name.removeprefix("observation/"), numbers[held])
                 values[held] = found.reshape(len(found), -1)
-            elif name != "broken":
+            elif name not in ("broken", "values"):
                 values[held] = store.rows.get(name, numbers[held]) if held.any() else 0
         return rows
 

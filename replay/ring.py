@@ -31,7 +31,11 @@ class Masses(NamedTuple):
 class Ring:
     """Holds the newest `capacity` steps, rounded up to whole ticks, of a run of `ticks`."""
 
-    def __init__(self, spec: Spec, draws: Draws, worlds: int, capacity: int, ticks: int) -> None:
+    def __init__(
+        self, spec: Spec, draws: Draws, worlds: int, capacity: int, ticks: int, logged: int = 0
+    ) -> None:
+        """Each row also carries so many `logged` numbers to the host."""
+        self._values = {"values": ArraySpec((logged, 3), "float32")} if logged else {}
         self.spec, self.worlds, self._draws = spec, worlds, draws.by_name
         self._extras, self._plain = draws.extras, draws.plain
         self._longest = max(draw.steps for draw in self._draws.values())
@@ -57,6 +61,7 @@ class Ring:
             "reward": ArraySpec((), "float32"),
             "discount": ArraySpec((), "float32"),
             "broken": ArraySpec((), "bool"),  # A reset in place of a step that failed.
+            **self._values,
             **{f"extra/{name}": array for name, array in self._extras.items()},
         }
         for name, (shape, dtype) in self.spec.observation.items():

@@ -10,6 +10,7 @@
   plot       Draw learning curves, and write a table of scores.
   dataset    Import, export, describe or verify episodes.
   doctor     Check this machine, a task, or why a run fails.
+  trust      Allow the code that someone else's run names.
 
 `drqv2 COMMAND --help` lists a command's flags."""
 
@@ -30,6 +31,7 @@ _MODULES = {
     "plot": "plot",
     "dataset": "dataset",
     "doctor": "doctor",
+    "trust": "trust",
 }
 
 

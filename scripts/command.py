@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import itertools
 import re
 import sys
 import textwrap
@@ -13,6 +14,9 @@ from drqv2.errors import PREEMPTED, Preempted, UserError, unknown_name
 from drqv2.system.streams import outliving_readers
 
 _INTERRUPTED = 130
+# These look as if they add up. Of any other flag the last counts, so that a script can override it.
+_LISTS = ("env.arguments", "env.as_images", "eval_tasks", "ignore", "keys", "seeds")
+_INPUTS = ("config", "dataset", "demos", "env.backgrounds", "init_from", "normalize", "split")
 
 
 def command(body: Callable[[list[str]], None]) -> Callable[[Sequence[str] | None], int]:
@@ -98,6 +102,7 @@ def _print_flags(values: flags.FlagValues, groups: Mapping[str, str]) -> None:
 def parse_known(
     values: flags.FlagValues, arguments: list[str], known_only: bool, form: str = ""
 ) -> list[str]:
+    _refuse_repeats(arguments)
     try:
         return values(["drqv2", *arguments], known_only=known_only)[1:]
     except flags.UnrecognizedFlagError as error:
@@ -107,3 +112,13 @@ def parse_known(
     except flags.Error as error:
         message = re.sub(r"\('Non-boolean.*", "it must be true or false", str(error))
         raise UserError(f"{message.rstrip('.')}. See --help.") from None
+
+
+def _refuse_repeats(arguments: list[str]) -> None:
+    given: dict[str, str] = {}
+    for word, following in itertools.pairwise([*arguments, ""]):
+        name, equals, value = word.lstrip("-").partition("=")
+        value = value if equals else following
+        if word[:1] == "-" and name in _LISTS + _INPUTS and given.setdefault(name, value) != value:
+            remedy = "Join the values in one, with a comma" if name in _LISTS else "It takes one"
+            raise UserError(f"--{name} is given twice, and the first would be lost. {remedy}.")

@@ -82,7 +82,7 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
 
-def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
+def open_playback(values: flags.FlagValues, most_envs: int, to_record: bool = False) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
     of_env = ("camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds")
@@ -90,4 +90,4 @@ def open_playback(values: flags.FlagValues, most_envs: int) -> Playback:
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)
-    return Playback(values.run_dir, values.checkpoint, given, most_envs, values.explore)
+    return Playback(values.run_dir, values.checkpoint, given, most_envs, values.explore, to_record)

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from drqv2.analysis.tables import printable
 from drqv2.datasets.conversion import Reading
 from drqv2.datasets.exporting import episode_rows, export_drqv2
 from drqv2.datasets.from_arrays import stated_source
@@ -58,7 +59,7 @@ def _info(directory: Path, as_json: bool) -> None:
     report |= {name: f"{array['dtype']} {tuple(array['shape'])}" for name, array in arrays}
     source, returns = report.pop("source"), report["returns"] or {}
     report["returns"] = ", ".join(f"{k} {x:.5g}" for k, x in returns.items()) or "no whole episode"
-    parts = source.pop("keys", {}).items()
+    parts, _ = source.pop("keys", {}).items(), source.pop("sizes", None)
     source |= (
         {"keys": "; ".join(f"{n}: {', '.join(k)}" for n, k in parts if any(k)) or "none"}
         if parts
@@ -100,7 +101,9 @@ def _import(source: Path, destination: Path, values: flags.FlagValues) -> None:
     prepare = Resimulation(facts, values.observation, values.image_size, values.renderer)
     with contextlib.closing(prepare):
         options = values.skip_bad, prepare, how, values.max_steps or math.inf
-        episodes, steps, left_out = import_files(source, destination, facts, *options)
+        episodes, steps, left_out, account = import_files(source, destination, facts, *options)
+    for line in account.lines():
+        print(printable(line))
     for line in left_out:
         print(f"Left out {line}")
     size = sum(path.stat().st_size for path in destination.glob("chunk-*"))

@@ -1,10 +1,10 @@
 """Usage: drqv2 doctor [--tasks]
-       drqv2 doctor --task=TASK [TRAIN'S FLAGS]
+       drqv2 doctor --task=TASK [--play] [TRAIN'S FLAGS]
        drqv2 doctor --run_dir=D [--output=FIGURE]
 
 Says what works here of JAX, the CPU kernels, the renderers and video, and how to mend the rest.
-With --task, it checks that environment instead: it resets it four times, and plays an episode of
-random actions. With --run_dir, it reads that run, says what looks wrong, and draws its health.
+With --task, it checks that environment instead: it resets it once, and looks at what it gives.
+With --run_dir, it reads that run, says what looks wrong, and draws its health.
 """
 
 import contextlib
@@ -84,12 +84,15 @@ def _video() -> str:
     return "mp4 and gif"
 
 
-def _check_task(config: Config) -> None:
-    inputs, findings = examine(config)
+def _check_task(config: Config, play: bool) -> None:
+    play = play or not tasks.is_custom_task(config.task)
+    inputs, findings = examine(config, play)
     print(f"The agent sees {inputs}.")
     for finding in findings:
         print(f"WARNING {finding}")
-    if not findings:
+    if not play:
+        print("It was reset once, and took no action. If it is safe to move at random, add --play.")
+    elif not findings:
         print(
             "ok      Its starts follow the seed, and an episode of random actions showed no fault."
         )
@@ -125,7 +128,9 @@ def _check_run(run_dir: str, output: str | None) -> None:
 def main(arguments: list[str]) -> None:
     values = flags.FlagValues()
     if any(re.fullmatch(r"--?task(=.*)?", argument) for argument in arguments):
-        _check_task(parse_config(values, arguments, __doc__))
+        text = "Reset the task four times, and play an episode of random actions. Not for a robot."
+        flags.DEFINE_bool("play", False, text, values)
+        _check_task(parse_config(values, arguments, __doc__), values.play)
         return
     flags.DEFINE_bool("tasks", False, "List the tasks instead.", values)
     flags.DEFINE_string("run_dir", None, "A run to read instead.", values)

@@ -1,18 +1,17 @@
 """Usage: drqv2 evaluate --run_dir=DIR [FLAGS]
 
 Scores a saved policy with its mean actions, on the episodes that the run itself evaluates on.
-Give another --seed for other episodes, as when you --record them to learn from.
+--checkpoint=best, --record and another --seed each play other episodes.
 """
 
 import contextlib
 import json
-import statistics
 import sys
 from pathlib import Path
 
 from absl import flags
 
-from drqv2.evaluation.episodes import mean_values
+from drqv2.evaluation.outcomes import caveat_of, figures_of, mean_values
 from drqv2.launch.recording import record
 from drqv2.scripts.command import command, parse
 from drqv2.scripts.config_flags import define_playback_flags, open_playback
@@ -29,15 +28,16 @@ def main(arguments: list[str]) -> None:
     )
     parse(values, arguments, __doc__)
 
-    with contextlib.closing(open_playback(values, values.episodes)) as playback:
+    with contextlib.closing(
+        open_playback(values, values.episodes, values.record is not None)
+    ) as playback:
         if values.record is None:
             outcomes = playback.play(values.episodes)
         else:
             outcomes = record(playback, values.episodes, Path(values.record).expanduser())
     returns = [outcome.reward for outcome in outcomes]
-    mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
-    errors = sum(outcome.physics_error for outcome in outcomes)
-    means = mean_values(outcomes)
+    figures, means = figures_of(outcomes), mean_values(outcomes)
+    mean, deviation = figures["episode_reward"], figures["episode_reward_std"]
     if values.json:
         report = {
             "task": playback.config.task,
@@ -45,7 +45,8 @@ def main(arguments: list[str]) -> None:
             "mean_return": mean,
             "std_return": deviation,
             "returns": returns,
-            "physics_errors": errors,
+            "physics_errors": figures["physics_errors"],
+            "cut_episodes": figures["cut_episodes"],
             "values": means,
         }
         print(json.dumps(report))
@@ -53,7 +54,7 @@ def main(arguments: list[str]) -> None:
         print(
             f"{playback.config.task} at {playback.when}: mean return "
             f"{mean:.1f}, standard deviation {deviation:.1f} over {len(returns)} episodes"
-            + (f", {errors} of them ended by a physics error" if errors else "")
+            + caveat_of(outcomes)
         )
         for name, value in means.items():
             print(f"  {name}: {value:.4g}")

@@ -119,9 +119,9 @@ def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group
     """The runs' groups, their tests' and the baselines'."""
     groups = group_runs(runs, values.ignore)
     groups, metric = with_tests(groups, read_metric(runs, values.metric))
-    if values.baseline and (values.x == "time" or not metric.is_evaluation_return):
-        raise UserError("A --baseline has only returns by step. Leave out --metric and --x.")
-    others = baseline_groups(values.baseline, values.frames_per_step, runs)
+    if values.baseline and (values.x == "time" or metric.log != "eval"):
+        raise UserError("A --baseline has only evaluations by step. Change --metric or --x.")
+    others = baseline_groups(values.baseline, values.frames_per_step, runs, metric.column)
     if taken := {group.name for group in groups} & {group.name for group in others}:
         raise UserError(
             f"A group of the runs is called {min(taken)}. Give --baseline another name."

@@ -10,6 +10,7 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.errors import UserError
+from drqv2.evaluation.outcomes import caveat_of
 from drqv2.observations import as_rgb
 from drqv2.reporting.video import beside, check_format, video_writer
 from drqv2.scripts.command import command, parse
@@ -44,8 +45,8 @@ def main(arguments: list[str]) -> None:
                         scene = beside(scene, as_rgb(observation[name]))
                     add(scene)
 
-            returns = [outcome.reward for outcome in playback.play(values.episodes, film)]
-    scores = ", ".join(f"{reward:.1f}" for reward in returns)
+            outcomes = playback.play(values.episodes, film)
+    scores = ", ".join(f"{outcome.reward:.1f}" for outcome in outcomes) + caveat_of(outcomes)
     print(f"Wrote {output}: the policy of {playback.when}, with a return of {scores}")
 
 

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import tempfile
 
 import jax
 import pytest
@@ -23,6 +24,7 @@ def pytest_configure(config):
     if jax.__version_info__[:2] == (0, 10):
         os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"  # For reading videos: see video_frames.py.
+    os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=config.cache.mkdir("state"))
     # Many tests compile the same small programs, in every worker and its children.
     cache = str(config.cache.mkdir(f"jax-{jax.__version__}"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache

@@ -158,7 +158,7 @@ def check_wrappers(agent: Any) -> None:
         if not agent.inner_field and type(agent).init is not Wrapper.init:
             key = jax.random.PRNGKey(0)
             own, inner = (jax.eval_shape(each.init, key) for each in (agent, agent.inner))
-            if jax.tree.structure(own) != jax.tree.structure(inner):
+            if _described(own).keys() != _described(inner).keys():
                 raise UserError(
                     f"{type(agent).__name__} has a state of its own. Set its inner_field to the "
                     "name under which that holds the inner agent's state."

@@ -11,9 +11,11 @@ import numpy as np
 from drqv2.analysis.columns import Column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.long_form import Line, match_task, read_table
+from drqv2.analysis.metric import RETURN
 from drqv2.analysis.runs import Run
 from drqv2.analysis.tables import printable
 from drqv2.errors import UserError, unknown_name
+from drqv2.storage.csv_text import plain_heading
 
 _log = logging.getLogger(__name__)
 _COLUMNS = {  # The first name that a file has counts.
@@ -28,7 +30,7 @@ _COLUMNS = {  # The first name that a file has counts.
 
 
 def baseline_groups(
-    baselines: Sequence[str], units: Sequence[str], runs: Sequence[Run]
+    baselines: Sequence[str], units: Sequence[str], runs: Sequence[Run], metric: str = RETURN
 ) -> list[Group]:
     """Each baseline is NAME=FILE, and each unit N or NAME=N. Only the tasks of `runs` are kept."""
     tasks, names = {run.task for run in runs}, [text.partition("=")[0] for text in baselines]
@@ -41,7 +43,9 @@ def baseline_groups(
             raise UserError(
                 f"--baseline={text:.80} should be a name and a file: Dreamer=curves.csv."
             )
-        for task, seed, run in _runs(name, Path(file).expanduser(), _unit_of(name, units), tasks):
+        for task, seed, run in _runs(
+            name, Path(file).expanduser(), _unit_of(name, units), tasks, metric
+        ):
             run = run._replace(unit=runs[0].unit)  # Beside runs on a dataset, a step is an update.
             if curves[task, name].setdefault(seed, run) is not run:
                 raise UserError(f"Two files of {name} have {task} with seed {seed}. Leave one out.")
@@ -60,9 +64,11 @@ def _unit_of(name: str, units: Sequence[str]) -> int | None:
 
 
 def _runs(
-    name: str, path: Path, unit: int | None, tasks: Collection[str]
+    name: str, path: Path, unit: int | None, tasks: Collection[str], metric: str
 ) -> list[tuple[str, str, Run]]:
-    lines = _of_method(name, path, read_table(path, _COLUMNS, needed="return"))
+    own = plain_heading(metric)
+    columns = _COLUMNS | ({} if metric == RETURN else {"return": f"{own} eval_{own} {own}_rate"})
+    lines = _of_method(name, path, read_table(path, columns, needed="return"))
     axis = "frame" if "frame" in lines[0].cells else "step"
     if axis not in lines[0].cells:
         raise UserError(f"{path} has no column of steps. Call one `step` or `frame`.")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import UserError
-from drqv2.storage.csv_text import Sheet, count
+from drqv2.storage.csv_text import Sheet, count, may_be_cut
 
 Floats = NDArray[np.float64]
 
@@ -22,24 +22,22 @@ class Column(NamedTuple):
     notes: list[str]
 
 
-def read_column(path: Path, name: str, empty: float | None = None) -> Column:
-    """A missing or empty log has no rows. Of rows with the same frame, the last counts.
-
-    `empty` is the value of a cell that is empty or absent. None leaves its row out.
-    """
+def read_column(path: Path, name: str) -> Column:
+    """A missing or empty log has no rows. Of rows with the same frame, the last counts."""
     try:
-        return _column(Sheet(path), path, name, empty)
+        return _column(Sheet(path), path, name)
     except ValueError as error:
         raise UserError(
             f"Cannot read {path}: {error}.\nMend it and save it as CSV in UTF-8, or leave it out."
         ) from None
 
 
-def _column(sheet: Sheet, path: Path, name: str, empty: float | None) -> Column:
+def _column(sheet: Sheet, path: Path, name: str) -> Column:
     rows: dict[tuple[float, str], float | None] = {}
     names: set[str] = set()
     notes: list[str] = []
     header: list[str] = []
+    last_cells: list[str] = []
     frame, replaced = -1.0, False
     for line, row in sheet:
         try:
@@ -50,16 +48,16 @@ def _column(sheet: Sheet, path: Path, name: str, empty: float | None) -> Column:
                     raise ValueError("the header names a column twice")
                 continue
             if line == sheet.cut_line:
-                if len(row) < len(header) or row[-1].endswith(("-", "+", "e")):
+                is_cut = len(row) < len(header) or row[-1].endswith(("-", "+", "e"))
+                if is_cut or (header[-1] in (name, "frame") and may_be_cut(row[-1], last_cells)):
                     notes.append(f"has a last line in {path.name} that is cut, and left out")
                     break
-                if header[-1] in (name, "frame"):
-                    notes.append(f"has no line end in {path.name}: its last number may be cut")
+            last_cells += row[len(header) - 1 :][:1]
             if any(row[len(header) :]):
                 raise ValueError("there are more cells than the header has names")
             cells = dict(zip(header, row, strict=False))
             frame = count("frame", cells.get("frame", ""))
-            value = sheet.number(name, cells[name]) if cells.get(name) else empty
+            value = sheet.number(name, cells[name]) if cells.get(name) else None
         except ValueError as error:
             raise ValueError(f"on line {line}, {error}") from None
         key = (frame, cells.get("env", ""))  # Several environments can end an episode together.

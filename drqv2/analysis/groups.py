@@ -11,6 +11,7 @@ from drqv2.runs.migrations import completed
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
+_OUR_CODE = "source of drqv2.agents"
 _LONGEST_NAME = 3  # In settings.
 # These choose other settings' defaults, so they are the best names for a difference.
 _CAUSES = ("agent.name", "dataset", "demos", "preset", "observation", "exploration", "renderer")
@@ -34,7 +35,7 @@ def split_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def group_runs(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[Group]:
     """In the order of their names, with a setting's values in the order of their size."""
-    runs = _migrated(_with_data_named(runs))
+    runs = _with_code_assumed(_migrated(_with_data_named(runs)))
     known = {name for run in runs for name in run.settings}
     if unknown := set(ignored) - known:
         raise unknown_name("setting to ignore", min(unknown), known)
@@ -74,6 +75,29 @@ def _migrated(runs: Sequence[Run]) -> list[Run]:
         run._replace(settings=completed(run.settings, names[run.settings.get("agent.name")]))
         for run in runs
     ]
+
+
+def _with_code_assumed(runs: Sequence[Run]) -> list[Run]:
+    """A run from before some code was recorded is taken to have had it, if the others agree."""
+    assumed = {}
+    for key, alike in split_by(runs, _experiment).items():
+        records = {name for run in alike for name in run.settings if _is_record(name)}
+        known = {n: {r.settings[n] for r in alike if n in r.settings} for n in records}
+        assumed[key] = {name: min(values) for name, values in known.items() if len(values) == 1}
+    return [
+        run._replace(settings=assumed[_experiment(run)] | run.settings)
+        if _OUR_CODE not in run.settings
+        else run
+        for run in runs
+    ]
+
+
+def _experiment(run: Run) -> Hashable:
+    return run.task, run.group, run.settings.get("agent.name")
+
+
+def _is_record(name: str) -> bool:
+    return name.startswith("source of ") or name == "mujoco"
 
 
 def _with_data_named(runs: Sequence[Run]) -> list[Run]:
@@ -137,8 +161,6 @@ def _notes(runs: list[Run]) -> list[str]:
             notes.append(f"The {name} was changed in the middle of these runs.")
     if len(drivers := sorted({run.driver for run in runs} - {""})) > 1:
         notes.append(f"The seeds began with different renderer drivers: {'; '.join(drivers)}.")
-    if len(versions := sorted({run.mujoco for run in runs} - {""})) > 1:
-        notes.append(f"The seeds began with different versions of MuJoCo: {', '.join(versions)}.")
     return notes
 
 

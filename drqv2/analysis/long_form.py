@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drqv2.errors import UserError
-from drqv2.storage.csv_text import Sheet, count, plain_heading
+from drqv2.storage.csv_text import Sheet, count, may_be_cut, plain_heading
+
+_NAMING = {"task", "method", "seed"}  # The roles that hold no quantity.
 
 
 class Line(NamedTuple):
@@ -46,9 +48,16 @@ def read_table(path: Path, columns: Mapping[str, str], needed: str) -> list[Line
         ) from None
     header = [plain_heading(cell) for _, row in rows[:1] for cell in row]
     found = {role: [n for n in names.split() if n in header] for role, names in columns.items()}
-    places = {role: header.index(names[0]) for role, names in found.items() if names}
-    if twice := [header[place] for place in places.values() if header.count(header[place]) > 1]:
-        raise UserError(f"Cannot read {path}: two columns are called {twice[0]}. Rename one.")
+    places = {role: _place_of(names[0], rows[0][1]) for role, names in found.items() if names}
+    for role, place in places.items():
+        twins = [other for other, name in enumerate(header) if name == header[place]]
+        # pytorch_sac has each method's name twice, as `agent` and as `Agent`.
+        if role != "method" and any(
+            len({"".join(r[i:][:1]) for i in twins}) > 1 for _, r in rows[1:]
+        ):
+            raise UserError(
+                f"Cannot read {path}: two columns are called {header[place]}. Rename one."
+            )
     rows = [(n, row) for n, row in rows if list(map(plain_heading, row)) != header]
     lines, headings = [], {role: header[place] for role, place in places.items()}
     for number, row in rows:
@@ -60,7 +69,15 @@ def read_table(path: Path, columns: Mapping[str, str], needed: str) -> list[Line
             raise lines[-1].fault(f"the {min(blank)} is empty")
     if not lines:
         raise UserError(f"{path} has no rows. Check the file.")
+    ending = [role for role, place in places.items() if place == len(rows[-1][1]) - 1]
+    for role in set(ending) - _NAMING if lines[-1].place == sheet.cut_line else ():
+        if may_be_cut(lines[-1].cells[role], (line.cells[role] for line in lines[:-1])):
+            raise lines[-1].fault("the last number may be cut. If it is whole, add a line end")
     return lines
+
+
+def _place_of(name: str, header: list[str]) -> int:
+    return header.index(name) if name in header else list(map(plain_heading, header)).index(name)
 
 
 def match_task(name: str, tasks: Collection[str]) -> str | None:

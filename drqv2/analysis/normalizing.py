@@ -27,9 +27,9 @@ def read_range(flag: str, text: str) -> tuple[float, float]:
 
 def normalized(metric: Metric, runs: Sequence[Run], setting: str) -> Metric:
     """`setting` is LOW,HIGH, or a table with a row for each task."""
-    ranges, columns = _ranges(setting, {run.task for run in runs}), {}
+    ranges, columns = _ranges(setting, {run.scored_on for run in runs}), {}
     for run in runs:
-        (low, high), column = ranges[run.task], metric.columns[run.key]
+        (low, high), column = ranges[run.scored_on], metric.columns[run.key]
         columns[run.key] = column._replace(values=(column.values - low) / (high - low))
     title = metric.own_title or f"Normalised {metric.title[0].lower()}{metric.title[1:]}"
     return metric._replace(columns=columns, own_title=title)

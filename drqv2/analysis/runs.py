@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drqv2.analysis.columns import Column
+from drqv2.config.eval_tasks import changes_by_test
 from drqv2.config.files import ConfigFile, read_config
 from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.config.schema import Config
+from drqv2.config.settings import ARGUMENTS
 from drqv2.errors import UserError, unknown_name
 from drqv2.runs.migrations import completed
+from drqv2.system.secrets import hidden
 from drqv2.training.clock import clock_of_frames, clock_of_updates
 
 _log = logging.getLogger(__name__)
@@ -24,7 +27,7 @@ DATA = {"dataset", "demos"}  # As settings, these are FOLDER@CHECKSUM, since pat
 # These choose a preset's values.
 _CHOOSING = ("agent.name", "preset", "observation", "eval_in_training_env", "simulator", *DATA)
 _MOST_FOLDERS = 100_000
-_BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer"}
+_BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer", "code"}
 
 
 class Run(NamedTuple):
@@ -37,10 +40,15 @@ class Run(NamedTuple):
     tick: int = 1  # The frames in one step of all its environments.
     driver: str = ""  # What drew its images.
     unit: str = "frame"  # What its logs count as frames: "update" for a run on a dataset.
-    mujoco: str = ""  # Its version.
     usual: frozenset[str] = frozenset()  # The settings that are known to be as its preset has them.
     part: str = ""  # Which of its folder's curves this is: a test of --eval_tasks, or a baseline's.
     returns: Column | None = None  # A baseline's. It has no logs.
+    tests: Mapping[str, Mapping[str, Any]] = {}  # What each of --eval_tasks changes.
+
+    @property
+    def scored_on(self) -> str:
+        """Its task, or that of the test which it stands for."""
+        return str(self.tests.get(self.part, {}).get("task", self.task))
 
     @property
     def key(self) -> tuple[Path, str]:
@@ -165,10 +173,14 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     except UserError as error:
         raise UserError(f"Cannot read {config.path}: {error}") from None
     settings = {name: value for name, value in values.items() if name not in ("task", "seed")}
+    settings |= hidden({name: x for name, x in settings.items() if name.startswith(ARGUMENTS)})
     for name, _, _, rule in schema.values():
         if not rule.defines_run or (rule.needs and values[rule.needs[0]] != rule.needs[1]):
             del settings[name]
-    settings["eval_max_frames"] = values["eval_max_frames"]
+    # No limit of 1,000 frames or more cuts an episode of dm_control's, unless that is endless.
+    ends_itself = re.fullmatch(r"(?!lqr)[a-z\d_]+", values["task"])
+    limit = values["eval_max_frames"]
+    settings["eval_max_frames"] = 0 if ends_itself and limit >= 1000 else limit
     if values["eval_in_training_env"]:  # Each evaluation then cuts a training episode.
         settings["eval_every"] = values["eval_every"]
     settings["distributed.actors"] = values["distributed.actors"]
@@ -189,11 +201,13 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     run = Config().updated({name: values[name] for name in schema})
     group, task = run.label or run.agent.name, run.task or NO_TASK
     versions, changed = config.provenance.get("versions"), config.provenance.get("changed")
-    mujoco = str(versions.get("mujoco", "")) if isinstance(versions, dict) else ""
+    if isinstance(versions, dict) and "mujoco" in versions:
+        settings["mujoco"] = str(versions["mujoco"])
     usual = values.keys() - {*map(str, changed), *_CHOOSING} if isinstance(changed, list) else ()
     clock = (clock_of_updates if values["dataset"] else clock_of_frames)(run)
-    facts = clock.length, clock.tick, driver, clock.unit, mujoco, frozenset(usual)
-    return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts)
+    facts = clock.length, clock.tick, driver, clock.unit, frozenset(usual)
+    tests = {name: hidden(changes) for name, changes in changes_by_test(run.eval_tasks).items()}
+    return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts, tests=tests)
 
 
 def _spread(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

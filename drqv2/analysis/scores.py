@@ -1,6 +1,7 @@
 """The table's rows: each run's score, the estimates over seeds and tasks, and what to beware of."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,23 +46,39 @@ def score_rows(groups: Sequence[Group], metric: Metric, frame: int | None) -> li
 
 def _row(group: Group, metric: Metric, frame: int | None) -> Row:
     scores, notes = [], list(group.notes)
+    if frame is None and (frame := _last_in_common(group, metric)) is not None:
+        notes.append(
+            f"It is scored at {group.runs[0].unit} {frame:,}, the last that all its runs have. "
+            "Some went further: see --frame."
+        )
     for run in group.runs:
         score, remarks = _score(run, metric, frame)
         scores += [score] if score else []
         notes += [f"{run.name[0].upper()}{run.name[1:]} {remark}." for remark in remarks]
     if not scores:
         return Row(group.task, group.name, [], None, None, notes)
-    if behind := _behind(scores):
-        early = ", ".join(f"{score.run.name} at {score.frame:,}" for score in behind)
-        notes.append(
-            f"Scores from different {group.runs[0].unit}s are averaged, as some runs are "
-            f"unfinished or shorter: {early}. Use --frame to score all at one."
-        )
     if len(scores) == 1:
         notes.append("One seed gives no interval.")
     elif len(scores) < _FEW_SEEDS:
         notes.append(f"With fewer than {_FEW_SEEDS} seeds, bootstrap intervals are too narrow.")
     return Row(group.task, group.name, scores, *mean_and_iqm([_values(scores)]), notes)
+
+
+def _last_in_common(group: Group, metric: Metric) -> int | None:
+    """None if the runs all end together, so that each is scored at its end."""
+    ends = [score for run in group.runs if (score := _score(run, metric, None)[0])]
+    if not _behind(ends):
+        return None
+    first = min(score.frame for score in ends)
+    if metric.log == "train":
+        return first
+    columns = [(metric.columns[score.run.key].frames, score.run.tick) for score in ends]
+    for at in sorted(
+        {int(x) for frames, _ in columns for x in frames if 0 < x <= first}, reverse=True
+    ):
+        if all(((at <= frames) & (frames < at + tick)).any() for frames, tick in columns):
+            return at
+    return first
 
 
 def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, list[str]]:
@@ -93,11 +110,27 @@ def _score(run: Run, metric: Metric, frame: int | None) -> tuple[Score | None, l
         return None, [*notes, left_out]
     if not np.isfinite(values).all():
         return None, [*notes, f"scores NaN or infinity at {run.unit} {at:,}, and is left out"]
-    if metric.log == "eval" and not run.part:
-        errors = read_column(run.log("eval"), "physics_errors")
-        if cut := errors.values[(at <= errors.frames) & (errors.frames < at + run.tick)].sum():
-            notes.append(f"is scored with {cut:.0f} episodes that a physics error cut short")
+    if metric.log == "eval" and run.returns is None:
+        notes += _caveats(run, metric.column, at)
     return Score(run, at, float(values.mean())), notes
+
+
+def _caveats(run: Run, metric: str, at: int) -> list[str]:
+    def value(name: str) -> float:
+        column = read_column(run.log("eval"), f"{name}/{run.part}" if run.part else name)
+        return float(
+            column.values[(at <= column.frames) & (column.frames < at + run.tick)][:1].sum()
+        )
+
+    causes = {"physics_errors": "a physics error", "cut_episodes": "eval_max_frames"}
+    notes = [
+        f"is scored with {count:.0f} episodes that {cause} cut short"
+        for name, cause in causes.items()
+        if (count := value(name))
+    ]
+    if share := value(re.sub("_(max|sum)$", "", metric) + "_given"):
+        notes.append(f"has {metric} from only {share:.0%} of its episodes")
+    return notes
 
 
 def _behind(scores: Sequence[Score]) -> list[Score]:

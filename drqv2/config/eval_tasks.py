@@ -5,8 +5,9 @@ from typing import Any
 
 from drqv2.config.files import absolute
 from drqv2.config.schema import Config
-from drqv2.config.settings import ARGUMENTS, json_or_text
+from drqv2.config.settings import ARGUMENTS, argument_from, json_or_text
 from drqv2.errors import UserError, unknown_name
+from drqv2.system.secrets import sealed
 
 _MOST = 16
 _CHANGEABLE = (
@@ -46,9 +47,17 @@ def with_absolute_paths(text: str) -> str:
     return re.sub(r"(?<=env\.backgrounds=)[^+,]+", whole, text)
 
 
+def with_secrets_sealed(text: str) -> str:
+    def safe(match: re.Match[str]) -> str:
+        given = {match[2]: json_or_text(match[3].strip())}
+        return match[0] if sealed(given) == given else f"{match[1]}{sealed(given)[match[2]]}"
+
+    return re.sub(rf"({re.escape(ARGUMENTS)}\.(\w+)\s*=)([^+,]*)", safe, text)
+
+
 def _parsed(name: str, text: str) -> Any:
     if name.startswith(f"{ARGUMENTS}."):
-        return json_or_text(text)
+        return argument_from(name, text)
     if name not in _CHANGEABLE:
         known = f"It may change {', '.join(_CHANGEABLE)} and {ARGUMENTS}.NAME."
         raise unknown_name("setting in eval_tasks:", name, _CHANGEABLE, known)

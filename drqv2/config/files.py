@@ -1,17 +1,17 @@
 """Settings in a file: a user's JSON or YAML, and a run's config.json."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from drqv2.config.schema import Config
-from drqv2.config.settings import flatten, nest
+from drqv2.config.settings import ARGUMENTS, check_not_a_switch, flatten, nest
 from drqv2.errors import UserError
 from drqv2.storage.archive import FORMAT_VERSION, check_version
 from drqv2.storage.atomic import atomic_write
 
-_LARGEST_FILE = 2**20
+_LARGEST_FILE, _DEEPEST = 2**20, 32
 
 
 class ConfigFile(NamedTuple):
@@ -58,14 +58,14 @@ def _from_yaml(text: bytes) -> Any:
     from ruamel import yaml
 
     try:
-        events = yaml.YAML(typ="safe", pure=True).parse(text)
-        if any(isinstance(event, yaml.events.AliasEvent) for event in events):
-            raise ValueError("it has an alias (*NAME), which is not read")  # A few can fill memory.
+        _check_events(yaml.YAML(typ="safe", pure=True).parse(text), yaml.events)
         reader = yaml.YAML(typ="safe", pure=True)
         kinds = reader.constructor.yaml_constructors
         as_text = {"tag:yaml.org,2002:timestamp": kinds["tag:yaml.org,2002:str"]}  # As in a label.
         reader.constructor.yaml_constructors = kinds | as_text  # type: ignore[misc,unused-ignore]
         return reader.load(text)
+    except AssertionError:
+        raise ValueError("it declares a version of YAML other than 1.1 or 1.2") from None
     except KeyError as error:
         raise ValueError(f"{error} does not fit its tag") from None
     except yaml.error.YAMLError as error:
@@ -74,6 +74,27 @@ def _from_yaml(text: bytes) -> Any:
             getattr(error, "problem", "it is not UTF-8"),
         )
         raise ValueError(f"on line {mark.line + 1}, {cause:.100}" if mark else cause) from None
+
+
+def _check_events(events: Iterable[Any], kinds: Any) -> None:
+    """As they come, since a few aliases can fill the memory, and deep nesting takes minutes."""
+    keys: list[list[Any]] = []  # In each open collection: its newest key, and whether one is next.
+    for event in events:
+        if isinstance(event, kinds.AliasEvent):
+            raise ValueError("it has an alias (*NAME), which is not read")
+        if isinstance(event, kinds.CollectionEndEvent):
+            keys.pop()
+        elif isinstance(event, kinds.NodeEvent):
+            is_key = bool(keys) and keys[-1][1] is True
+            if keys and keys[-1][1] is not None:
+                keys[-1] = [getattr(event, "value", "") if is_key else keys[-1][0], not is_key]
+            name = ".".join(key for key, _ in keys if key)
+            if isinstance(event, kinds.CollectionStartEvent):
+                keys.append(["", isinstance(event, kinds.MappingStartEvent) or None])
+            elif name.startswith(ARGUMENTS) and not (is_key or event.style):
+                check_not_a_switch(name, event.value, f'"{event.value}"')
+        if len(keys) > _DEEPEST:
+            raise ValueError(f"it is nested more than {_DEEPEST} deep")
 
 
 def write_config(path: Path, config: Config, provenance: Mapping[str, Any]) -> None:

@@ -1,12 +1,14 @@
 """An absl flag for every setting."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from absl import flags
 
-from drqv2.config.settings import ARGUMENTS, Settings, flatten, json_or_text
+from drqv2.config.settings import ARGUMENTS, Settings, argument_from, flatten, json_or_text
+from drqv2.system.secrets import sealed
 
 
 def flag_name(setting_name: str) -> str:
@@ -37,7 +39,7 @@ def define_argument_flags(values: flags.FlagValues, arguments: Iterable[str]) ->
 
 def given_arguments(values: flags.FlagValues) -> dict[str, Any]:
     names = (name for name in values if name.startswith(f"{ARGUMENTS}."))
-    return {name: json_or_text(str(values[name].value)) for name in names}
+    return {name: argument_from(name, str(values[name].value)) for name in names}
 
 
 def given_settings(defaults: Settings, values: flags.FlagValues) -> dict[str, Any]:
@@ -47,3 +49,12 @@ def given_settings(defaults: Settings, values: flags.FlagValues) -> dict[str, An
         if (text := values[flag_name(setting.name)].value) is not None
     }
     return flatten(given) | given_arguments(values)
+
+
+def sealed_flag(word: str) -> str:
+    """One that may be printed, and means the same to this user."""
+    name, _, text = word.partition("=")
+    if not name.lstrip("-").startswith(ARGUMENTS):
+        return word
+    given = {name.rpartition(".")[2]: json_or_text(text)}
+    return word if (safe := sealed(given)) == given else f"{name}={json.dumps(*safe.values())}"

@@ -87,6 +87,11 @@ class EnvConfig(Settings):
         "A custom task's depth maps and pictures of floats, as KEY or KEY:LOW:HIGH, joined by "
         "commas. They become images in which LOW is black and HIGH is white.",
     )
+    state_order: str = setting(
+        "",
+        "The parts of the task's state, in the order in which the agent sees them, joined by "
+        "commas. Empty for the task's own order, or that of init_from.",
+    )
     python: str = setting(
         "",
         "Another Python to run a custom task in, which needs only the simulator and NumPy.",
@@ -200,6 +205,9 @@ class RE3Config(Settings):
         1e-5, "The share that the weight loses each step.", minimum=0, maximum=0.5
     )
     k: int = setting(3, "The bonus is the distance to the kth nearest neighbour.", minimum=1)
+    uniform_neighbours: bool = setting(
+        True, "Draw the neighbours apart, and uniformly, if the agent's own batches are not."
+    )
     channels: int = setting(
         32, "Channels of the random convolutions.", minimum=1, maximum=1024, needs=IMAGES
     )
@@ -241,7 +249,7 @@ class Config(Settings):
     wandb_project: str = setting(
         "", "Log to this project of Weights & Biases too.", defines_run=False
     )
-    init_from: str = setting("", "A run's folder, whose latest weights this run starts from.")
+    init_from: str = setting("", "A run's folder, whose latest policy and critic start this run.")
     init_weights: str = setting(
         "all", "Which of that run's weights to take.", choices=("all", "encoder")
     )
@@ -279,8 +287,8 @@ class Config(Settings):
     stagger_frames: int = setting(
         0,
         "Cuts the environments' first episodes at even spaces over so many frames, so that the "
-        "later ones start at different times. 0 for off.",
-        minimum=0,
+        "later ones start at different times. 0 for off. On the device, -1 takes the time limit.",
+        minimum=-1,
     )
     device: str = setting(
         "auto",
@@ -305,7 +313,7 @@ class Config(Settings):
     )
     renderer: str = setting(
         "auto",
-        "auto takes gl, or warp for the quick preset on some tasks. warp_batch draws all the "
+        "auto takes gl, or warp for the quick preset where that can draw. warp_batch draws all the "
         "environments in one call, on the GPU if there is one.",
         choices=("auto", "gl", "warp", "warp_batch"),
         defines_run=False,
@@ -318,7 +326,11 @@ class Config(Settings):
         10, "Episodes in an evaluation. 0 for no evaluation.", minimum=0, defines_run=False
     )
     eval_max_frames: int = setting(
-        10_000, "An evaluation's episode is cut after so many frames.", minimum=1, defines_run=False
+        0,
+        "An evaluation's episode is cut after so many frames. 0 for the task's own time limit, "
+        "or 100,000 if it declares none that is longer.",
+        minimum=0,
+        defines_run=False,
     )
     eval_mode: str = setting(
         "auto",

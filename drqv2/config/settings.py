@@ -114,6 +114,21 @@ def json_or_text(text: str) -> Any:
         return text
 
 
+def argument_from(name: str, text: str) -> Any:
+    """A task's argument, from a flag."""
+    check_not_a_switch(name, text, f"""'"{text}"'""")
+    return json_or_text(text)
+
+
+def check_not_a_switch(name: str, text: str, quoted: str) -> None:
+    """As text, `no` would count as true."""
+    if text.lower() in ("yes", "no", "on", "off") or text in ("TRUE", "FALSE"):
+        raise UserError(
+            f"{name} is {text}, which may be a switch or text. "
+            f"Write true or false, or {quoted} for the text."
+        )
+
+
 def check_number(name: str, value: T, minimum: float, maximum: float | None = None) -> T:
     """For an argument of the Python API. It must be whole unless `minimum` is a float."""
     rule = Rule("", minimum, maximum=maximum)

@@ -13,6 +13,8 @@ from drqv2.errors import UserError
 _ROUNDING = 1e-5  # How far past 1 a rescaled action may land.
 _MOST_CHANNELS = 4  # Of one frame. More are a stack.
 
+ROLES = {"action": "the action", "reward": "the reward", "physics": "the simulator's state"}
+ROLES |= dict.fromkeys(("discount", "is_terminal", "is_first", "step_type"), "the episodes' ends")
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -160,6 +162,17 @@ def _bytes(images: NDArray[Any]) -> NDArray[np.uint8]:
         f"its images are {images.dtype} of unknown range (from {low:.3g} to {high:.3g} here). "
         "Save them as uint8, from 0 to 255."
     )
+
+
+def without_grey_stack(images: NDArray[Any], channels: int | None) -> NDArray[Any]:
+    """[T, C, H, W], where a few grey frames could pass for one in colour.
+
+    `channels` are those of one frame, if the file says. If not, they show by how they move.
+    """
+    if images.ndim != 4 or not 1 < images.shape[1] <= _MOST_CHANNELS < min(images.shape[2:]):
+        return images
+    shifts = np.array_equal(images[1:, :-1], images[:-1, 1:])
+    return images[:, -1:] if shifts and (channels == 1 or (images != images[:1]).any()) else images
 
 
 def _newest_frames(images: NDArray[np.uint8]) -> NDArray[np.uint8]:

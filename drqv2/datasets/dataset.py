@@ -4,18 +4,22 @@ import importlib.metadata
 import logging
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from drqv2.config.schema import IMAGE_SIDES, Config
+from drqv2.datasets.episode import layout_of
 from drqv2.datasets.staging import refuse_nesting
 from drqv2.envs import tasks
 from drqv2.errors import UserError
+from drqv2.matching import Layout, MisfitError, Reordering, match
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import store_in
-from drqv2.specs import ArraySpec, Spec
+from drqv2.specs import Spec
+from drqv2.system.secrets import hidden
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ class Dataset:
         if not self.directory.is_dir():
             raise UserError(f"There is no folder {path}. Say where the data lies, with --{flag}.")
         self.manifest = Manifest.read(self.directory)
+        self.reordering: Reordering | None = None  # Of its state, for the run that it fits.
         if not self.steps:
             raise UserError(f"{self.directory} holds no steps. Give --{flag} another folder.")
 
@@ -71,20 +76,27 @@ class Dataset:
         source, env = self.manifest.source, config.env
         bounds = tuple(map(tuple, source.get("action_bounds", [(-1.0, 1.0)] * size)))
         keys = {name: tuple(each) for name, each in source.get("keys", {}).items()}
-        return Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
+        own = Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
+        own = replace(own, part_sizes=source.get("sizes", {}))
+        change = self._matched(Layout.ordered(own, env.state_order))
+        return replace(own, sources={"state": tuple(change.parts)}) if change else own
+
+    def check_repeat_is_known(self, task: str, given: Mapping[str, Any]) -> None:
+        """A preset's repeat for dm_control is no guess at the data's."""
+        known = "action_repeat" in self.manifest.source or "env.action_repeat" in given
+        if not known and tasks.is_dm_control(tasks.canonical_task(task)):
+            raise UserError(
+                f"{self.directory} does not record for how many frames each action was held. "
+                "Give that as --env.action_repeat."
+            )
 
     def check_fits(self, spec: Spec, config: Config) -> None:
         if config.run_dir:
             refuse_nesting(self.directory, Path(config.run_dir).expanduser())
         manifest, source = self.manifest, self.manifest.source
         repeat = source.get("action_repeat", spec.action_repeat)
+        self.reordering = self._matched(Layout.of(spec))
         for what, theirs, ours, remedy in (
-            (
-                "observations",
-                _describe(manifest.observation),
-                _describe(spec.observation),
-                "Set --task, --observation and --env.image_size to suit it",
-            ),
             ("action size", manifest.action_size, spec.action_size, "Choose its --task"),
             ("action repeat", repeat, spec.action_repeat, f"Set --env.action_repeat={repeat}"),
         ):
@@ -99,37 +111,57 @@ class Dataset:
                 f"The actions in {self.directory} were scaled by the range that they span, which "
                 f"is not that of {config.task}.\nImport them again with its --action_bounds."
             )
-        stored, parts = source.get("keys", {}).get("state", []), list(spec.sources.get("state", ()))
-        if sorted(stored) == sorted(parts) and stored != parts:
+
+    def check_meaning(self, spec: Spec, config: Config, needs_rewards: bool) -> None:
+        """Refuses data from which a new run would learn something else than it is scored on."""
+        source = self.manifest.source
+        if source.get("no_rewards") and needs_rewards:
             raise UserError(
-                f"The state in {self.directory} has its parts in another order than the task's.\n"
-                f"Import it again with --keys={','.join(parts)}."
+                f"{self.directory} has no rewards, and {config.agent.name} learns from them.\n"
+                "Use bc, gail or value_dice, which need none, or give drqv2.write_dataset some."
             )
+        if (
+            source.get("collectors_rewards")
+            and needs_rewards
+            and config.task != source.get("task", "")
+        ):
+            raise UserError(
+                f"{self.directory} has the rewards of the task that collected it, which may not be "
+                f"{config.task}.\nImport it again with --task={config.task}."
+            )
+        if not (self._has_bounds_of(spec) or np.allclose(spec.action_bounds, [-1, 1])):
+            raise UserError(
+                f"{self.directory} has actions within {source['action_bounds']!s:.80}, and "
+                f"{config.task} has other bounds.\nImport it again with the task's --action_bounds."
+            )
+
+    def _matched(self, wanted: Layout) -> Reordering | None:
+        try:
+            return match(layout_of(self.manifest.observation, self.manifest.source), wanted)
+        except MisfitError as error:
+            raise UserError(
+                f"{self.directory} {error}.\nSet --task, --observation and --env.image_size to "
+                "suit it, or import it again with --keys, which can choose and rename its arrays."
+            ) from None
 
     def _has_bounds_of(self, spec: Spec) -> bool:
         return np.allclose(
             self.manifest.source.get("action_bounds", spec.action_bounds), spec.action_bounds
         )
 
-    def warn_of_differences(self, spec: Spec, config: Config, needs_rewards: bool) -> None:
+    def warn_of_differences(self, spec: Spec, config: Config) -> None:
         source = self.manifest.source
         for name, ours in source_of(config, spec).items() if config.task else ():
-            if (theirs := source.get(name, ours)) != ours and name != "action_bounds":
+            if (theirs := source.get(name, ours)) != ours and name not in (
+                "action_bounds",
+                "keys",
+                "sizes",
+            ):
                 _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
         if not self._has_bounds_of(spec):
             _log.warning(
                 f"{self.directory} has actions within {source['action_bounds']}. The policy's are "
                 f"stretched to the task's own bounds, {list(map(list, spec.action_bounds))}."
-            )
-        if source.get("no_rewards") and needs_rewards and config.agent.name != "bc":
-            _log.warning(
-                f"{self.directory} HAS NO REWARDS, and {config.agent.name} gets 0 for each of its "
-                "steps. The agents bc, gail and value_dice need none."
-            )
-        if source.get("collectors_rewards") and config.task and needs_rewards:
-            _log.warning(
-                f"{self.directory} has the rewards of the task that collected it, which may not be "
-                f"{config.task}. If it is not, the agent learns another task than it is scored on."
             )
         if "action_repeat" not in source:
             _log.warning(
@@ -164,7 +196,9 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     if set(spec.action_bounds) - {(-1, 1)}:
         source["action_bounds"] = list(map(list, spec.action_bounds))
     if config.env.arguments:
-        source["arguments"] = config.env.arguments
+        source["arguments"] = hidden(config.env.arguments)
+    if len(parts := Layout.of(spec).parts) > 1:
+        source |= {"keys": {"state": list(parts)}, "sizes": dict(parts)}
     if config.env.as_images:
         source["as_images"] = config.env.as_images
     if spec.images and not tasks.is_custom_task(config.task):
@@ -173,8 +207,3 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
     if spec.images and tasks.is_dm_control(config.task):
         source["mujoco"] = importlib.metadata.version("mujoco")  # Its pixels differ by version.
     return source
-
-
-def _describe(observation: Mapping[str, ArraySpec]) -> str:
-    arrays = sorted(observation.items())
-    return " and ".join(f"{name} {'x'.join(map(str, array.shape))}" for name, array in arrays)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drqv2.datasets.conversion import Reading, scalars, to_episode
+from drqv2.datasets.account import Account
+from drqv2.datasets.conversion import ROLES, Reading, scalars, to_episode
 from drqv2.datasets.episode import Piece
 from drqv2.datasets.faults import BadDataError, check_lengths, check_present, reading
 from drqv2.datasets.npz import array_in, names_in, shape_in
@@ -50,7 +51,7 @@ def in_chains(files: list[Path]) -> list[Path]:
     return ordered
 
 
-def read_chunk(path: Path, how: Reading, before: Path | None) -> Iterator[Piece]:
+def read_chunk(path: Path, how: Reading, before: Path | None, account: Account) -> Iterator[Piece]:
     """`before` is the file that was imported just before it, if any."""
     theirs, ours = before and _name_of(before), _name_of(path)
     with reading(), zipfile.ZipFile(path) as archive:
@@ -58,6 +59,11 @@ def read_chunk(path: Path, how: Reading, before: Path | None) -> Iterator[Piece]
         check_lengths({name: shape_in(archive, name) for name in _NAMES})
         # Older versions save a chunk's unused rows too.
         arrays = {name: array_in(archive, name)[: ours and ours.length] for name in _NAMES}
+        account.sort(
+            names_in(archive), {name: ROLES.get(name, "the observation") for name in _NAMES}
+        )
+    if ours and len(arrays["action"]) < ours.length:
+        raise BadDataError(f"it has fewer rows than the {ours.length} in its name. Copy it again.")
     if (actions := arrays["action"]).dtype.kind != "f":
         raise BadDataError("its actions are discrete. These agents need continuous ones.")
     firsts, lead = scalars("is_first", arrays.pop("is_first")) != 0, np.zeros_like(actions[:1])
@@ -68,6 +74,7 @@ def read_chunk(path: Path, how: Reading, before: Path | None) -> Iterator[Piece]
     # Its environments clip each action, and it stores them as they were before that.
     arrays["action"] = np.clip(how.rescaled(np.concatenate([lead, actions[:-1]])), -1, 1)
     images = arrays.pop("image")
+    account.drop(not (chained or firsts[0]), "each begins a chunk whose predecessor is missing")
     for start, stop in itertools.pairwise(
         sorted({0, *np.flatnonzero(firsts).tolist(), len(firsts)})
     ):

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.matching import Layout
 from drqv2.specs import ArraySpec, Observation
+
+
+def layout_of(arrays: Mapping[str, ArraySpec], source: Mapping[str, Any]) -> Layout:
+    """Of a store's or an episode's."""
+    keys, sizes = source.get("keys", {}).get("state", ()), source.get("sizes", {})
+    return Layout(arrays, {key: sizes.get(key, 0) for key in keys})
 
 
 class Episode(NamedTuple):
@@ -23,12 +30,11 @@ class Episode(NamedTuple):
         return {name: ArraySpec(a.shape[1:], a.dtype.name) for name, a in self.observation.items()}
 
     @property
-    def shapes(self) -> str:
-        """What the episodes of one dataset must agree on, in words."""
-        arrays = [*sorted(self.observation.items()), ("action", self.action)]
-        sizes = ", ".join(f"{name} {'x'.join(map(str, a.shape[1:]))}" for name, a in arrays)
+    def actions(self) -> str:
+        """What the episodes of one dataset must agree on beside their layout, in words."""
         bounds = self.source.get("action_bounds")
-        return f"{sizes} within {bounds}" if bounds else sizes
+        size = f"action {self.action.shape[1]}" + f" within {bounds}" * bool(bounds)
+        return size + ", with no rewards" * bool(self.source.get("no_rewards"))
 
 
 class Piece(NamedTuple):

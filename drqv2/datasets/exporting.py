@@ -78,6 +78,8 @@ def _write(path: Path, store: Store, name: str, rows: Rows) -> None:
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         if store.manifest.observation[name].is_image:
             _write_stacks(archive, store, name, rows)
+            if store.manifest.observation[name].shape[-1] == 1:  # Or three would pass for colours.
+                columns["channels"] = np.ones(len(rows), np.uint8)
         else:
             columns = {"observation": store.observations(name, rows)} | columns
         for key, array in columns.items():

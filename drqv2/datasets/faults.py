@@ -16,6 +16,8 @@ _TERMINATIONS = re.compile(
     r"(.*[./_])?(dones?|terminals?|terminated|terminations?|absorbing)|masks?|discounts|continues?",
     re.IGNORECASE,
 )
+_SURPRISES = LookupError, AttributeError, TypeError  # What a sound file can cause in a reader.
+_DAMAGE = re.compile(r"bad |checksum|signature|overflow|truncated|wrong", re.IGNORECASE)  # h5py's.
 
 
 class BadDataError(UserError):
@@ -36,6 +38,11 @@ def reading() -> Iterator[None]:
         raise BadDataError(f"it cannot be opened ({error.strerror}).") from error
     except Exception as error:  # zipfile, zlib, NumPy and h5py raise a dozen types between them.
         cause = " ".join(str(error).split()).rstrip(".")
+        if isinstance(error, _SURPRISES) and not _DAMAGE.search(cause):
+            raise BadDataError(
+                f"its layout is not one that is read ({type(error).__name__}: {cause:.120}). "
+                "Load it with its own library, and give the episodes to drqv2.write_dataset."
+            ) from error
         raise BadDataError(f"it is truncated or damaged ({cause:.120}). Copy it again.") from error
 
 

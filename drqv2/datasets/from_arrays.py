@@ -56,17 +56,27 @@ def write_dataset(
         UserError: The folder is taken, or an argument or an episode is faulty.
     """
     source = stated_source(task, action_repeat, action_bounds)
-    how, doubted = Reading(action_bounds, action_leads=True), False
+    how, unused = Reading(action_bounds, action_leads=True), set[str]()
     with new_dataset(Path(directory).expanduser(), source) as dataset:
         for number, arrays in enumerate(episodes):
             try:
                 episode, actions = _converted(arrays, how)
                 if actions[0].any() and not action_leads:
-                    _doubt_alignment(actions, warn=not doubted)
-                    doubted = True
+                    raise BadDataError(
+                        "row 0 holds an action, so each action may be the one taken from its "
+                        "observation. Put a row of zeros first, or if row t's action does lead to "
+                        "observation t, pass action_leads=True."
+                    )
+                unused |= set(map(str, arrays)) - {
+                    "observation",
+                    *_COLUMNS,
+                    *terminations_in(arrays),
+                }
                 dataset.add(episode._replace(source=how.scale(episode.action.shape[1])))
             except BadDataError as error:
                 raise UserError(f"Episode {number}: {error}") from None
+    if unused:
+        _log.warning(f"Left out {', '.join(sorted(unused)):.300}: a store has no place for it.")
 
 
 def stated_source(
@@ -107,21 +117,6 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArra
     wanted = (*_COLUMNS, *terminations_in(arrays))
     columns = {name: _numbers(name, arrays[name]) for name in wanted if name in arrays}
     return to_episode(observation, how.apply(columns)), columns["action"]
-
-
-def _doubt_alignment(action: NDArray[Any], warn: bool) -> None:
-    """Of an episode whose first row holds an action."""
-    if len(action) > 2 and action[-2].any() and not action[-1].any():
-        raise BadDataError(
-            "its first row holds an action and its last row none, so each action seems to be the "
-            "one taken from its observation. Put the row of zeros first."
-        )
-    if warn:
-        _log.warning(
-            "Row 0 holds an action, which is dropped: row t's action is read as the one that led "
-            "to observation t. If it is the one taken from there, move the actions down a row. "
-            "If not, pass action_leads=True."
-        )
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from drqv2.datasets.conversion import Reading, scalars, to_episode, usual_name
+from drqv2.datasets.account import Account
+from drqv2.datasets.conversion import ROLES, Reading, scalars, to_episode, usual_name
 from drqv2.datasets.episode import Piece
 from drqv2.datasets.faults import (
     LARGEST_ARRAY,
@@ -24,7 +25,7 @@ from drqv2.errors import UserError
 _NAMES = ("observation", "action", "reward", "discount", "step_type")
 _FIRST, _MID, _LAST = range(3)
 _LARGEST_OBSERVATIONS = 100 * LARGEST_ARRAY  # They are read in slices.
-_SLICE_BYTES = 32_000_000
+_SLICE_BYTES, _DEEPEST = 32_000_000, 16
 
 
 def load_h5py() -> Any:
@@ -40,12 +41,25 @@ def open_hdf5(path: Path) -> Any:
     return load_h5py().File(path, "r", locking=False)
 
 
-def read_hdf5(path: Path, how: Reading) -> Iterator[Piece]:
+def arrays_in(group: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """By their paths in it. A link to nothing is no array."""
+    if depth > _DEEPEST:
+        raise BadDataError(f"its groups are nested more than {_DEEPEST} deep, or in a loop.")
+    for name, item in group.items():
+        if hasattr(item, "items"):
+            yield from arrays_in(item, f"{path}{name}/", depth + 1)
+        elif item is not None:
+            yield path + name, item
+
+
+def read_hdf5(path: Path, how: Reading, account: Account) -> Iterator[Piece]:
     h5py = load_h5py()
     with reading(), open_hdf5(path) as file:
         names = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
         check_present(_NAMES, names)
         arrays = {name: file[name] for name in (*_NAMES, *terminations_in(names))}
+        roles = {name: ROLES.get(name, ROLES["discount"]) for name in arrays}
+        account.sort(dict(arrays_in(file)), roles | {"observation": "the observation"})
         for name, array in arrays.items():
             limit = _LARGEST_OBSERVATIONS if name == "observation" else LARGEST_ARRAY
             check_declared(name, array.shape, array.dtype, limit)

@@ -1,6 +1,5 @@
 """Streams other projects' files of episodes into a new store."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -8,12 +7,14 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.datasets.episode import Episode, Piece
 from drqv2.datasets.faults import BadDataError, OtherShapesError
 from drqv2.datasets.files import (
     find_files,
     is_streamed,
+    may_continue,
     read_pieces,
     read_recordings,
     size_of,
@@ -23,13 +24,14 @@ from drqv2.datasets.staging import refuse_nesting
 from drqv2.datasets.writer import new_dataset
 from drqv2.errors import UserError
 
-_log = logging.getLogger(__name__)
+_HEADLESS = "each begins a file in mid-episode, and the file before that is missing"
 
 
 class Imported(NamedTuple):
     episodes: int
     steps: int
     left_out: list[str]  # Files, each with its cause.
+    account: Account
 
 
 def import_files(
@@ -42,7 +44,7 @@ def import_files(
     most_steps: float = math.inf,
 ) -> Imported:
     """`facts` is the store's `source`. If it has `seen_bounds`, the data decides the actions'."""
-    files = find_files(source)
+    files = find_files(source, total := Account())
     refuse_nesting(source, destination)
     sizes = list(map(size_of, files))
     if facts.get("seen_bounds"):
@@ -54,7 +56,7 @@ def import_files(
 
     unlike: list[str] = []
     before: Path | None = None
-    left_out, under_way, folder = [], False, files[0].parent
+    left_out, under_way = [], False
     with (
         new_dataset(destination, facts, most_steps) as dataset,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, leave=False, disable=None) as bar,
@@ -62,21 +64,20 @@ def import_files(
         for path, size in zip(files, sizes, strict=True):
             if dataset.is_full:
                 break
+            under_way, account = under_way and may_continue(path, before), Account()
             try:
                 if skip_bad and is_streamed(path):  # Read twice, since no step can be taken back.
-                    for piece in read_pieces(path, how, before):
-                        dataset.check(prepared(piece))
-                for piece in read_pieces(path, how, before):
+                    for piece in read_pieces(path, how, before, Account()):
+                        dataset.fitted(prepared(piece))
+                for piece in read_pieces(path, how, before, account):
                     dataset.add(prepared(piece), str(path), piece.continues and under_way)
-                    if piece.continues and not under_way:
-                        _log.warning(f"{path} begins in mid-episode. Its first row is the reset.")
-                    elif piece.continues and path.parent != folder:
-                        _log.warning(f"{path} is taken to continue the last episode of {folder}.")
-                    under_way, folder = not piece.ends, path.parent
+                    account.drop(piece.continues and not under_way, _HEADLESS)
+                    under_way = not piece.ends
                     bar.update(int(size * piece.share))
                     if dataset.is_full:
                         break
                 before = path
+                total.add(account)
             except BadDataError as error:
                 if not skip_bad:
                     raise UserError(f"{path}: {error}\n--skip_bad leaves such files out.") from None
@@ -88,7 +89,9 @@ def import_files(
             raise UserError(f"No file in {source} can be imported. The first:\n{left_out[0]}")
         if len(unlike) > len(files) - len(left_out):
             raise UserError(f"{unlike[0]}\nMost files differ from that first one. Move it away.")
-    return Imported(dataset.episodes, dataset.steps, left_out)
+    if dataset.is_full:
+        total.left_out[f"all after step {dataset.steps:,}"] = "--max_steps says so"
+    return Imported(dataset.episodes, dataset.steps, left_out, total)
 
 
 def _recordings(files: list[Path], how: Reading, skip_bad: bool) -> Iterator[Recording]:

@@ -1,6 +1,7 @@
 """One episode in an .npz file, as DrQ-v2, Dreamer, ExORL and URLB write them."""
 
 import math
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,15 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from drqv2.datasets.conversion import Reading, scalars, to_episode, usual_name
+from drqv2.datasets.account import Account
+from drqv2.datasets.conversion import (
+    ROLES,
+    Reading,
+    scalars,
+    to_episode,
+    usual_name,
+    without_grey_stack,
+)
 from drqv2.datasets.episode import Piece
 from drqv2.datasets.faults import (
     LARGEST_ARRAY,
@@ -21,11 +30,12 @@ from drqv2.datasets.faults import (
     terminations_in,
 )
 
+_OFFICIAL_NAME = re.compile(r"\d{8}T\d{6}_\d+_(\d+)")  # DrQ-v2's: TIME_NUMBER_STEPS
 _FLAGS = ("is_terminal", "is_first")
 _COLUMNS = ("action", "reward", "discount", *_FLAGS)
 
 
-def read_npz(path: Path, how: Reading) -> Piece:
+def read_npz(path: Path, how: Reading, account: Account) -> Piece:
     """Arrays that no format names are never read."""
     with reading(), zipfile.ZipFile(path) as archive:
         names = names_in(archive)
@@ -41,10 +51,20 @@ def read_npz(path: Path, how: Reading) -> Piece:
         longer = list(_FLAGS) if {shapes.get(name) for name in _FLAGS} == {(rows + 1,)} else []
         check_lengths({name: shape for name, shape in shapes.items() if name not in longer})
         arrays = {name: array_in(archive, name) for name in shapes}
+        stated = "channels" in names and shape_in(archive, "channels") == (rows,)
+        channels = int(array_in(archive, "channels")[0]) if stated else None
+    roles = {name: ROLES.get(name, ROLES["discount"]) for name in arrays} | {
+        seen: "the observation"
+    }
+    account.sort(names, roles | ({"channels": "the observation"} if stated else {}))
+    if (named := _OFFICIAL_NAME.fullmatch(path.stem)) and int(named[1]) != rows - 1:
+        raise BadDataError(f"it has {rows - 1} steps, and its name says {named[1]}. Copy it again.")
     if longer and arrays["is_terminal"][-1]:
         raise BadDataError("it terminates in a row that its other arrays lack. Copy it again.")
     arrays |= {name: arrays[name][:-1] for name in longer}
     observation, physics = arrays.pop(seen), arrays.pop("physics", None)
+    if seen == "observation":
+        observation = without_grey_stack(observation, channels)
     if "is_first" in arrays and scalars("is_first", arrays["is_first"])[1:].any():
         raise BadDataError("is_first marks several episodes. Save each in a file of its own.")
     episode = to_episode({usual_name(observation): observation}, how.apply(arrays))

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from drqv2.datasets.episode import Episode
+from drqv2.datasets.episode import Episode, layout_of
 from drqv2.datasets.faults import OtherShapesError
 from drqv2.datasets.staging import staged_folder
 from drqv2.errors import UserError
+from drqv2.matching import Layout, MisfitError, match
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.writer import StoreWriter
 
@@ -21,7 +22,7 @@ class DatasetWriter:
         self._folder, self._source, self._most_steps = folder, source, most_steps
         self.episodes = self.steps = 0
         self._store: StoreWriter | None = None
-        self._first: tuple[str, str] | None = None  # Its shapes, and where it came from.
+        self._first: tuple[Layout, str, str] | None = None  # With its actions and its origin.
         # The newest row waits here, until it is known whether its episode goes on.
         self._waiting: tuple[Episode, int] | None = None
         self._begun = False  # Whether the waiting row's episode has a row in the store.
@@ -30,19 +31,29 @@ class DatasetWriter:
     def is_full(self) -> bool:
         return self.steps >= self._most_steps
 
-    def check(self, episode: Episode) -> None:
-        if self._first and episode.shapes != self._first[0]:
-            raise OtherShapesError(
-                f"it holds {episode.shapes}, but {self._first[1]} holds {self._first[0]}. "
-                "A dataset's shapes must agree."
-            )
+    def fitted(self, episode: Episode) -> Episode:
+        """With the parts of its state in the first one's order."""
+        if self._first is None:
+            return episode
+        (wanted, actions, origin), own = self._first, layout_of(episode.layout, episode.source)
+        with contextlib.suppress(MisfitError):
+            change = match(own, wanted)
+            if episode.actions == actions and not change:
+                return episode
+            if episode.actions == actions and change:
+                state = episode.observation["state"][:, change.numbers]
+                return episode._replace(observation={"state": state})
+        raise OtherShapesError(
+            f"it holds {own}, {episode.actions}, but {origin} holds {wanted}, {actions}. "
+            "A dataset's shapes must agree."
+        )
 
     def add(self, episode: Episode, origin: str = "the first", continues: bool = False) -> None:
         """If it `continues`, its row 0 is the next step of the episode before."""
-        self.check(episode)
+        episode = self.fitted(episode)
         if self._store is None:
             self._open(episode)
-            self._first = episode.shapes, origin
+            self._first = layout_of(episode.layout, episode.source), episode.actions, origin
         for row in range(len(episode.reward)):
             if self.is_full:
                 return

@@ -28,7 +28,7 @@ from drqv2.system.child import FIRST_CALL_SECONDS, Child
 from drqv2.system.device import blame_memory, start_jax, takes_several_processes
 from drqv2.system.preemption import Interruptible
 from drqv2.system.processes import follow_parent, shrug_off_signals
-from drqv2.system.user_code import modules_named
+from drqv2.system.user_code import only_here
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
 _GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
@@ -39,9 +39,7 @@ def obstacle_to_background(config: Config) -> str:
     """Why evaluation cannot run there, or ""."""
     if config.eval_in_training_env:
         return "eval_in_training_env leaves no environment for it"
-    return "another process cannot import __main__" * (
-        "__main__" in modules_named(code_of_run(config))
-    )
+    return only_here(code_of_run(config))
 
 
 def no_background(why: str) -> UserError:
@@ -184,7 +182,7 @@ def _serve(link: _Link) -> None:
     start_jax(device)
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config, may_reset)))
-        evaluator, tests = None, open_tests(configs, envs.spec, stack)
+        evaluator, tests = None, open_tests(configs, config, envs.spec, stack)
         while True:
             frame, video = link.next_request()
             saved = checkpoints.load("policy", frame)

@@ -1,7 +1,6 @@
 """Plays a policy, to score it or to record it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
 import dm_env
 import numpy as np
@@ -12,9 +11,11 @@ from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import PhysicsError, UserError
+from drqv2.evaluation.outcomes import Outcome, most_frames
 from drqv2.evaluation.policy import Policy
+from drqv2.matching import check_fits, order_for
 from drqv2.seeds import Purpose, derive_seed
-from drqv2.specs import Observation
+from drqv2.specs import Observation, Spec
 
 # Called between steps, with environment 0's new observation if it has one.
 Watch = Callable[[Observation | None], None]
@@ -22,17 +23,11 @@ Watch = Callable[[Observation | None], None]
 Keep = Callable[[int, NDArray[np.float32] | None, dm_env.TimeStep], None]
 
 
-class Outcome(NamedTuple):
-    reward: float
-    frames: int
-    physics_error: bool
-    values: Mapping[str, float] = {}
-
-
-def mean_values(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """An episode that never gave one counts as 0."""
-    names = {name: None for outcome in outcomes for name in outcome.values}
-    return {name: sum(o.values.get(name, 0) for o in outcomes) / len(outcomes) for name in names}
+def seeds_of(
+    config: Config, numbers: Sequence[int], purpose: Purpose = Purpose.EVALUATION_EPISODES
+) -> list[int]:
+    """A number always gives the same start."""
+    return [derive_seed(config.seed, purpose, number) for number in numbers]
 
 
 def play_episodes(
@@ -40,13 +35,12 @@ def play_episodes(
     policy: Policy,
     params: Params,
     config: Config,
-    numbers: Sequence[int],
+    seeds: list[int],
     watch: Watch = lambda _: None,
     keep: Keep = lambda *_: None,
 ) -> list[Outcome]:
-    """As many at a time as there are environments. A number always gives the same start."""
-    seeds = [derive_seed(config.seed, Purpose.EVALUATION_EPISODES, number) for number in numbers]
-    outcomes, limit = [], config.eval_max_frames
+    """As many at a time as there are environments."""
+    outcomes, limit = [], most_frames(config, envs.traits.time_limit)
     for first in range(0, len(seeds), len(envs)):
         together = seeds[first : first + len(envs)]
         outcomes += _play_together(envs, policy, params, together, limit, watch, keep)
@@ -72,7 +66,10 @@ def _play_together(
         watch(timesteps[0].observation if 0 in timesteps else None)
         going = [env for env, timestep in timesteps.items() if not timestep.last()]
         if not going or step * envs.spec.action_repeat >= limit:
-            return [o._replace(values=envs.episode_values(env)) for env, o in enumerate(outcomes)]
+            return [
+                outcome._replace(values=envs.episode_values(env), cut=env in going)
+                for env, outcome in enumerate(outcomes)
+            ]
         actions = policy.act(params, step)
         envs.begin_step({env: actions[env] for env in going})
         timesteps, step = {}, step + 1
@@ -93,20 +90,26 @@ def open_evaluation_envs(
     envs = make_pool(config, count, beside_training=beside_training)
     try:
         if may_reset:
-            envs.check_seeding(derive_seed(config.seed, Purpose.EVALUATION_EPISODES, 0))
+            envs.check_seeding(*seeds_of(config, [0]))
     except BaseException:
         envs.close()
         raise
     return envs
 
 
-def check_policy_fits(trained: Mapping[str, Any], played: Mapping[str, Any], task: str) -> None:
-    def sizes(spec: Mapping[str, Any]) -> str:
-        shapes = {name: "x".join(map(str, a["shape"])) for name, a in spec["observation"].items()}
-        return ", ".join(f"{k} {v}" for k, v in (shapes | {"action": spec["action_size"]}).items())
-
-    if sizes(trained) != sizes(played):
-        raise UserError(
-            f"The policy ({sizes(trained)}) does not fit {task} ({sizes(played)}). "
-            "Choose a task of the same sizes."
-        )
+def open_for_policy(
+    config: Config, trained: Config, spec: Spec, count: int, beside_training: bool = False
+) -> EnvironmentPool:
+    """For a policy of that `spec`, under other settings than it was `trained` with."""
+    envs = make_pool(config.updated(order_for(spec)), count, beside_training=beside_training)
+    try:
+        check_fits(spec, envs.spec, config.task, own_units=not trained.task)
+        if config.env.camera != trained.env.camera and not envs.traits.takes_camera:
+            raise UserError(
+                f"{config.task} chooses its own camera, so env.camera would change nothing. "
+                "Gymnasium's MuJoCo tasks take env.arguments.camera_name."
+            )
+    except BaseException:
+        envs.close()
+        raise
+    return envs

@@ -11,8 +11,9 @@ from drqv2.agents.parts.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import TaskError, WorkerError
-from drqv2.evaluation.episodes import Outcome, play_episodes
+from drqv2.evaluation.episodes import play_episodes, seeds_of
 from drqv2.evaluation.eval_tasks import Tests, play_tests
+from drqv2.evaluation.outcomes import Outcome
 from drqv2.evaluation.pictures import Glimpses
 from drqv2.evaluation.policy import Policy
 from drqv2.evaluation.trails import MOST_TRAILS, Followed, Trail, followed
@@ -131,7 +132,8 @@ class InlineEvaluator(WhileTrainingWaits):
                 if film and film.is_rolling:
                     self._shoot(film)
 
-        return play_episodes(self._envs, self._policy, params, self._config, numbers, watch, keep)
+        seeds = seeds_of(self._config, numbers)
+        return play_episodes(self._envs, self._policy, params, self._config, seeds, watch, keep)
 
     def _shoot(self, film: Film) -> None:
         try:

@@ -9,14 +9,16 @@ from drqv2.agents.parts.vision import pinned_weights
 from drqv2.agents.registry import make_agent
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
-from drqv2.config.settings import check_number
+from drqv2.config.settings import check_number, values_of
 from drqv2.errors import UserError
 from drqv2.evaluation.saved_policy import open_policy
 from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, named_leaves
+from drqv2.runs.code import keep_copy
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.recorded import config_as_recorded, refuse_changes
+from drqv2.runs.trust import trust
 from drqv2.specs import Spec
 from drqv2.system.device import start_jax
 
@@ -79,6 +81,8 @@ def save_policy(
             refuse_changes(config_as_recorded(str(folder.path)), config)
         else:
             write_config(folder.config, config, provenance.gather(provenance.NO_RENDERER, config))
+            keep_copy(config, folder.code)
+        trust(values_of(config))
         checkpoints.save_policy(frame, params, spec, keep=True)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import dm_env
 from numpy.typing import NDArray
 
-from drqv2.config.schema import Config, code_of
+from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.evaluation.policy import restore_policy
-from drqv2.observations import MisfitError, convert
+from drqv2.matching import MisfitError
+from drqv2.observations import convert
 from drqv2.pretrained import folder_of
 from drqv2.runs import provenance
 from drqv2.runs.checkpoints import Checkpoints, Saved
@@ -99,6 +100,6 @@ def open_policy(run_dir: str, checkpoint: str) -> tuple[Config, Spec, Saved]:
     config, folder = config_as_recorded(run_dir), RunFolder(run_dir)
     saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
     recorded = folder.recorded_provenance()
-    provenance.report_changed_sources(recorded, code_of(config.agent))
+    provenance.report_changed_sources(recorded, config, with_task=False)
     with blame(saved.path):
         return provenance.as_trained(config, recorded), Spec.from_json(saved.header["spec"]), saved

@@ -12,7 +12,7 @@ import numpy as np
 
 Rule = Callable[..., Any]
 CALLS = {  # Each is replaced by the jaxpr in this parameter.
-    **dict.fromkeys(("jit", "pjit", "checkpoint", "remat"), "jaxpr"),
+    **dict.fromkeys(("jit", "pjit", "checkpoint", "remat", "remat2"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
 _ALIKE = {
@@ -174,6 +174,7 @@ RULES: dict[str, Rule] = {
     "split": _split,
     "stack": _stack,
     "convert_element_type": lambda g, s, x: g.node("Cast", x, to=g.type_of(s.params["new_dtype"])),
+    "erfc": lambda g, s, x: g.node("Sub", _number(s, 1), g.node("Erf", x)),
     "expm1": lambda g, s, x: g.node("Sub", g.node("Exp", x), _number(s, 1)),
     "integer_pow": lambda g, s, x: g.node("Pow", x, _number(s, s.params["y"])),
     "log1p": lambda g, s, x: g.node("Log", g.node("Add", x, _number(s, 1))),

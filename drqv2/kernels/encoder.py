@@ -27,7 +27,8 @@ def convolve(images: jax.Array, params: Arrays, recipe: Recipe) -> jax.Array:
         inputs, extra = extra, -len(bias) % _BLOCK  # The extra channels stay 0.
         padded += [jnp.pad(weights, ((0, 0), (0, 0), (0, inputs), (0, extra)))]
         padded += [jnp.pad(bias, (0, extra))]
-    return _encode(recipe, images, padded)[..., : len(params[-1])]
+    # Under `vmap`, `custom_jvp` fails on a NumPy constant that no operation has touched.
+    return _encode(recipe, images | 0, padded)[..., : len(params[-1])]
 
 
 def _fits(images: jax.Array, params: Arrays, recipe: Recipe) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from drqv2.system.warp_runtime import start_warp
+from drqv2.system.warp_runtime import seal_builds, start_warp
 
 _log = logging.getLogger(__name__)
 NAMES = ("encoder", "encoder_gradient", "dense", "stack", "shift")  # As in native/kernels.h.
@@ -58,6 +58,7 @@ def obstacle() -> str:
         from drqv2.kernels.warp_build import build
 
         _register(build(len(NAMES)))
+        seal_builds()
     except Exception as error:  # Whatever goes wrong, XLA can do the work.
         cause = " ".join(str(error).split())
         return f"Warp could not build them ({cause:.200}). {_remedy(error)}."

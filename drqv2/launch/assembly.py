@@ -8,15 +8,19 @@ from typing import Any
 
 from drqv2.agents import custom
 from drqv2.agents.parts.adapter import draws_of
+from drqv2.agents.parts.base import reads_reward
 from drqv2.agents.registry import AGENTS, find_agent, make_agent
 from drqv2.config.schema import Config
+from drqv2.errors import UserError
 from drqv2.evaluation.eval_tasks import Tests, open_tests
 from drqv2.kernels.library import xla_only
 from drqv2.launch import batches, packs, rules
+from drqv2.matching import check_fits
 from drqv2.modes import mode_of, placement
 from drqv2.modes.base import Mode
 from drqv2.replay.base import Replay
-from drqv2.runs.checkpoints import Saved
+from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.folder import RunFolder
 from drqv2.specs import Spec
 from drqv2.system.device import check_devices, mesh_of, start_jax
 from drqv2.training.health import Examiner
@@ -61,6 +65,7 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
         custom.check_update_is_called(agent, spec)
         custom.check_options_used(kind, config.agent, spec)
     batches.check(mode, draws)
+    _check_beginning(mode, agent, spec)
     for name, part in batches.parts_of(mode, draws).items():
         if dataset := mode.datasets.get(name):
             dataset.check_fits(spec, config)
@@ -68,11 +73,28 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
     placement.check_backend(config, spec)
     with contextlib.ExitStack() as passing:  # A background evaluator opens its own.
         keeper = passing if mode.in_background else stack
-        tests = open_tests(rules.eval_task_configs(config), spec, keeper)
+        tests = open_tests(rules.eval_task_configs(config), config, spec, keeper)
     source, group = mode.source(agent, spec, draws), mode.updates_per_dispatch(draws)
     return Parts(
         mode, spec, agent, source, group, tests, like.examiner if like else Examiner(config)
     )
+
+
+def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
+    """A run that has begun keeps its meaning, and its task must still be what it learned on."""
+    config = mode.config
+    policies = Checkpoints(RunFolder(config.run_dir).checkpoints) if config.run_dir else None
+    if policies and (headers := policies.headers("policy")):
+        if config.task:
+            check_fits(Spec.from_json(headers[max(headers)]["spec"]), spec, config.task)
+        return
+    for dataset in mode.datasets.values():
+        dataset.check_meaning(spec, config, reads_reward(agent) and config.agent.name != "bc")
+    if config.env.action_repeat % (repeat := mode.traits.action_repeat):
+        raise UserError(
+            f"{config.task} is made for an action repeat of {repeat}. "
+            f"Give --env.action_repeat={repeat}, or change that in its own config."
+        )
 
 
 def make_learner(parts: Parts, place: Place | None = None) -> Learner:

@@ -39,10 +39,10 @@ def check_folder(folder: RunFolder, config: Config) -> None:
         refuse_changes(recorded_config(str(folder.path)), config)
 
 
-def find_checkpoint(folder: RunFolder) -> Saved | None:
+def find_checkpoint(folder: RunFolder, at_most: float = math.inf) -> Saved | None:
     """None if the run starts from nothing, which must not overwrite what it once learned."""
     checkpoints = Checkpoints(folder.checkpoints)
-    saved = checkpoints.load_newest("state")
+    saved = checkpoints.load_newest("state", at_most)
     # The first checkpoint comes before the first step.
     trained = any(checkpoints.frames("policy")) or len(list(folder.replay.glob("chunk-*"))) > 1
     if saved is None and trained:
@@ -88,7 +88,7 @@ def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) ->
     if mode.in_background:
         _log.info("Evaluations run in the background.")
     for dataset in mode.datasets.values():
-        dataset.warn_of_differences(parts.spec, config, reads_reward(parts.agent))
+        dataset.warn_of_differences(parts.spec, config)
     if not config.task:
         _log.info("With no --task to play, the run makes no evaluations.")
     if getattr(parts.agent, "offline", False) and not (mode.datasets or config.init_from):
@@ -117,7 +117,8 @@ def _idle_on_this_task(mode: Mode, spec: Spec) -> dict[str, str]:
     config, reasons = mode.config, mode.ignored()
     if is_custom_task(config.task):
         reasons["env.shadow_size"] = "the environment draws its own images"
-        if spec.images and () not in spec.sources.values():
+        sides = {spec.observation[name].shape[0] for name in spec.images}
+        if sides and config.env.image_size not in sides and () not in spec.sources.values():
             reasons["env.image_size"] = "the environment's images keep their own size"
     elif not is_dm_control(config.task):
         reasons["env.camera"] = reasons["env.shadow_size"] = "there is no scene to draw"

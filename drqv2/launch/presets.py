@@ -10,7 +10,7 @@ from drqv2.envs import tasks
 from drqv2.evaluation.background import obstacle_to_background
 from drqv2.modes import mode_of
 from drqv2.runs.recorded import defaults
-from drqv2.system.user_code import modules_named
+from drqv2.system.user_code import only_here
 
 CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
 _ALSO_CHOOSING = ("dataset", "eval_in_training_env", "simulator")
@@ -54,7 +54,7 @@ def _fast(paper: Config) -> dict[str, Any]:
         fast.pop("env.shadow_size", None)
     if obstacle_to_background(paper):
         del fast["eval_mode"]
-    if modules_named([paper.task]) == ["__main__"]:  # No worker could import it.
+    if only_here([paper.task]):  # No worker could make it.
         del fast["num_envs"]
     return mode_of(paper).fast(paper, fast)
 

@@ -18,7 +18,7 @@ import jax
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 from drqv2.evaluation.background import evaluates_in_background
-from drqv2.evaluation.episodes import play_episodes
+from drqv2.evaluation.episodes import play_episodes, seeds_of
 from drqv2.evaluation.policy import Policy
 from drqv2.launch import preflight
 from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
@@ -129,7 +129,8 @@ def _seconds_per_evaluation(parts: Parts, params: Any) -> float:
         return 0.0
     policy = Policy(parts.agent, parts.spec, params, config, explore=False)
     start = time.perf_counter()
-    play_episodes(envs, policy, params, config, range(min(config.eval_episodes, config.num_envs)))
+    seeds = seeds_of(config, range(min(config.eval_episodes, config.num_envs)))
+    play_episodes(envs, policy, params, config, seeds)
     return (time.perf_counter() - start) * math.ceil(config.eval_episodes / config.num_envs)
 
 

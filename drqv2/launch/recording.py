@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from drqv2.datasets.dataset import source_of
 from drqv2.datasets.episode import Episode
 from drqv2.datasets.writer import new_dataset
-from drqv2.evaluation.episodes import Outcome
+from drqv2.evaluation.outcomes import Outcome
 from drqv2.launch.playback import Playback
 from drqv2.specs import Observation
 

@@ -1,5 +1,6 @@
 """From the settings that a user gave to a whole, consistent config."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,12 @@ from drqv2.launch.rules import (
 )
 from drqv2.modes import mode_of
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.initial_weights import inherited_order
+from drqv2.runs.provenance import changed_sources
 from drqv2.runs.recorded import cannot_change, config_as_recorded, defaults, migrated
+from drqv2.runs.trust import TO_ACT, TO_TRAIN, check_trusted, trust
+
+_log = logging.getLogger(__name__)
 
 
 def make_config(
@@ -45,13 +51,14 @@ def make_config(
 
 
 def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
-    given = _gather(settings, file)
+    given = _gather(settings, file, TO_TRAIN)
     if given.get("replay.address"):
         given.setdefault("replay.backend", "reverb")
     refuse_other_agents_settings((config := defaults(given)).agent.name, given)
     if not _holds_run(given.get("run_dir")):
         chosen_so_far = with_choices(config, given)
         given = mode_of(chosen_so_far).given(chosen_so_far, given)
+        given = inherited_order(given) | given
         config = with_preset(with_choices(config, given))
     usual = values_of(config)
     config = checked(config.updated(given))
@@ -63,19 +70,32 @@ def resolve_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Conf
         n for n in chosen if given.get(n) not in (usual.get(n), implied.get(n, usual.get(n)))
     ]
     refuse_idle_settings(config, chosen, changed)
+    if _holds_run(config.run_dir):  # Its config is read again, and the user has named its code.
+        trust({name: value for name, value in values_of(config).items() if name in chosen})
     if "eval_tasks" in chosen:
         eval_task_configs(config)
+    if file and not _holds_run(config.run_dir):
+        for module in changed_sources(file.provenance, config):
+            _log.warning(
+                f"The source of {module} is not that which {file.path} trained with, so this run "
+                "is another experiment. The user's files of that one are in code/ beside it."
+            )
     return config
 
 
 def default_config(settings: Mapping[str, Any], file: ConfigFile | None) -> Config:
     """What the agent that these sources name is run with, if nothing else is given."""
-    return with_preset(defaults(_gather(settings, file)))
+    return with_preset(defaults(_gather(settings, file, TO_ACT)))
 
 
-def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:
+def _gather(
+    settings: Mapping[str, Any], file: ConfigFile | None, use: tuple[str, ...]
+) -> dict[str, Any]:
+    own = dotted_settings(settings)
+    if file and (file.provenance or file.path.with_name("checkpoints").is_dir()):
+        check_trusted(file, use, given=own)
     stored = (migrated(file.settings) if file.provenance else file.settings) if file else {}
-    given = stored | dotted_settings(settings)
+    given = stored | own
     if file and file.provenance:
         for name, value in stored.items():
             if name in CHOICES and given.get(name, value) != value:
@@ -93,6 +113,7 @@ def _gather(settings: Mapping[str, Any], file: ConfigFile | None) -> dict[str, A
     recorded = RunFolder(given["run_dir"]).recorded_settings()
     if "agent.name" in given and given["agent.name"] != (agent := recorded.get("agent.name")):
         raise cannot_change(run_dir, [f"agent from {agent!r} to {given['agent.name']!r}"])
+    check_trusted(RunFolder(given["run_dir"]).recorded(), use, given)
     return migrated(recorded) | given
 
 

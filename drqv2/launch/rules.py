@@ -5,20 +5,23 @@ from collections.abc import Iterable
 
 from drqv2.agents.parts.vision import check_names
 from drqv2.agents.registry import AGENTS, find_agent
-from drqv2.config.eval_tasks import changes_by_test, with_absolute_paths
+from drqv2.config.eval_tasks import changes_by_test, with_absolute_paths, with_secrets_sealed
 from drqv2.config.files import absolute
 from drqv2.config.schema import Config, ReplayConfig
-from drqv2.config.settings import is_address, values_of
+from drqv2.config.settings import ARGUMENTS, is_address, values_of
 from drqv2.envs import tasks
 from drqv2.envs.rendering.shifts import backgrounds_in
 from drqv2.errors import UserError
 from drqv2.evaluation.background import no_background, obstacle_to_background
 from drqv2.modes import mode_of
+from drqv2.system.secrets import sealed
 
 
 def checked(config: Config) -> Config:
     """Checks each setting and how they combine, and resolves the task's name and the renderer."""
     config = config.updated(values_of(config))
+    tests = with_secrets_sealed(config.eval_tasks)
+    config = config.updated({ARGUMENTS: sealed(config.env.arguments), "eval_tasks": tests})
     config = config.updated(config.agent.implied_settings(config))
     _check_observation(config.agent.name, config.observation)
     check_names(config.agent)
@@ -43,6 +46,8 @@ def checked(config: Config) -> Config:
         _refuse_custom_tasks_settings(config, task or "a dataset")
     if config.init_weights != "all" and not config.init_from:
         raise UserError("init_weights has no effect alone. Name a run with --init_from.")
+    if config.env.state_order and config.observation != "state":
+        raise UserError("env.state_order is for --observation=state. Leave it out.")
     _check_shifts(config, task)
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
     # The usual camera has one spelling, which stays right when a policy is scored on another task.

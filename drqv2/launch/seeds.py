@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import logging
+import math
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from drqv2.config.schema import Config
 from drqv2.errors import Preempted, UserError
@@ -14,6 +16,7 @@ from drqv2.launch.assembly import assemble
 from drqv2.launch.train import folder_name, opened, prepared
 from drqv2.reporting.callbacks import Callbacks
 from drqv2.reporting.progress import ProgressBar
+from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
 from drqv2.system.device import blame_memory, mesh_of, start_jax
 from drqv2.system.preemption import StopRequest
@@ -23,6 +26,7 @@ from drqv2.training.run import Run, train_runs
 
 _log = logging.getLogger(__name__)
 Ending = Exception | None
+_START = 0, 0, False  # As a point of `_points_of`.
 _OUT_OF_MEMORY = "Give fewer --seeds at a time, or more --devices. Their checkpoints are kept."
 
 
@@ -72,24 +76,47 @@ def train_seeds(configs: Sequence[Config]) -> list[Path]:
     return list(folders.values())
 
 
-def _in_step(runs: dict[int, Config]) -> list[list[int]]:
-    """The seeds that are at the same point, such as the start."""
-    groups = collections.defaultdict[object, list[int]](list)
-    for seed, config in runs.items():
-        try:
-            saved = preflight.find_checkpoint(RunFolder(config.run_dir)) if config.run_dir else None
-        except UserError:  # Opening it will say so.
-            saved = None
-        finished = saved and preflight.is_finished(saved.header, config)
-        groups[saved and (saved.frame, saved.header["updates"], finished)].append(seed)
+def _in_step(runs: dict[int, Config]) -> list[dict[int, float]]:
+    """The seeds that are at the same point, such as the start, each with its frame there.
+
+    A pack that was killed between two seeds' checkpoints goes back to the last that all have.
+    """
+    points = {seed: _points_of(config) for seed, config in runs.items()}
+    groups = collections.defaultdict[object, dict[int, float]](dict)
+    waiting = {own[0][0] for own in points.values() if own}
+    for seed, own in points.items():
+        earlier = [each for each in own[1:] if each[0] in waiting]
+        point, frame = [*earlier, *own, (_START, math.inf)][0]
+        groups[point][seed] = frame
     return list(groups.values())
 
 
+def _points_of(config: Config) -> list[tuple[object, float]]:
+    """Its newest checkpoint, and the one before if a pack has brought it on from there."""
+
+    def point(header: dict[str, Any]) -> object:
+        ticks = header.get("ticks", header["frame"])  # Worlds that reset make a seed's frames less.
+        return ticks, header["updates"], preflight.is_finished(header, config)
+
+    folder = RunFolder(config.run_dir)
+    try:
+        saved = preflight.find_checkpoint(folder) if config.run_dir else None
+    except UserError:  # Opening it will say so.
+        saved = None
+    if saved is None:
+        return []
+    headers = (
+        Checkpoints(folder.checkpoints).headers("state") if saved.header.get("in_pack") else {}
+    )
+    older = [(point(header), frame) for frame, header in headers.items() if frame < saved.frame]
+    return [(point(saved.header), math.inf), *older[-1:]]
+
+
 def _train_pack(
-    runs: dict[int, Config], seeds: list[int], devices: int, stop: StopRequest
+    runs: dict[int, Config], frames: dict[int, float], devices: int, stop: StopRequest
 ) -> dict[int, Ending]:
     """Gives a folder to each of `runs` that has none."""
-    endings: dict[int, Ending] = {}
+    endings, seeds = dict[int, Ending](), list(frames)
 
     def leave(seed: int, error: Ending) -> None:
         places[seed].leave()
@@ -123,7 +150,7 @@ def _train_pack(
                     parts.mode.config = runs[seed]
                 try:
                     _, run = stacks[seed].enter_context(
-                        opened(parts, stop, bar, places[seed], Callbacks())
+                        opened(parts, stop, bar, places[seed], Callbacks(), frames[seed])
                     )
                     going |= {seed: run} if run else {}
                 except (UserError, Preempted) as error:

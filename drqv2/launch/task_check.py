@@ -8,16 +8,25 @@ import numpy as np
 
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
+from drqv2.evaluation.outcomes import most_frames
 from drqv2.launch.preflight import describe_inputs
 
 
-def examine(config: Config) -> tuple[str, list[str]]:
-    """What the agent would see, and the warnings that a run would give."""
+def examine(config: Config, play: bool) -> tuple[str, list[str]]:
+    """What the agent would see, and the warnings that a run would give.
+
+    Without `play` it resets once and takes no action, since the task may be a robot.
+    """
     random = np.random.default_rng(config.seed)
     with _collecting_warnings() as findings, contextlib.closing(make_pool(config, 1)) as envs:
+        if not play:
+            envs.reset({0: config.seed})
+            return describe_inputs(envs.spec), findings
         envs.check_seeding(config.seed)
         envs.reset({0: config.seed})
-        for _ in range(0, config.eval_max_frames, config.env.action_repeat):
+        for _ in range(
+            0, limit := most_frames(config, envs.traits.time_limit), config.env.action_repeat
+        ):
             envs.begin_step({0: random.uniform(-1, 1, envs.spec.action_size).astype(np.float32)})
             [(_, result)] = envs.end_step()
             if isinstance(result, Exception):
@@ -26,7 +35,7 @@ def examine(config: Config) -> tuple[str, list[str]]:
                 break
         else:
             findings.append(
-                f"The episode did not end in {config.eval_max_frames} frames, so train.csv may "
+                f"The episode did not end in {limit} frames, so train.csv may "
                 "stay empty. Give it a time limit, or raise --eval_max_frames."
             )
         return describe_inputs(envs.spec), findings

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,8 @@ from typing import Any
 
 from drqv2.agents.parts.vision import pinned_weights
 from drqv2.config.files import write_config
-from drqv2.config.schema import Config, code_of_run
+from drqv2.config.schema import Config
+from drqv2.config.settings import values_of
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.launch import preflight
 from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
@@ -20,11 +22,15 @@ from drqv2.reporting import wandb_logger
 from drqv2.reporting.callbacks import Callback, Callbacks
 from drqv2.reporting.progress import ProgressBar, show_messages
 from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.runs.code import keep_copy, open_to_changes
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.initial_weights import read_initial_weights, with_weights
 from drqv2.runs.provenance import continued, report_changed_sources
+from drqv2.runs.trust import trust
 from drqv2.system.device import blame_memory
+from drqv2.system.module_values import offer_values
 from drqv2.system.preemption import StopRequest
+from drqv2.system.secrets import pass_on
 from drqv2.system.streams import outliving_readers
 from drqv2.training.places.single import Place
 from drqv2.training.run import Run, train_runs
@@ -43,7 +49,7 @@ def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
         config: The settings, from `make_config`. If `run_dir` is empty, the run gets a new folder
             under runs/.
         callbacks: Functions that are called with an `Event` for each row of the logs. They may add
-            values to it, or stop the run.
+            values to it, or stop the run. If one raises an exception, the run is saved first.
 
     Returns:
         The run's folder, which holds its logs and checkpoints. `load_policy` takes it.
@@ -70,6 +76,8 @@ def train(config: Config, callbacks: Iterable[Callback] = ()) -> Path:
                 train_runs({config.seed: run}, stop, _raise_if_failed)
         if team:
             team.folder = folder
+    if listeners.failure:
+        raise listeners.failure
     return folder
 
 
@@ -82,11 +90,14 @@ def prepared(config: Config) -> Config:
     """Refuses what can be refused before anything is started."""
     show_messages()
     config = checked(config)
+    trust(values_of(config))
     config = config.updated(pinned_weights(config.agent))
     if config.wandb_project:
         wandb_logger.check_installed()
     if config.run_dir:
         preflight.check_folder(RunFolder(config.run_dir), config)
+    offer_values(open_to_changes(config))
+    pass_on(repr(config))
     return config
 
 
@@ -101,8 +112,12 @@ def opened(
     bar: ProgressBar,
     place: Place | None,
     callbacks: Callbacks,
+    at_most: float = math.inf,
 ) -> Iterator[tuple[Path, Run | None]]:
-    """The folder and its run, which is None if it has finished. Errors gain their remedies."""
+    """The folder and its run, which is None if it has finished. Errors gain their remedies.
+
+    It goes on from the newest checkpoint whose frame is `at_most` that.
+    """
     mode, clock, weights = parts.mode, parts.source.clock, _initial_weights(parts)
     config = mode.config
     name = folder_name(config, f"seed{config.seed}")
@@ -110,13 +125,13 @@ def opened(
     mode.stack.enter_context(folder.locked())
     preflight.check_folder(folder, config)  # Again, now that no other process can change it.
     try:
-        saved = preflight.find_checkpoint(folder)
+        saved = preflight.find_checkpoint(folder, at_most)
         if saved:
             for flag, dataset in mode.datasets.items():
                 dataset.return_to(saved.header[flag])
         if saved and preflight.is_finished(saved.header, config):
             preflight.relabel(config)
-            report_changed_sources(folder.recorded_provenance(), code_of_run(config))
+            report_changed_sources(folder.recorded_provenance(), config)
             _log.info(
                 f"The run in {folder.path} is finished, at {clock.at(saved.frame)}. "
                 f"A larger --{clock.unit}s extends it."
@@ -124,6 +139,7 @@ def opened(
             yield folder.path, None
         else:
             preflight.record_and_announce(folder, parts, saved)
+            keep_copy(config, folder.code)
             with blame_memory(OUT_OF_MEMORY):
                 yield (
                     folder.path,
@@ -149,7 +165,9 @@ def _initial_weights(parts: Parts) -> dict[str, Any]:
     """A run that has a checkpoint no longer needs the one that it started from."""
     config = parts.mode.config
     begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
-    return read_initial_weights(config, parts.agent) if config.init_from and not begun else {}
+    if begun or not config.init_from:
+        return {}
+    return read_initial_weights(config, parts.agent, parts.spec)
 
 
 def _run(

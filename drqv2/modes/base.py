@@ -13,6 +13,7 @@ import jax
 from drqv2.agents.parts.base import Preset
 from drqv2.config.schema import Config
 from drqv2.datasets.dataset import Dataset, source_of
+from drqv2.envs.base import Traits
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.envs.tasks import is_custom_task
@@ -56,6 +57,10 @@ class Mode(abc.ABC):
     @classmethod
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that count as the user's."""
+        if demos := given.get("demos"):
+            Dataset("demos", str(demos)).check_repeat_is_known(
+                given.get("task", config.task), given
+            )
         return dict(given)
 
     @classmethod
@@ -84,6 +89,8 @@ class Mode(abc.ABC):
                 f"frames ({config.frames}) is less than seed_frames ({config.seed_frames}), so the "
                 "run would end before it learns. Raise --frames or lower --seed_frames."
             )
+        if config.stagger_frames < 0 and cls.on_host(config) is config:
+            raise UserError("stagger_frames is -1 only on the device. Give an episode's length.")
         placement.check_processes(cls.on_host(config))
 
     @classmethod
@@ -109,7 +116,7 @@ class Mode(abc.ABC):
         self.config, self.stack, self.like = config, stack, like
         self.datasets = {"demos": Dataset("demos", config.demos)} if config.demos else {}
         self.streams = config.num_envs  # Environments that add to the replay.
-        self.renderer = NO_RENDERER
+        self.renderer, self.traits = NO_RENDERER, Traits()
         self.envs: EnvironmentPool | None = None  # Those that this process holds from the start.
         self.may_reset = is_custom_task(config.task)  # To check that starts follow the seed.
 
@@ -129,7 +136,7 @@ class Mode(abc.ABC):
         return self.meet(envs)
 
     def meet(self, envs: EnvironmentPool) -> Spec:
-        config, self.renderer = self.config, envs.renderer_description
+        config, self.renderer, self.traits = self.config, envs.renderer_description, envs.traits
         if config.eval_episodes and config.video_size and not envs.spec.images:
             envs.render(config.video_size)  # Only the videos will need the renderer.
         return envs.spec

@@ -56,7 +56,10 @@ class OnDataset(Mode):
 
     @classmethod
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-        return Dataset("dataset", config.dataset).settings(given) | dict(given)
+        data = Dataset("dataset", config.dataset)
+        given = data.settings(given) | dict(given)
+        data.check_repeat_is_known(given["task"], given)
+        return super().given(config, given)
 
     @classmethod
     def fast(cls, paper: Config, fast: Preset) -> Preset:

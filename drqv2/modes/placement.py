@@ -114,7 +114,10 @@ def open_dataset(dataset: Dataset, learner: Learner, draws: Draws, config: Confi
     arguments = (dataset.directory, manifest, spec, draws, settings, seed, learner.updates)
     rows = sum(chunk.rows for chunk in manifest.chunks)
     title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
-    replay = _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+    order = dataset.reordering.numbers if dataset.reordering else None
+    replay = _place(
+        functools.partial(FixedReplay, *arguments, order=order), rows, spec, config, title
+    )
     dataset.warn_of_raw_actions(spec, *replay.action_range())
     return replay
 

@@ -64,13 +64,17 @@ class Callbacks:
         if not all(map(callable, self._functions)):
             raise UserError("callbacks should be a list of functions, each of one event.")
         self.want_to_stop = False
+        self.failure: Exception | None = None
         self.learner: Any = None  # The run's, once it has one.
 
     def attend(self, log: str, row: Row, run_dir: Path) -> Row:
         """Returns the row with what they have added."""
         event = Event(log, row, run_dir, self.learner)
-        for function in self._functions:
-            function(event)
+        try:
+            for function in self._functions:
+                function(event)
+        except Exception as error:  # It waits until the run is saved.
+            self.failure, self._functions, self.want_to_stop = error, [], True
         event._learner = None
         self.want_to_stop |= event._stops
         return event.values

@@ -42,10 +42,9 @@ class Logs:
         self._events = self._cut_events(vouched, max(frame, *ends))
 
     def write(self, table: str, row: Row, values: Row | None = None) -> None:
-        """`row` must have a "frame". `values` are the environment's, and 0 where it gave none."""
-        absent = None if values is None else 0
+        """`row` must have a "frame". `values` are the environment's."""
         row = self._callbacks.attend(table, _joined(row, values or {}), self._directory)
-        row = self._tables[table].write(row, absent)
+        row = self._tables[table].write(row)
         scalars = {
             f"{table}/{name}": value
             for name, value in row.items()

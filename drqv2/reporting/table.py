@@ -40,11 +40,8 @@ class Table:
                 file.write(kept)
         self._columns = self._columns if rows else []
 
-    def write(self, row: Row, absent: float | None) -> Row:
-        """Returns the row with every column. A new one leaves the rows before it shorter.
-
-        A column with a / is a test's or a callback's, and stays empty where it is absent.
-        """
+    def write(self, row: Row) -> Row:
+        """Returns the row with every column. A new one leaves the rows before it shorter."""
         ours = {name.lower(): name for name in row if name not in self._columns}
         columns = [name if name in row else ours.pop(name.lower(), name) for name in self._columns]
         columns += [name for name in row if name not in columns]
@@ -52,7 +49,7 @@ class Table:
             with atomic_write(self.path) as file:
                 file.write(_csv_lines([columns]) + self.path.read_bytes().partition(b"\n")[2])
             self._columns = columns
-        cells = [row.get(name, None if "/" in name else absent) for name in columns]
+        cells = list(map(row.get, columns))
         append(self.path, _csv_lines([cells]))
         self._count(int(row["frame"] or 0))
         return dict(zip(columns, cells, strict=True))
@@ -79,7 +76,8 @@ class Table:
                 "Save it as CSV in UTF-8, with its header and plain numbers, or move it away."
             ) from None
         if sheet.titles:
-            _log.warning(f"The lines above the header of {self.path} are dropped: {sheet.titles}")
+            copy = shutil.copy(self.path, self.path.with_suffix(".csv.bak"))
+            _log.warning(f"The lines above the header of {self.path} are dropped. {copy} has them.")
         return kept
 
     def _belongs(self, cell: list[str], end: End) -> bool:

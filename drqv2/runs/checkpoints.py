@@ -90,9 +90,9 @@ class Checkpoints:
             arrays = {name: archive.array(name, kinds="biufcV") for name in header["arrays"]}
             return Saved(path, header, from_plain_arrays(arrays, header.get("types", {})))
 
-    def load_newest(self, kind: str) -> Saved | None:
+    def load_newest(self, kind: str, at_most: float = math.inf) -> Saved | None:
         """Passes over damaged files with a warning. None if there is no file at all."""
-        frames = self.frames(kind)
+        frames = [frame for frame in self.frames(kind) if frame <= at_most]
         for frame in reversed(frames):
             try:
                 return self.load(kind, frame)

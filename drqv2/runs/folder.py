@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from drqv2.config.files import read_config
+from drqv2.config.files import ConfigFile, read_config
 from drqv2.errors import UserError
 from drqv2.storage.atomic import lock_folder, remove_partial_files
 
@@ -20,6 +20,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.path / "replay"
         self.videos = self.path / "videos"
+        self.code = self.path / "code"
 
     @classmethod
     def new(cls, name: str) -> "RunFolder":
@@ -39,15 +40,15 @@ class RunFolder:
         return self.config.exists()
 
     def recorded_settings(self) -> dict[str, Any]:
-        return self._read_config()[0]
+        return self.recorded().settings
 
     def recorded_provenance(self) -> dict[str, Any]:
-        return self._read_config()[1]
+        return self.recorded().provenance
 
     def check_usable(self) -> None:
         """Refuses, without touching it, a folder that is neither a run nor empty."""
         if self.holds_run():
-            self._read_config()
+            self.recorded()
         elif self.path.exists():
             with _writing(self.path):
                 visible = [path for path in self.path.iterdir() if not path.name.startswith(".")]
@@ -69,14 +70,13 @@ class RunFolder:
             remove_partial_files(self.path)
             yield
 
-    def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        _, settings, provenance = read_config(self.config)
-        if not provenance:
+    def recorded(self) -> ConfigFile:
+        if not (file := read_config(self.config)).provenance:
             raise UserError(
                 f"{self.path} is not a run: drqv2 did not write its config.json. "
                 "Give --run_dir another folder, and pass your own settings with --config."
             )
-        return settings, provenance
+        return file
 
 
 @contextlib.contextmanager

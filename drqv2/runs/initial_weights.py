@@ -1,134 +1,188 @@
-"""Starts a run from another's weights."""
+"""Starts a run from another's weights: from the policy that was scored, or not at all."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from numpy.typing import NDArray
 
 from drqv2.agents.parts.averaged import Averaged
 from drqv2.agents.parts.base import Agent
+from drqv2.agents.parts.re3 import RE3
+from drqv2.agents.parts.wrapper import Wrapper
+from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
+from drqv2.config.settings import values_of
 from drqv2.errors import UserError
+from drqv2.matching import check_fits, order_for
 from drqv2.runs.checkpoints import Checkpoints, named_leaves
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.migrations import completed
+from drqv2.runs.recorded import config_as_recorded
+from drqv2.runs.same_policy import check_same_policy, leaves_of_state, policy_sources, with_leaves
+from drqv2.specs import Spec
 
 _log = logging.getLogger(__name__)
+Weights = dict[str, NDArray[Any]]  # By their names in the agent's state.
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
-_SCALES = ("agent/scales/", "agent/batches")  # The weights learned on inputs scaled by these.
-_INPUTS = (
+_OR_ENCODER = ", or use --init_weights=encoder"
+# These say what the same weights mean, so two runs that both have one must agree in it.
+_OF_AN_ENCODER = ("agent.encoder_sha256", "agent.motion_gain", "agent.centred_images")
+_OF_AN_AGENT = (
     "agent.encoder_sha256",
-    "agent.name",
-    "agent.encoder",
-    "agent.motion_gain",
-    "agent.delta_orthogonal",
+    "agent.standardize",
     "agent.min_return",
     "agent.max_return",
     "env.action_repeat",
+    "env.normalize",
 )
 
 
-def read_initial_weights(config: Config, agent: Agent) -> dict[str, NDArray[Any]]:
-    """By their names in the agent's state. Optimisers and counters start afresh."""
+def inherited_order(given: Mapping[str, Any]) -> dict[str, str]:
+    """The order of the state's parts, as a setting of a run with those that are `given`."""
+    if not given.get("init_from") or given.get("init_weights", "all") != "all":
+        return {}
+    headers = Checkpoints(RunFolder(str(given["init_from"])).checkpoints).headers("policy")
+    return order_for(Spec.from_json(headers[max(headers)]["spec"])) if headers else {}
+
+
+def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:
+    """Optimisers and counters start afresh."""
     source = RunFolder(config.init_from)
     if not source.holds_run():
         raise UserError(f"{source.path} holds no run. Give --init_from a run's folder.")
-    theirs = source.recorded_settings()
-    if (
-        config.inherits_policy
-        and _standardizes(theirs)
-        and not hasattr(config.agent, "standardize")
-    ):
-        raise UserError(
-            f"{source.path} learned on standardised states, which {config.agent.name} would not "
-            "give its weights. Keep that run's agent, or train it with --noagent.standardize."
-        )
-    if (
-        config.inherits_policy
-        and (scaled := theirs.get("env.normalize", "none")) != config.env.normalize
-    ):
-        raise UserError(
-            f"{source.path} learned with --env.normalize={scaled}. Give this run the same, or use "
-            "--init_weights=encoder."
-        )
-    encoder_only = config.init_weights == "encoder"
-    frame, found = _encoder_of(source) if encoder_only else _state_of(source, theirs)
-    root = _root(config.exploration, config.env.normalize)
-    agent = agent.inner if isinstance(agent, Averaged) else agent
-    weights = {}
-    for name, like in named_leaves(
-        {"agent": jax.eval_shape(agent.init, jax.random.PRNGKey(0))}
-    ).items():
-        is_float = jax.numpy.issubdtype(like.dtype, jax.numpy.floating)
-        is_weight = name.startswith(root) and "optimizer" not in name and is_float
-        if not (is_weight or (config.env.normalize != "none" and name.startswith(_SCALES))):
-            continue
-        key = name.removeprefix(root)
-        if encoder_only and not (key := _within_encoder(key)):
-            continue
-        if key not in found or found[key].shape != like.shape:
-            has = f"has {key} as {found[key].shape}" if key in found else f"has no {key}"
-            helps = not encoder_only and not _within_encoder(key)
-            remedy = ", or --init_weights=encoder" * helps
+    ours = values_of(config)
+    theirs = completed(source.recorded_settings(), _OF_AN_AGENT)
+    for name in _OF_AN_AGENT if config.inherits_policy else _OF_AN_ENCODER:
+        if name in ours and theirs.get(name, ours[name]) != ours[name]:
             raise UserError(
-                f"{source.path} {has}, and this run needs {like.shape}.\n"
-                f"Use that run's agent, encoder, sizes and names for the cameras{remedy}."
+                f"{source.path} learned with --{name}={theirs[name]}, and this run has "
+                f"{ours[name]!r}. Give it the same{_OR_ENCODER * config.inherits_policy}."
             )
-        weights[name] = found[key]
+    if not config.inherits_policy:
+        return _encoder_from(source, agent)
+    return _all_from(source, config, agent, spec)
+
+
+def with_weights(agent: Agent, state: Any, weights: Weights) -> Any:
+    state = with_leaves(state, weights)
+    return agent.starting_from(state.agent) if isinstance(agent, Averaged) else state
+
+
+def _encoder_from(source: RunFolder, agent: Agent) -> Weights:
+    saved = Checkpoints(source.checkpoints).load_policy("latest")
+    found = {_within_encoder(name): array for name, array in saved.arrays.items()}
+    leaves = leaves_of_state(agent)
+    weights = {
+        name: _fitting(source, key, found.get(key), leaves[name], "")
+        for name, (_, rest) in _by_owner(agent, leaves).items()
+        if _is_float(leaves[name]) and (key := _within_encoder(rest))
+    }
     if not weights:
         raise UserError("This agent has no encoder with weights. Use --init_weights=all.")
-    what = "encoder starts" if encoder_only else "weights start"
-    _log.info(f"The {what} from frame {frame} of {source.path}.")
-    for setting in config.walk():
-        if setting.name in _INPUTS and theirs.get(setting.name, setting.value) != setting.value:
-            _log.warning(
-                f"The weights come from {setting.name}={theirs[setting.name]}, whose inputs or "
-                f"outputs may differ. This run has {setting.value}."
-            )
+    _log.info(f"The encoder starts from frame {saved.frame} of {source.path}.")
     return weights
 
 
-def with_weights(agent: Agent, state: Any, weights: dict[str, NDArray[Any]]) -> Any:
-    if isinstance(agent, Averaged):
-        return agent.starting_from(with_weights(agent.inner, state.agent, weights))
-    leaves = named_leaves({"agent": state})
-    # Copied, since the update overwrites its state in place.
-    chosen = [jax.numpy.array(weights.get(name, leaf)) for name, leaf in leaves.items()]
-    return jax.tree.unflatten(jax.tree.structure(state), chosen)
+def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> Weights:
+    checkpoints, old_config = Checkpoints(source.checkpoints), config_as_recorded(config.init_from)
+    if (saved := checkpoints.load_newest("state")) is None:
+        raise UserError(
+            f"{source.checkpoints} has no state file, and a policy lacks the critic. "
+            "Restore one, or use --init_weights=encoder."
+        )
+    old_spec = Spec.from_json(checkpoints.load_policy("latest").header["spec"])
+    check_fits(old_spec, spec, config.task or "this dataset", own_units=not old_config.task)
+    old = make_agent(old_config, old_spec)
+    arrays = {f"agent/{name}": array for name, array in saved.under("agent").items()}
+    scored = old.policy_params(saved.tree("agent", jax.eval_shape(old.init, jax.random.PRNGKey(0))))
+    if isinstance(old, Averaged):  # The average takes the place of the newest weights.
+        arrays |= dict(zip(policy_sources(old), jax.tree.leaves(scored), strict=True))
+    found = {place: arrays[name] for name, place in _by_owner(old, arrays).items()}
+    owners, leaves = {owner for owner, _ in found}, leaves_of_state(agent)
+    wanted = _by_owner(agent, leaves)
+    acting = set(policy_sources(agent))
+    anew = _set_by_changed_settings(config, old_config, spec, agent) - acting
+    weights = {
+        name: _fitting(source, rest, found.get((owner, rest)), leaves[name], _OR_ENCODER)
+        for name, (owner, rest) in wanted.items()
+        if owner in owners
+        and name not in anew
+        and (owner or name in acting or _is_float(leaves[name]))
+    }
+    networks = {(owner, rest.partition("/")[0]) for owner, rest in wanted.values()}
+    unused = found.keys() - set(wanted.values())
+    if lost := [rest for owner, rest in unused if (owner, rest.partition("/")[0]) in networks]:
+        raise UserError(
+            f"{source.path} has {min(lost)}, for which this run has no place.\n"
+            f"Give it that run's layers and sizes{_OR_ENCODER}."
+        )
+    if old_config.agent != config.agent or isinstance(old, Averaged):
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
+        params = agent.policy_params(with_weights(agent, blank, weights))
+        check_same_policy((old_config, scored), (config, params), spec)
+    _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
+    return weights
 
 
-def _standardizes(settings: dict[str, Any]) -> bool:
-    on_states = settings.get("observation") == "state"
-    return bool(on_states and settings.get("dataset") and settings.get("agent.standardize"))
+def _by_owner(agent: Any, names: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Whose each leaf of a state is, and its name there. The innermost agent is "".
+
+    It leaves out what always starts afresh.
+    """
+    owners, prefix = {}, "agent/"
+    while isinstance(agent, Wrapper):
+        if agent.inner_field:
+            owners[prefix] = None if isinstance(agent, Averaged | RE3) else type(agent).__name__
+            prefix += f"{agent.inner_field}/"
+        agent = agent.inner
+    owners[prefix] = ""
+    starts = {name: max(filter(name.startswith, owners), key=len, default="") for name in names}
+    return {
+        name: (owner, name.removeprefix(start))
+        for name, start in starts.items()
+        if (owner := owners.get(start)) is not None and "optimizer" not in name
+    }
 
 
-def _root(exploration: str, normalize: str) -> str:
-    """RE3 and the normaliser each hold the agent's state beside their own."""
-    return "agent/" * (1 + (exploration == "re3") + (normalize != "none"))
+def _set_by_changed_settings(config: Config, old: Config, spec: Spec, agent: Agent) -> set[str]:
+    """The leaves, such as a temperature, whose first value is a setting that this run changes."""
+    theirs = values_of(old.agent)
+    before = {
+        f"agent.{name}": theirs[name]
+        for name, kind, value, _ in config.agent.walk()
+        if kind is float and theirs.get(name, value) != value
+    }
+    if not before:
+        return set()
+
+    def numbers(one: Agent) -> dict[str, jax.Array]:  # Compiled, so that no matrix is made.
+        leaves = named_leaves({"agent": one.init(jax.random.PRNGKey(0))})
+        return {name: x for name, x in leaves.items() if x.ndim < 2 and "optimizer" not in name}
+
+    twin = make_agent(config.updated(before), spec)
+    new, other = jax.device_get(jax.jit(lambda: (numbers(agent), numbers(twin)))())
+    return {name for name, x in new.items() if name in other and x.tolist() != other[name].tolist()}
+
+
+def _fitting(
+    source: RunFolder, name: str, found: NDArray[Any] | None, like: Any, remedy: str
+) -> NDArray[Any]:
+    if found is None or found.shape != like.shape:
+        has = f"has no {name}" if found is None else f"has {name} as {found.shape}"
+        raise UserError(
+            f"{source.path} {has}, and this run needs {like.shape}.\nUse that run's agent, "
+            f"encoder, sizes and names for the cameras{remedy * (not _within_encoder(name))}."
+        )
+    return found
+
+
+def _is_float(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
 
 
 def _within_encoder(name: str) -> str:
     parts = name.split("/")
     return next(("/".join(parts[i + 1 :]) for i, p in enumerate(parts) if p in _ENCODERS), "")
-
-
-def _encoder_of(source: RunFolder) -> tuple[int, dict[str, NDArray[Any]]]:
-    saved = Checkpoints(source.checkpoints).load_policy("latest")
-    return saved.frame, {_within_encoder(name): array for name, array in saved.arrays.items()}
-
-
-def _state_of(source: RunFolder, settings: dict[str, Any]) -> tuple[int, dict[str, NDArray[Any]]]:
-    saved = Checkpoints(source.checkpoints).load_newest("state")
-    if saved is None:
-        raise UserError(
-            f"{source.checkpoints} has no state file, and a policy lacks the critic. "
-            "Restore one, or use --init_weights=encoder."
-        )
-    arrays = saved.arrays
-    if settings.get("policy_average"):  # The critic goes with the newest weights.
-        inner = (name for name in arrays if name.startswith("agent/agent/"))
-        arrays = {name.removeprefix("agent/"): arrays[name] for name in inner}
-    root = _root(settings.get("exploration", "none"), settings.get("env.normalize", "none"))
-    return saved.frame, {
-        n.removeprefix(root): a for n, a in arrays.items() if n.startswith((root, *_SCALES))
-    }

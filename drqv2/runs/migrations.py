@@ -67,6 +67,9 @@ BEFORE: dict[str, Any] = {
     "agent.delta_orthogonal": True,
     "agent.autoencoder_images": 0,
     "agent.centred_images": False,
+    # Commit 86ffd23 lacks these.
+    "env.state_order": "",
+    "re3.uniform_neighbours": False,
 }
 
 

@@ -4,7 +4,6 @@ import contextlib
 import importlib.metadata
 import logging
 import platform
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import jax
 
 import drqv2
-from drqv2.config.schema import Config, code_of_run
+from drqv2.config.schema import Config
 from drqv2.envs.custom.foreign import versions_in
 from drqv2.kernels import library
-from drqv2.system.user_code import source_hashes
+from drqv2.runs import code
 
 _log = logging.getLogger(__name__)
 NO_RENDERER = "none: the run does not evaluate"
@@ -76,13 +75,14 @@ def gather(renderer: str, config: Config) -> dict[str, Any]:
         "kernels": describe_kernels(config),
         "git_commit": _git_commit(),
         "versions": package_versions(config.env.python),
-        "sources": source_hashes(code_of_run(config)),
+        "sources": code.source_hashes(config),
+        "commits": code.users_commits(config),
     }
 
 
 def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -> None:
     """Warns of whatever makes the observations differ from those that the run has seen."""
-    report_changed_sources(recorded, code_of_run(config))
+    report_changed_sources(recorded, config)
     if NO_RENDERER in (recorded.get("renderer"), renderer):
         return
     before = {"renderer": recorded.get("renderer"), **recorded.get("versions", {})}
@@ -95,21 +95,22 @@ def report_changes(recorded: Mapping[str, Any], renderer: str, config: Config) -
             )
 
 
-def report_changed_sources(recorded: Mapping[str, Any], names: list[str]) -> None:
-    for module in changed_sources(recorded, names):
+def report_changed_sources(
+    recorded: Mapping[str, Any], config: Config, with_task: bool = True
+) -> None:
+    for module in changed_sources(recorded, config, with_task):
         _log.warning(
             f"The source of {module} has changed since the run last trained. "
             "To train the new code from the start, use another --run_dir."
         )
 
 
-def changed_sources(recorded: Mapping[str, Any], names: list[str]) -> dict[str, str]:
+def changed_sources(
+    recorded: Mapping[str, Any], config: Config, with_task: bool = True
+) -> dict[str, str]:
     before = recorded.get("sources", {})
-    return {
-        module: digest
-        for module, digest in source_hashes(names).items()
-        if not before.get(module, digest).endswith(digest)
-    }
+    now = code.source_hashes(config, with_task) if before else {}
+    return {module: x for module, x in now.items() if not before.get(module, x).endswith(x)}
 
 
 def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
@@ -119,7 +120,7 @@ def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
         last = before.split("+")[-1]
         _log.info(f"The kernels change from {last} to {now}, and so does the rounding.")
         recorded = {**recorded, "kernels": f"{before}+{now}"}
-    changed = changed_sources(recorded, code_of_run(config))
+    changed = changed_sources(recorded, config)
     longer = {module: f"{recorded['sources'][module]}+{new}" for module, new in changed.items()}
     return {**recorded, "sources": recorded["sources"] | longer} if longer else dict(recorded)
 
@@ -127,10 +128,4 @@ def continued(recorded: Mapping[str, Any], config: Config) -> dict[str, Any]:
 def _git_commit() -> str | None:
     """Of drqv2's own checkout. An installed copy has none."""
     root = Path(drqv2.__file__).parent.parent
-    if not (root / ".git").exists():
-        return None
-    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None
+    return code.commit_at(root) if (root / ".git").exists() else None

@@ -5,10 +5,12 @@ from typing import Any
 
 from drqv2.agents.registry import find_agent
 from drqv2.config.schema import Config
-from drqv2.config.settings import values_of
+from drqv2.config.settings import ARGUMENTS, values_of
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.migrations import completed
+from drqv2.runs.trust import TO_ACT, check_trusted
+from drqv2.system.secrets import hidden
 
 
 def defaults(given: Mapping[str, Any]) -> Config:
@@ -25,18 +27,21 @@ def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_as_recorded(run_dir: str) -> Config:
-    """Without looking its task up."""
+    """Without looking its task up. It imports the agent's code, if the user trusts that."""
     folder = RunFolder(run_dir)
     if not (run_dir and folder.holds_run()):
         raise UserError(
             f"{run_dir} holds no run: it has no config.json. "
             "Give a folder that `drqv2 train` wrote, or one inside a sweep's or that of --seeds."
         )
+    check_trusted(folder.recorded(), TO_ACT)
     given = migrated(folder.recorded_settings()) | {"run_dir": run_dir}
     return defaults(given).updated(given)
 
 
 def refuse_changes(recorded: Config, config: Config) -> None:
+    # A secret may be renewed.
+    recorded, config = (c.updated({ARGUMENTS: hidden(c.env.arguments)}) for c in (recorded, config))
     before = values_of(recorded)
     changes = [
         f"{setting.name} from {before.get(setting.name)!r} to {setting.value!r}"

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,19 @@ def count(name: str, text: str) -> float:
     if not (0 <= number < 2**53 and number.is_integer()):
         raise ValueError(f"{name} is {text!r:.40}, which is not a count")
     return number
+
+
+def may_be_cut(last: str, above: Iterable[str]) -> bool:
+    """Whether the number that ends a file with no line end may have lost more than decimals."""
+
+    def digits(cell: str) -> int:
+        return len(re.split(r"[.,eE]", cell.lstrip("+-"))[0])
+
+    others = [cell for cell in above if cell]
+    if "e" not in last.lower() and any("e" in cell.lower() for cell in others):
+        return True
+    is_whole = not re.search(r"[.,]\d", last)
+    return is_whole and digits(last) < max(map(digits, others), default=0)
 
 
 def plain_heading(cell: str) -> str:

@@ -23,8 +23,8 @@ _MESSAGE_BYTES = 1024  # A longer one takes a second round.
 
 def join(coordinator: str, hosts: int, host: int) -> None:
     """Call it before JAX computes anything. It waits for all the hosts."""
-    if not hasattr(jax, "shard_map"):
-        raise UserError(f"--hosts needs JAX 0.7 or newer, and this is {jax.__version__}.")
+    if jax.__version_info__ < (0, 8, 2):
+        raise UserError(f"--coordinator needs JAX 0.8.2 or newer, and this is {jax.__version__}.")
     match = re.fullmatch(r"([\w.-]+):(\d{1,5})", coordinator, re.ASCII)
     if not match or not 0 < int(match[2]) < 2**16:
         raise UserError(

@@ -15,6 +15,7 @@ ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREA
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
 _USERS_PATH = "DRQV2_USERS_PYTHONPATH"
+for_children: dict[str, str] = {}  # Variables that ours get, and that the user's own do not.
 
 
 def start_child(
@@ -33,7 +34,7 @@ def start_child(
     try:
         return subprocess.Popen(
             [*program, *map(str, (os.getpid(), *arguments))],
-            env=variables,
+            env={**variables, **for_children},
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
             **options,

@@ -1,23 +1,21 @@
 """Finds what `module:name` stands for, in the working folder or among the installed packages."""
 
 import contextlib
-import hashlib
 import importlib
 import importlib.util
 import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 from drqv2.errors import TaskError, UserError, unknown_name
+from drqv2.system.module_values import adopt_values, replaced_by_the_script
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+")
 _imported_by_us: set[str] = set()
-_values: dict[str, dict[str, Any]] = {}  # By task.
 
 
 def find(reference: str) -> Any:
@@ -39,11 +37,13 @@ def import_module(name: str) -> ModuleType:
     if (package := name.partition(".")[0]) in sys.stdlib_module_names - {"__main__"}:
         raise UserError(f"{package} is one of Python's own modules. Give yours another name.")
     _search_the_working_folder()
-    if name not in sys.modules:
-        _imported_by_us.add(name)
+    before = set(sys.modules)
     try:
         with keeping_the_traceback():
-            return importlib.import_module(name)
+            module = importlib.import_module(name)
+        _imported_by_us.update(sys.modules.keys() - before)
+        adopt_values()
+        return module
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):  # One that the user's module imports.
             raise
@@ -65,52 +65,20 @@ def keeping_the_traceback() -> Iterator[None]:
         raise RuntimeError(f"Your code raised the {type(error).__name__} above.") from error
 
 
-def note_values(task: str) -> None:
-    """The numbers and texts in the task's module and its classes, before the task is made."""
-    members = vars(sys.modules.get(task.rpartition(":")[0], object))
-    classes = {f"{n}.": vars(kind) for n, kind in members.items() if isinstance(kind, type)}
-    _values[task] = {
-        prefix + name: value
-        for prefix, names in ({"": members} | classes).items()
-        for name, value in names.items()
-        if type(value) in (bool, int, float, str) and value == value and name[:1] != "_"
-    }
+def imported_by_the_caller(module: str) -> bool:
+    return module in sys.modules and module not in _imported_by_us
 
 
-def noted_values(task: str) -> dict[str, Any]:
-    return _values.get(task, {})
-
-
-def changed_by_the_caller(task: str, fresh: Mapping[str, Any]) -> str:
-    """A value that differs from those that another process has noted, or ""."""
-    if (module := task.rpartition(":")[0]) in _imported_by_us:
-        return ""
-    changed = (name for name, value in noted_values(task).items() if fresh.get(name) != value)
-    return next((f"{module}.{name}" for name in changed), "")
-
-
-def source_hashes(names: Iterable[str]) -> dict[str, str]:
-    """The SHA-256 of each module that one of `names` refers to."""
-    files = {module: file_of(module) for module in modules_named(names)}
-    return {
-        module: hashlib.sha256(Path(file).read_bytes()).hexdigest()
-        for module, file in files.items()
-        if file and os.path.isfile(file)
-    }
+def only_here(names: Iterable[str]) -> str:
+    """Why another process cannot have the same code, or ""."""
+    if "__main__" in (modules := modules_named(names)):
+        return "another process cannot import __main__"
+    replaced = replaced_by_the_script(filter(imported_by_the_caller, modules))
+    return f"another process would lack this script's {replaced}" * bool(replaced)
 
 
 def modules_named(names: Iterable[str]) -> list[str]:
     return [name.partition(":")[0] for name in names if ":" in name]
-
-
-def file_of(module: str) -> str | None:
-    """A task's module may have been imported by workers alone."""
-    if module in sys.modules:
-        return getattr(sys.modules[module], "__file__", None)
-    with contextlib.suppress(ImportError, ValueError):
-        _search_the_working_folder()
-        return getattr(importlib.util.find_spec(module), "origin", None)
-    return None
 
 
 def _search_the_working_folder() -> None:

@@ -117,6 +117,7 @@ class Run:
     def _conclude(self) -> None:
         self._bar.close()
         score = "" if self._score is None else f" with an evaluation return of {self._score:.1f}"
+        score += self._scorekeeper.caveat if score and self._scorekeeper else ""
         end = self._clock.at(self.loop.frame)
         verb = "Finished" if self.finished else "A callback stopped it"
         _log.info(f"{verb} at {end}{score}. The run is in {self._folder.path}")
@@ -226,6 +227,7 @@ class Run:
             progress, trees = loop.snapshot()
             progress["schedule"], progress["logs"] = dataclasses.asdict(last), self._logs.commit()
             progress["finished"], progress["health"] = self._is_complete, self._health.snapshot()
+            progress["in_pack"] = loop.learner.place.in_pack
             trees["critics"] = self._scorekeeper.critics if self._scorekeeper else {}
             self._checkpoints.save("state", loop.frame, progress, trees)
         self._prune()

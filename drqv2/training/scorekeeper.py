@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 
 from drqv2.errors import DamagedFileError, Preempted
-from drqv2.evaluation.episodes import mean_values
 from drqv2.evaluation.evaluators import Evaluation, Evaluator
+from drqv2.evaluation.outcomes import caveat_of, figures_of, mean_values
 from drqv2.evaluation.pictures import compile_pictures
 from drqv2.kernels.library import xla_only
 from drqv2.reporting.logs import Logs
@@ -40,7 +39,8 @@ class Scorekeeper:
         self._folder, self._checkpoints = folder, checkpoints
         self._config, self._seconds = loop.source.config, seconds
         self._inherited = list(last.pending)  # From before a resume.
-        self._is_best = False
+        self._is_best, self._warned_of = False, set[str]()
+        self.caveat = ""  # Of the last score.
         parts = loop.learner.agent, loop.learner.spec, loop.learner.state
         with xla_only(self._config.xla_only):
             self._draw = compile_pictures(*parts)
@@ -106,23 +106,29 @@ class Scorekeeper:
         # Only the policy is kept from that frame, so these show, and are named for, the present.
         for name, image in self._draw(loop.learner.state, evaluation.glimpses).items():
             self._logs.write_image(name, loop.frame, image)
-        rewards = [outcome.reward for outcome in outcomes]
-        score = statistics.fmean(rewards)
-        row: dict[str, float | None] = {
+        figures = figures_of(outcomes)
+        score = figures["episode_reward"]
+        row: dict[str, float | None] = {  # These come in the official code's order.
             "episode": pending.episode,
-            "episode_length": statistics.fmean(outcome.frames for outcome in outcomes),
+            "episode_length": figures["episode_length"],
             "episode_reward": score,
             "frame": pending.frame,
             "step": pending.step,
             "total_time": pending.total_time,
-            "episode_reward_std": statistics.pstdev(rewards),
-            "physics_errors": sum(outcome.physics_error for outcome in outcomes),
+            **figures,
         }
         row |= dict.fromkeys(loop.source.clock.columns, pending.frame)
         row |= self._critic.columns(self.critics.pop(str(pending.frame)), evaluation.followed)
         for test, played in evaluation.tests.items():
-            means = {"episode_reward": statistics.fmean(outcome.reward for outcome in played)}
-            row |= {f"{name}/{test}": x for name, x in (mean_values(played) | means).items()}
+            columns = mean_values(played) | figures_of(played)
+            row |= {f"{name}/{test}": x for name, x in columns.items()}
+        for test, played in {"": outcomes, **evaluation.tests}.items():
+            if (caveat := caveat_of(played)) and test not in self._warned_of:
+                self._warned_of.add(test)
+                which = f"The score of {test}" if test else "The score"
+                when = loop.source.clock.at(pending.frame)
+                _log.warning(f"{which} at {when} is not of whole episodes{caveat}.")
+        self.caveat = caveat_of(outcomes)
         self._logs.write("eval", row, mean_values(outcomes))
         last.pending.remove(pending)
         last.score = score

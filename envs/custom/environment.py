@@ -9,16 +9,17 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.config.schema import EnvConfig
-from drqv2.envs.base import Environment
+from drqv2.envs.base import Environment, Traits
 from drqv2.envs.custom.foreign import ForeignSimulator
-from drqv2.envs.custom.simulator import Simulator, Step
+from drqv2.envs.custom.simulator import Simulator
 from drqv2.envs.custom.spec import spec_of
 from drqv2.envs.custom.values import EpisodeValues
 from drqv2.envs.custom.watch import WATCHED_CALLS
 from drqv2.envs.rewards import RewardVector
 from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import MisfitError, convert, is_image, side_by_side
+from drqv2.matching import MisfitError
+from drqv2.observations import convert, is_image, side_by_side
 from drqv2.specs import MOST_OBJECTIVES, Observation
 
 _log = logging.getLogger(__name__)
@@ -53,13 +54,15 @@ class CustomEnvironment(Environment):
         self._frames, self._started, self._ended = 0, False, True
         self._values = EpisodeValues()
         self._scales_to_check = 0 if config.normalize == "running" else WATCHED_CALLS
-        self._told_of_restarts, self._unchecked_ranges = False, dict(self.spec.image_ranges)
+        self._unchecked_ranges = dict(self.spec.image_ranges)
+        self._resets_itself = self._shows_next_start = False
+        self._seen: Observation = {}
 
     def seed(self, seed: int) -> None:
         self._seed = seed
 
     def reset(self) -> dm_env.TimeStep:
-        self._frames = 0
+        self._frames, self._shows_next_start = 0, False
         self._values.clear()
         self._newest = self._simulator.reset(self._seed)
         self._seed, self._started, self._ended = None, True, False
@@ -75,13 +78,16 @@ class CustomEnvironment(Environment):
         reward = self._reward(step.reward)
         discount = self._number("discount", step.discount, 0, 1)
         self._values.add(step.values)
-        if step.restarted and not self._told_of_restarts:
-            self._warn_of_restart(step)
+        self._resets_itself |= step.restarted
+        hidden = self._sees_render or not step.recovered
+        self._shows_next_start = step.last and self._resets_itself and hidden
         kind = dm_env.StepType.LAST if step.last else dm_env.StepType.MID
         return dm_env.TimeStep(kind, reward, discount, step.observation)
 
     def observe(self, raw: Any) -> Observation:
         """What the agent sees. It is apart from `step`, to be done once for a repeated action."""
+        if self._shows_next_start:  # The observation before stands in for the episode's last.
+            return self._seen
         if self._sees_render:
             with self._stopwatch():
                 raw = self._rendered(self.spec.observation["pixels"].shape[0])
@@ -93,10 +99,15 @@ class CustomEnvironment(Environment):
             self._check_ranges(observation)
         if self._scales_to_check:
             self._check_scale(observation)
+        self._seen = observation
         return observation
 
     def episode_values(self) -> dict[str, float]:
         return self._values.by_column()
+
+    def traits(self) -> Traits:
+        said = self._description
+        return Traits(said.time_limit, said.action_repeat, said.takes_camera)
 
     def render(self, size: int) -> NDArray[np.uint8]:
         """Its own picture, or else its cameras side by side."""
@@ -164,15 +175,6 @@ class CustomEnvironment(Environment):
         if isinstance(value, str) or not low <= value <= high:
             raise self._fault(f"{name} is {value}, not a number from {low:g} to {high:g}")
         return value
-
-    def _warn_of_restart(self, step: Step) -> None:
-        if self._sees_render or not step.recovered:
-            self._told_of_restarts = True
-            remedy = "" if self._sees_render else ', or put the true one in info["final_obs"]'
-            _log.warning(
-                "The environment resets inside its last step, so the last observation of each "
-                f"episode shows the start of the next. Turn its automatic reset off{remedy}."
-            )
 
     def _check_ranges(self, observation: Observation) -> None:
         while self._unchecked_ranges:

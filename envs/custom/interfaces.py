@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import TaskError, UserError
-from drqv2.observations import MisfitError, flattened
+from drqv2.matching import MisfitError
+from drqv2.observations import flattened
 
 _USUAL_SECONDS_PER_FRAME = 1 / 30
 _PHYSICS_IMAGE_SIZE = 480  # The largest square that MuJoCo's default buffer holds.
@@ -45,6 +46,8 @@ class Interface(Protocol):
     can_render: bool
     takes_camera: bool
     seconds_per_frame: float
+    time_limit: int
+    action_repeat: int
 
     def reset(self, seed: int | None) -> Any: ...
     def step(self, action: Any) -> Result: ...
@@ -67,6 +70,8 @@ def interface_to(env: Any, task: str, camera: str) -> Interface:
 
 
 class DmEnv:
+    time_limit, action_repeat = 0, 1
+
     def __init__(self, env: Any, camera: str) -> None:
         self._env, self._camera = env, int(camera) if camera.isdecimal() else camera or 0
         self.leaves, self.actions = _leaves(env.observation_spec()), _leaf(env.action_spec())
@@ -108,7 +113,7 @@ class DmEnv:
 
 
 class Gymnasium:
-    takes_camera = False
+    takes_camera, time_limit, action_repeat = False, 0, 1
 
     def __init__(self, env: Any) -> None:
         self._env, self.actions = env, _leaf(env.action_space)
@@ -118,6 +123,8 @@ class Gymnasium:
             self.objectives = _objectives(env.get_wrapper_attr("reward_space"))
         if self.objectives:  # Gymnasium's checker knows only single rewards.
             warnings.filterwarnings("ignore", ".*The reward returned by `step", UserWarning)
+        with contextlib.suppress(AttributeError, TypeError):  # Its wrapper TimeLimit has it.
+            self.time_limit = int(env.get_wrapper_attr("_max_episode_steps"))
         self.can_render = env.render_mode == "rgb_array"
         rate = env.metadata.get("render_fps")
         self.seconds_per_frame = float(1 / rate if rate else _USUAL_SECONDS_PER_FRAME)

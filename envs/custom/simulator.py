@@ -3,7 +3,6 @@
 This module and all that it imports also run under --env.python: Python 3.10, with NumPy alone.
 """
 
-import copy
 import gc
 import inspect
 import sys
@@ -22,7 +21,8 @@ from drqv2.envs.rendering.egl_device import prefer_egl
 from drqv2.errors import PhysicsError, UserError
 from drqv2.observations import flattened
 from drqv2.system.processes import follow_parent, shrug_off_signals
-from drqv2.system.user_code import find, keeping_the_traceback, note_values
+from drqv2.system.secrets import keeping_secrets, revealed
+from drqv2.system.user_code import find, keeping_the_traceback
 
 Leaves = dict[str, NDArray[Any]]
 _SIGNS_OF_NO_GL = ("gladloadgl", "opengl", "egl_", "egl ", "glfw")
@@ -35,6 +35,8 @@ class Description(NamedTuple):
     takes_camera: bool
     seconds_per_frame: float
     objectives: int
+    time_limit: int
+    action_repeat: int
 
 
 class Step(NamedTuple):
@@ -54,12 +56,13 @@ class Simulator:
             self._env = make_task(task, arguments)
             try:
                 self._interface = face = interface_to(self._env, task, camera)
+                self._watch = Watch(self._env)
             except BaseException:
                 self.close()
                 raise
-        self._watch = Watch(self._env)
         looks = face.can_render, face.takes_camera, face.seconds_per_frame
-        self.description = Description(face.leaves, face.actions, *looks, face.objectives)
+        steps = face.objectives, face.time_limit, face.action_repeat
+        self.description = Description(face.leaves, face.actions, *looks, *steps)
 
     def reset(self, seed: int | None) -> Leaves:
         with keeping_the_traceback(), self._watch.generators():
@@ -129,10 +132,13 @@ def _as_array(value: Any) -> NDArray[Any]:
 
 
 def make_task(task: str, arguments: Mapping[str, Any]) -> Any:
-    arguments = copy.deepcopy(arguments)  # A factory may change them.
-    is_id = names_an_id(task)
-    note_values(task)
-    if is_id:
+    arguments = revealed(arguments)  # A copy, since a factory may change them.
+    with keeping_secrets():
+        return _made(task, arguments)
+
+
+def _made(task: str, arguments: dict[str, Any]) -> Any:
+    if names_an_id(task):
         return make_registered(task, arguments)
     factory = find(task)
     try:

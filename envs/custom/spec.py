@@ -58,6 +58,7 @@ def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
         image_ranges={n or "pixels": r for n, r in ranges.items() if (n or "pixels") in arrays},
         vector_bounds=_vector_bounds(seen) if config.normalize == "bounds" else {},
         objectives=env.objectives if env.objectives <= MOST_OBJECTIVES else 0,
+        part_sizes=vectors if observation == "state" and len(vectors) > 1 else {},
     )
 
 

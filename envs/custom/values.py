@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,12 @@ class EpisodeValues:
             for origin, figures in self._figures.items()
             for column, figure in zip(self._columns[origin], figures, strict=True)
         }
+
+    def of_figures(self, names: Sequence[str], figures: Any) -> dict[str, float]:
+        """By column, from each observed number's last, largest and sum, unless it has none."""
+        rows = zip(names, np.asarray(figures).tolist(), strict=True) if names else ()
+        self._figures = {("observation", n): tuple(x) for n, x in rows if x[1] != -math.inf}
+        return self.by_column()
 
     def _free(self, name: str) -> str:
         while name.lower() in self._taken:

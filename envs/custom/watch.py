@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from drqv2.errors import UserError
+
 _log = logging.getLogger(__name__)
 WATCHED_CALLS = 200
 _STATISTICS = {"obs_rms": "observations", "return_rms": "rewards"}  # Gymnasium's wrappers'.
@@ -29,7 +31,7 @@ class Watch:
         self._core = getattr(env, "unwrapped", env)
         self._generators, self._calls = dict(_GENERATORS), 0
         self._first_episode, self._restarted = True, False
-        _warn_of_statistics(env)
+        _refuse_statistics(env)
 
     @contextlib.contextmanager
     def generators(self) -> Iterator[None]:
@@ -86,14 +88,14 @@ def _spy(owner: Any, name: str) -> Iterator[list[None]]:
             del attributes[name]
 
 
-def _warn_of_statistics(env: Any) -> None:
+def _refuse_statistics(env: Any) -> None:
     while hasattr(env, "unwrapped") and env is not env.unwrapped and "env" in vars(env):
         for name, what in _STATISTICS.items():
             if name in vars(env) and getattr(env, "update_running_mean", True):
                 remedy = "use --env.normalize=running" if name == "obs_rms" else "fix their scale"
-                _log.warning(
+                raise UserError(
                     f"The environment's {type(env).__name__} keeps running statistics of its "
                     f"{what}. No checkpoint holds them, so evaluations, resumed runs and saved "
-                    f"policies each get others. Remove it, and {remedy}."
+                    f"policies would each get others.\nRemove it, and {remedy}."
                 )
         env = env.env

@@ -1,6 +1,7 @@
 """A user's environment in JAX, as Brax and MuJoCo Playground write theirs."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drqv2.envs.custom import interfaces
+from drqv2.envs.custom.values import logged_name
 from drqv2.envs.device.worlds import Result, all_finite
 from drqv2.errors import PhysicsError, UserError
 from drqv2.observations import channels_last, flattened
@@ -24,7 +26,8 @@ class Functions:
         self._env, self.action_size = env, int(env.action_size)
         self.seconds_per_frame = float(getattr(env, "dt", _USUAL_SECONDS))
         owner = env if hasattr(env, "episode_length") else getattr(env, "_config", None)
-        self._frames = int(getattr(owner, "episode_length", _USUAL_FRAMES))
+        self.time_limit = int(getattr(owner, "episode_length", _USUAL_FRAMES))
+        self.action_repeat = int(getattr(getattr(env, "_config", None), "action_repeat", 1))
         self.shapes = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
         if lacking := [x for x in ("obs", "reward", "done") if not hasattr(self.shapes, x)]:
             raise UserError(
@@ -66,7 +69,7 @@ class Functions:
         done, truncated = own.done != 0, getattr(own, "info", {}).get("truncation", 0) != 0
         reward, terminated = own.reward.astype(jnp.float32), done & jnp.logical_not(truncated)
         sound = all_finite(jax.tree.map(lambda x: x[None], (reward, self.leaves(own))))[0]
-        last = done | (frames >= self._frames)
+        last = done | (frames >= self.time_limit)
         return (own, frames), Result(reward, 1 - terminated.astype(jnp.float32), last, ~sound)
 
     @staticmethod
@@ -85,6 +88,15 @@ class Own:
         self._one = one = Functions(env)
         self.spec, self.seconds_per_frame = spec, one.seconds_per_frame
         self._one_state = one.shapes, jax.ShapeDtypeStruct((), jnp.int32)
+        numbers = (key for key, x in one.leaves(one.shapes).items() if x.size == 1)
+        self._keys = {name: key for key in numbers if (name := logged_name(key))}
+        self.time_limit = one.time_limit
+        self.logged: Sequence[str] = list(self._keys)
+
+    def starts(self, seeds: Sequence[int]) -> State:
+        keys = [jax.random.split(jax.random.PRNGKey(np.uint32(seed)))[1] for seed in seeds]
+        state: State = jax.jit(self.reset)(jnp.stack(keys))
+        return state
 
     def reset(self, keys: jax.Array) -> State:
         return self._without_shared(jax.vmap(self._one.reset)(keys))
@@ -96,6 +108,10 @@ class Own:
             state,
         )
         after, result = jax.vmap(self._one.advance)(whole, actions)
+        if self.logged:
+            leaves = self._one.leaves(after[0])
+            numbers = [leaves[key].reshape(-1, 1, 1) for key in self._keys.values()]
+            result = result._replace(values=jnp.concatenate(numbers, 1, jnp.float32).repeat(3, 2))
         return self._without_shared(after), result
 
     def observe(self, state: State) -> dict[str, jax.Array]:
@@ -135,6 +151,7 @@ class OnHost:
         self._one = one = Functions(env)
         self._reset, self._advance = jax.jit(one.reset), jax.jit(one.advance)
         self.seconds_per_frame, self._key = one.seconds_per_frame, jax.random.PRNGKey(0)
+        self.time_limit, self.action_repeat = one.time_limit, one.action_repeat
         self.leaves = {name: _leaf(x, np.inf) for name, x in one.leaves(one.shapes).items()}
         self.actions = _leaf(jax.ShapeDtypeStruct((one.action_size,), np.float32), 1)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,13 +13,14 @@ import numpy as np
 from drqv2.envs.control import DmControl
 from drqv2.envs.device.bridge import Arrays, Work, jax_function
 from drqv2.envs.device.camera import Camera
-from drqv2.envs.device.tasks import TASKS, View
+from drqv2.envs.device.tasks import FRAMES, TASKS, View
 from drqv2.envs.device.worlds import Result, all_finite
 from drqv2.envs.rendering.stage import DATA_FIELDS
+from drqv2.matching import Layout, match
+from drqv2.observations import sizes_of
 from drqv2.specs import Spec
 
 STARTS = 2048
-_FRAMES = 1000  # In an episode of any task.
 _MOST_CONTACTS, _MOST_CONSTRAINTS = (
     24,
     96,
@@ -37,15 +39,15 @@ class Suite:
     or reject many times over to make one, which all the worlds would have to wait for.
     """
 
+    time_limit = FRAMES
+    logged: Sequence[str] = ()
+
     def __init__(self, task: str, spec: Spec, camera: str = "", starts: int = STARTS) -> None:
-        self.spec, self._task = spec, TASKS[task]
+        self.spec, self._name, self._task = spec, task, TASKS[task]
         with contextlib.closing(DmControl(task, "warp", camera)) as env:
-            drawn = []
-            for seed in range(starts):
-                env.seed(seed)
-                env.reset()
-                drawn.append(state_of(env.physics))
-            self._starts = jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
+            self._starts = _drawn(env, range(starts))
+            own = Layout(spec.observation, sizes_of(env.observation_spec()))
+            self._order = match(own, Layout.of(spec))
             # As a reset leaves it: some tasks resize their targets.
             self._model = model = env.physics.model.copy().ptr
             self._camera = Camera(env.stage, env.physics, env.camera, model)
@@ -59,6 +61,10 @@ class Suite:
         chosen = jax.vmap(lambda key: jax.random.randint(key, (), 0, count))(keys)
         return {name: jnp.asarray(array)[chosen] for name, array in self._starts.items()}
 
+    def starts(self, seeds: Sequence[int]) -> Arrays:
+        with contextlib.closing(DmControl(self._name, "warp")) as env:
+            return _drawn(env, seeds)
+
     def advance(self, state: Arrays, actions: jax.Array) -> tuple[Arrays, Result]:
         after = self._physics({name: state[name] for name in _CARRIED} | {"ctrl": actions})
         overflowed = after.pop("overflow") & ~int(_HARMLESS) != 0
@@ -70,12 +76,13 @@ class Suite:
         reward, _ = jax.vmap(self._read)(after)
         largest = jnp.abs(jnp.concatenate([after[name] for name in _CARRIED], 1)).max(axis=1)
         broken = overflowed | ~all_finite(after) | (largest > _LARGEST)
-        return after, Result(reward, jnp.ones_like(reward), after["frame"] >= _FRAMES, broken)
+        return after, Result(reward, jnp.ones_like(reward), after["frame"] >= FRAMES, broken)
 
     def observe(self, state: Arrays) -> Arrays:
         if self.spec.images:
             return {"pixels": self.picture(state, self.spec.observation["pixels"].shape[0])}
-        return {"state": jax.vmap(self._read)(state)[1]}
+        numbers = jax.vmap(self._read)(state)[1]
+        return {"state": numbers[:, self._order.numbers] if self._order else numbers}
 
     def picture(self, state: Arrays, size: int) -> jax.Array:
         return self._camera.draw(state, size)
@@ -83,6 +90,16 @@ class Suite:
     def _read(self, arrays: Arrays) -> tuple[jax.Array, jax.Array]:
         reward, parts = self._task(View(self._model, arrays))
         return reward.astype(jnp.float32), jnp.concatenate([part.ravel() for part in parts])
+
+
+def _drawn(env: DmControl, seeds: Sequence[int]) -> Arrays:
+    drawn = []
+    for seed in seeds:
+        env.seed(seed)
+        env.reset()
+        drawn.append(state_of(env.physics))
+    states: Arrays = jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
+    return states
 
 
 def state_of(physics: Any) -> dict[str, Any]:

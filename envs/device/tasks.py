@@ -14,6 +14,8 @@ import jax.numpy as jnp
 
 Array = jax.Array
 
+FRAMES = 1000  # In an episode of any task.
+
 
 class View:
     """One world's arrays, under MuJoCo's names, and what tasks read from them."""

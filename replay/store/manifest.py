@@ -11,6 +11,7 @@ from drqv2.errors import UserError
 from drqv2.specs import ArraySpec
 from drqv2.storage.archive import FORMAT_VERSION, blame, check_version
 from drqv2.storage.atomic import atomic_write
+from drqv2.system.secrets import hidden
 
 _FILE = "store.json"
 _LARGEST_FILE = 2**24
@@ -57,10 +58,13 @@ class Manifest:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Manifest":
+        source = dict(data["source"])
+        if "arguments" in source:  # Older stores have their secrets.
+            source["arguments"] = hidden(source["arguments"])
         return cls(
             observation=_array_specs(data["observation"]),
             action_size=data["action_size"],
-            source=data["source"],
+            source=source,
             chunks=tuple(ChunkEntry(**entry) for entry in data["chunks"]),
             tails={int(stream): row for stream, row in data["tails"].items()},
             extras=_array_specs(data.get("extras", {})),

@@ -14,6 +14,7 @@ SHARED = {
     "config",
     "errors",
     "kernels",
+    "matching",
     "observations",
     "pretrained",
     "sampling",

@@ -14,6 +14,7 @@ from drqv2.agents.online.td3 import TD3, TD3Config
 from drqv2.agents.parts.adapter import draws_of, learning_of
 from drqv2.agents.parts.adversaries import gradient_penalty, pairs_of
 from drqv2.agents.parts.base import Metrics, Params, Preset, reads_reward
+from drqv2.agents.parts.categorical import OPEN_ATOMS
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.states import state_size
 from drqv2.agents.parts.steps import fit
@@ -184,7 +185,8 @@ def gail_around(learner: Any, its_preset: Callable[[str, str], Preset]) -> type[
     """GAIL with the settings and the presets of the agent `learner`."""
 
     def preset(preset: str, task: str) -> Preset:
-        return its_preset(preset, task) | (QUICK if preset == "quick" else {})
+        atoms = OPEN_ATOMS if hasattr(learner.config_class, "atoms") else {}  # It sets the rewards.
+        return its_preset(preset, task) | atoms | (QUICK if preset == "quick" else {})
 
     own = {"config_class": _config_around(learner), "preset": staticmethod(preset)}
     return type("GAIL", (GAIL,), own | {"_around": learner})

@@ -81,7 +81,7 @@ class IQL(WeightedCloning):
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return dict(offline.QUICK_PIXELS)
+            return offline.QUICK_PIXELS | {"agent.decay_updates": offline.QUICK_PIXELS["updates"]}
         return offline.PAPER_PIXELS | {"agent.decay_updates": 550_000}
 
     def __init__(self, config: IQLConfig, spec: Spec) -> None:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from drqv2.agents.parts import acme, presets
 from drqv2.agents.parts.acme import State
 from drqv2.agents.parts.base import Metrics, Params, Preset
-from drqv2.agents.parts.categorical import Atoms, check_atoms, doubt_about_atoms, quick_atoms
+from drqv2.agents.parts.categorical import Atoms, atoms_for, check_atoms, doubt_about_atoms
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import fit, rlax, transition_of
 from drqv2.agents.parts.vision import augmented, make_encoder
@@ -67,12 +67,15 @@ class D4PG(acme.TargetActs):
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
             own = {"agent.n_step": 3, "agent.noise_scale": 0.4, "agent.saturation_penalty": 0.01}
-            return acme.QUICK_STATES | quick_atoms(task) | own
-        return presets.PAPER_STATES | {"seed_frames": 1000, "updates_per_step": 0.125}
+            return acme.QUICK_STATES | atoms_for(preset, task) | own
+        own = {"seed_frames": 1000, "updates_per_step": 0.125}
+        return presets.PAPER_STATES | atoms_for(preset, task) | own
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return acme.quick_pixels(task) if preset == "quick" else dict(acme.PAPER_PIXELS)
+        return (acme.QUICK_PIXELS if preset == "quick" else acme.PAPER_PIXELS) | atoms_for(
+            preset, task
+        )
 
     def __init__(self, config: D4PGConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -84,7 +87,7 @@ class D4PG(acme.TargetActs):
 
         def critic(features: Features, action: jax.Array) -> jax.Array:  # Logits: [B, atoms].
             x = trunk(features, config.trunk_size)
-            return acme.critic_head(x, action, config, config.atoms)
+            return self.atoms.logits(acme.critic_head(x, action, config, config.atoms))
 
         self.encoder = make_encoder(config, spec)
         self.actor, self.critic = network(actor), network(critic)

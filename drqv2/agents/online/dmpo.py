@@ -5,7 +5,7 @@ import jax
 from drqv2.agents.online.mpo import MPO, State
 from drqv2.agents.parts import acme
 from drqv2.agents.parts.base import Metrics, Preset
-from drqv2.agents.parts.categorical import Atoms, check_atoms, doubt_about_atoms, quick_atoms
+from drqv2.agents.parts.categorical import Atoms, atoms_for, check_atoms, doubt_about_atoms
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.vision import augmented, make_encoder
 from drqv2.batch import Transition
@@ -63,17 +63,20 @@ class DMPO(MPO):
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
-        return MPO.preset(preset, task) | (quick_atoms(task) if preset == "quick" else {})
+        return MPO.preset(preset, task) | atoms_for(preset, task)
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return acme.quick_pixels(task)
-        return acme.PAPER_PIXELS | {"agent.first_std": 1.0}
+            return dict(acme.QUICK_PIXELS)
+        return acme.PAPER_PIXELS | atoms_for(preset, task) | {"agent.first_std": 1.0}
 
     def __init__(self, config: DMPOConfig, spec: Spec) -> None:
         super().__init__(config, spec, config.atoms, make_encoder(config, spec), config.trunk_size)
         self.atoms = Atoms(config)
+
+    def _critics_output(self, output: jax.Array) -> jax.Array:
+        return self.atoms.logits(output)
 
     def _expected(self, output: jax.Array) -> jax.Array:
         return self.atoms.mean(output)

@@ -156,7 +156,9 @@ class MPO(acme.TargetActs):
             return acme.gaussian_head(x, config, spec.action_size, config.first_std)
 
         def critic(features: Any, action: jax.Array) -> jax.Array:  # [..., B, outputs]
-            return acme.critic_head(narrowed(features), action, config, outputs)
+            return self._critics_output(
+                acme.critic_head(narrowed(features), action, config, outputs)
+            )
 
         self.encoder = encoder or state_encoder(config)
         self.actor, self.critic = network(actor), network(critic)
@@ -164,6 +166,9 @@ class MPO(acme.TargetActs):
         optimizers = {"duals": optax.adam(config.dual_learning_rate), "actor": self.optimizer}
         self.actor_optimizer = optax.multi_transform(optimizers, ("duals", "actor"))
         self.bounds = [config.weights_bound, _OUT_OF_RANGE_BOUND]  # One for each of `scores`.
+
+    def _critics_output(self, output: jax.Array) -> jax.Array:
+        return output
 
     def init(self, key: jax.Array) -> Any:
         return State(**self._initial_fields(key))

@@ -139,7 +139,7 @@ class MRQ(Algorithm):
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return presets.quick_model_pixels(task) if preset == "quick" else {}
+        return dict(presets.QUICK_MODEL_PIXELS) if preset == "quick" else {}
 
     def __init__(self, config: MRQConfig, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -1,5 +1,6 @@
 """PETS: Chua et al., 2018 (arXiv 1805.12114)."""
 
+import math
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -24,6 +25,7 @@ from drqv2.specs import BatchSpec, Spec
 from drqv2.system.user_code import find_function
 
 _LOWEST_LOG_VARIANCE, _HIGHEST_LOG_VARIANCE = -10.0, 0.5
+_LEAST_NOISE = math.exp(_LOWEST_LOG_VARIANCE / 2)  # A rollout adds so much to a constant too.
 _WORST_RETURN = -1e6  # For a rollout that has left the numbers.
 
 
@@ -147,7 +149,7 @@ class PETS(Algorithm):
 
     def predict(self, model: Params, scale: Scale, x: jax.Array, action: jax.Array) -> Prediction:
         """Member m reads row m of [members, B, ...]."""
-        inputs = scale.standardized(jnp.concatenate([x, action], -1))
+        inputs = scale.standardized(jnp.concatenate([x, action], -1), _LEAST_NOISE)
         prediction: Prediction = jax.vmap(self.member.apply)(model, inputs)
         return prediction
 

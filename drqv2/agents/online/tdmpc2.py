@@ -175,7 +175,7 @@ class TDMPC2(Algorithm):
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return presets.quick_model_pixels(task) | QUICK_PIXELS
+            return presets.QUICK_MODEL_PIXELS | QUICK_PIXELS
         return {"env.image_size": 64}
 
     def __init__(self, config: TDMPC2Config, spec: Spec) -> None:

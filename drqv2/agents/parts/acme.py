@@ -20,9 +20,8 @@ QUICK_STATES: Preset = presets.QUICK_STATES | _QUICK
 QUICK_STATES |= {"frames": 60_000, "eval_every": 20_000, "agent.discount": 0.98}
 
 
-def quick_pixels(task: str) -> Preset:
-    own = {"frames": 170_000, "agent.discount": 0.97}
-    return presets.QUICK_PIXELS | presets.quick_model_pixels(task) | _QUICK | own
+QUICK_PIXELS: Preset = presets.QUICK_PIXELS | presets.QUICK_MODEL_PIXELS | _QUICK
+QUICK_PIXELS |= {"frames": 170_000, "agent.discount": 0.97}
 
 
 PAPER_PIXELS: Preset = {  # Acme's DMPO with the networks and the augmentation of DrQ-v2.

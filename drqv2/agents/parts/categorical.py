@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Metrics, Preset
@@ -12,9 +13,18 @@ from drqv2.batch import Transition
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 
+# For a task whose returns are unknown, atoms lie further apart the larger they are.
+OPEN_ATOMS: Preset = {"agent.min_return": 0.0, "agent.max_return": 0.0, "agent.atoms": 101}
+_FARTHEST = 1e5
+_RARITY = 2.0  # At first, an atom that is ten times as large is a hundredth as likely.
+
+
+def _is_open(agent: Any) -> bool:
+    return bool(agent.min_return == agent.max_return == 0)
+
 
 def check_atoms(agent: Any) -> None:
-    if agent.min_return >= agent.max_return:
+    if agent.min_return >= agent.max_return and not _is_open(agent):
         raise UserError(
             f"agent.min_return ({agent.min_return}) must be below agent.max_return "
             f"({agent.max_return}). Set them around the task's discounted returns."
@@ -24,25 +34,34 @@ def check_atoms(agent: Any) -> None:
 def doubt_about_atoms(agent: Any, config: Config) -> str:
     most = 1 if agent.reward_per_frame else config.env.action_repeat
     best = most / max(1 - agent.discount, 1e-3)
-    if not presets.is_suites(config.task) or best <= 1.01 * agent.max_return:
+    if _is_open(agent) or not presets.is_suites(config.task) or best <= 1.01 * agent.max_return:
         return ""
     return f"A discounted return can reach {best:.0f}. Raise agent.max_return to that."
 
 
-def quick_atoms(task: str) -> Preset:
+def atoms_for(preset: str, task: str) -> Preset:
     """dm_control pays from 0 to 1 a frame, which `quick` discounts to at most 50."""
-    suite = {"agent.min_return": 0.0, "agent.max_return": 50.0}
-    return suite if presets.is_suites(task) else {}
+    if not presets.is_suites(task):
+        return dict(OPEN_ATOMS)
+    return {"agent.min_return": 0.0, "agent.max_return": 50.0} if preset == "quick" else {}
 
 
 class Atoms:
     def __init__(self, config: Any) -> None:
         self._range = config.min_return, config.max_return, config.atoms
+        widest = np.log1p(_FARTHEST)
+        self._logs = np.linspace(-widest, widest, config.atoms) if _is_open(config) else None
 
     @property
     def values(self) -> jax.Array:
+        if self._logs is not None:
+            return jnp.asarray(np.sign(self._logs) * np.expm1(np.abs(self._logs)), jnp.float32)
         values: jax.Array = jnp.linspace(*self._range)
         return values
+
+    def logits(self, output: jax.Array) -> jax.Array:
+        """Of a critic's last layer. The far atoms would otherwise drown the mean."""
+        return output if self._logs is None else output - _RARITY * np.abs(np.float32(self._logs))
 
     def mean(self, logits: jax.Array) -> jax.Array:
         return (jax.nn.softmax(logits) * self.values).sum(axis=-1)

@@ -28,8 +28,12 @@ class Scale(NamedTuple):
         excess = values.var(axis=0) + (1 - share) * gap**2 - self.variance
         return Scale(self.mean + share * gap, jnp.maximum(self.variance + share * excess, 0))
 
-    def standardized(self, x: jax.Array) -> jax.Array:
-        return (x - self.mean) / jnp.maximum(jnp.sqrt(self.variance), _SMALLEST_DEVIATION)
+    def standardized(self, x: jax.Array, noise: float = 0.0) -> jax.Array:
+        """A number that varies by less than the `noise` is not magnified."""
+        deviation = jnp.maximum(jnp.sqrt(self.variance), _SMALLEST_DEVIATION)
+        return (x - self.mean) / (
+            jnp.where(deviation < noise, 1, deviation) if noise else deviation
+        )
 
 
 class State(NamedTuple):

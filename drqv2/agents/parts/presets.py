@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-from drqv2.config.paper_tasks import PAPER_TASKS
-
 PAPER_STATES = {"frames": 1_000_000, "updates_per_step": 1.0}
 QUICK_RUN = {
     "updates_per_step": 1.0,
@@ -45,15 +43,13 @@ def is_suites(task: str) -> bool:
     return re.fullmatch(r"[a-z0-9_]+", task) is not None
 
 
-def quick_model_pixels(task: str) -> dict[str, Any]:
-    """What the costlier agents add to `quick`. Warp is much faster than OpenGL on a CPU."""
-    return ({"renderer": "warp"} if task in PAPER_TASKS else {}) | {
-        "video_size": 128,
-        "env.image_size": 32,
-        "replay.location": "device",  # 3 KB a step. Decoding them would slow the run.
-        "re3.channels": 16,
-        "agent.encoder": "small",
-        "agent.channels": 16,
-        "agent.motion_gain": 6.0,
-        "agent.shift": 1,
-    }
+QUICK_MODEL_PIXELS: dict[str, Any] = {  # What the costlier agents add to `quick`.
+    "video_size": 128,
+    "env.image_size": 32,
+    "replay.location": "device",  # 3 KB a step. Decoding them would slow the run.
+    "re3.channels": 16,
+    "agent.encoder": "small",
+    "agent.channels": 16,
+    "agent.motion_gain": 6.0,
+    "agent.shift": 1,
+}

@@ -16,8 +16,11 @@ from drqv2.errors import UserError
 from drqv2.nn.encoder import encode
 from drqv2.nn.heads import trunk
 from drqv2.nn.transform import network
-from drqv2.sampling.draws import Priorities, Samples
+from drqv2.sampling.draws import Draw, Priorities, Samples
+from drqv2.sampling.queue import Queue
 from drqv2.specs import Spec
+
+_NEIGHBOURS = "re3_neighbours"
 
 
 class Moments(NamedTuple):
@@ -38,13 +41,18 @@ class State(NamedTuple):
     distances: Moments
 
 
-def neighbour_distances(embeddings: jax.Array, k: int) -> jax.Array:
-    """From each of [B, T, D] to the kth nearest of the other windows' first steps: [B, T].
+def neighbour_distances(
+    embeddings: jax.Array, k: int, others: jax.Array | None = None
+) -> jax.Array:
+    """From each of [B, T, D] to the kth nearest of `others`: [B, T].
 
-    Those are a uniform sample of the replay. A window's own steps would always be the nearest.
+    Those must be a uniform sample of the replay. By default they are the other windows' first
+    steps, since a window's own would always be the nearest.
     """
-    squares = jnp.square(embeddings[:, :, None] - embeddings[:, 0]).sum(axis=-1)  # [B, T, B]
-    squares = jnp.where(jnp.eye(len(embeddings), dtype=bool)[:, None], jnp.inf, squares)
+    neighbours = embeddings[:, 0] if others is None else others
+    squares = jnp.square(embeddings[:, :, None] - neighbours).sum(axis=-1)  # [B, T, B]
+    if others is None:
+        squares = jnp.where(jnp.eye(len(embeddings), dtype=bool)[:, None], jnp.inf, squares)
     nearest = -jax.lax.top_k(-squares, k)[0]
     return jnp.sqrt(nearest.max(axis=-1))  # With [..., -1], XLA would sort the whole rows.
 
@@ -62,6 +70,9 @@ class RE3(Wrapper):
             )
         self.config, self.spec = config, spec
         super().__init__(agent)
+        rules = [draw.select for draw in self.draws.values()]
+        if config.uniform_neighbours and any(x and not isinstance(x, Queue) for x in rules):
+            self.draws[_NEIGHBOURS] = Draw(size, source="replay")
 
         def encoder(frames: Observations) -> jax.Array:  # States pass through as they are.
             features = encode(frames, config.channels, 1, 0, "float32", black=0.0)
@@ -87,9 +98,11 @@ class RE3(Wrapper):
     def learn(
         self, state: State, samples: Samples, key: jax.Array, step: jax.Array
     ) -> tuple[State, Metrics, Priorities]:
-        rewarded = {}
+        rewarded, samples, others = {}, dict(samples), None
+        if _NEIGHBOURS in samples:
+            others = self.embed(state.encoder, samples.pop(_NEIGHBOURS).batch)[:, 0]
         for name, sample in samples.items():
-            state, batch, ours = self._rewarded(state, sample.batch, step)
+            state, batch, ours = self._rewarded(state, sample.batch, step, others)
             scale = sample.reward_scale + ours["re3_bonus"]
             rewarded[name] = replace(sample, batch=batch, reward_scale=scale)
         state, metrics, priorities = super().learn(state, rewarded, key, step)
@@ -99,9 +112,9 @@ class RE3(Wrapper):
         """The critic expects the bonus too, which an evaluation does not get."""
 
     def _rewarded(
-        self, state: State, batch: Batch, step: jax.Array
+        self, state: State, batch: Batch, step: jax.Array, others: jax.Array | None = None
     ) -> tuple[State, Batch, Metrics]:
-        distances = neighbour_distances(self.embed(state.encoder, batch), self.config.k)
+        distances = neighbour_distances(self.embed(state.encoder, batch), self.config.k, others)
         moments = state.distances.including(distances, batch.mask)
         weight = self.config.beta * jnp.exp(step * math.log1p(-self.config.decay))
         bonus = weight * distances / jnp.sqrt(jnp.where(moments.variance > 0, moments.variance, 1))

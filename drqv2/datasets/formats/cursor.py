@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from drqv2.datasets.faults import LARGEST_ARRAY, check_declared
-from drqv2.datasets.formats.recording import Array, Column
+from drqv2.datasets.formats.columns import Column
+from drqv2.datasets.formats.recording import Array
 from drqv2.datasets.npz import shape_in
 
 _BLOCK_BYTES = 8_000_000

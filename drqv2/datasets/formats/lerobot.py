@@ -1,26 +1,32 @@
 """LeRobot, versions 2 and 3: tables in Parquet, with the cameras in videos or in the tables."""
 
 import contextlib
-import functools
 import io
 import itertools
 import json
-import logging
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.datasets.faults import BadDataError
+from drqv2.datasets.formats.columns import DEPTH, Column
 from drqv2.datasets.formats.cursor import Cursor
-from drqv2.datasets.formats.recording import Array, Column, Recording, with_dones
+from drqv2.datasets.formats.lerobot_videos import Cameras
+from drqv2.datasets.formats.recording import Array, Recording, with_dones
 from drqv2.system.extras import needed
-from drqv2.system.video_frames import frames_in
 
-_log = logging.getLogger(__name__)
+_CLOCKS = "episode_index", "frame_index", "timestamp"
+_OF_A_STEP = "the action", "the reward", "the episodes' ends"
+_PICTURES = "image", "video"
+_NOT_SEEN = re.compile(
+    r"(\w+_)?index|(next|actions?)([./].*)?|rewards?|done|is_\w+|terminated|truncated"
+)
 _ROWS_AT_A_TIME = 32
 
 
@@ -30,87 +36,119 @@ def is_lerobot(folder: Path) -> bool:
     return False
 
 
-def read_lerobot(folder: Path, how: Reading) -> Iterator[Recording]:
+def read_lerobot(folder: Path, how: Reading, account: Account) -> Iterator[Recording]:
     info = json.loads((folder / "meta/info.json").read_bytes())
     if not (version := str(info["codebase_version"])).startswith(("v2.", "v3.")):
         raise BadDataError(
             f"its format is LeRobot's {version:.20}, which is not read. Convert it to v3.0."
         )
-    if "action" not in info["features"]:
-        raise BadDataError("it is LeRobot's, but has no `action`.")
     parquet = needed("pyarrow.parquet", "Reading LeRobot's datasets", "lerobot")
-    features = info["features"].items()
-    seen = {k: x for k, x in features if k.startswith("observation") and not _is_depth(x)}
+    features, cameras = info["features"], Cameras(folder, info, parquet)
+    roles = _roles_of(features)
+    seen = {key: feature for key, feature in features.items() if key not in roles}
+    account.sort(roles, {key: role for key, role in roles.items() if role})
+    actions, reward, done = ([k for k in sorted(roles) if roles[k] == x] for x in _OF_A_STEP)
     files = "data/*/file-*.parquet" if version.startswith("v3") else "data/*/episode_*.parquet"
-    cameras, count = _Cameras(folder, info, parquet), 0
+    episodes, total = set[int](), 0
     for path in sorted(folder.glob(files)):
         with parquet.ParquetFile(path) as table:
-            tabled = {k: _in_table(table, k, x) for k, x in seen.items() if x["dtype"] != "video"}
-            names = {"action", "next.reward", "next.done"} & info["features"].keys()
+            names = {*actions, *reward, *done, *_CLOCKS} & {*table.schema_arrow.names, *actions}
             read = {name: _numbers(table.read([name])[name]) for name in {*names, "episode_index"}}
+            tabled = {k: _in_table(table, k, x) for k, x in seen.items() if x["dtype"] != "video"}
             firsts = np.flatnonzero(np.diff(read["episode_index"], prepend=-1)).tolist()
-            for start, stop in itertools.pairwise([*firsts, len(read["action"])]):
+            for start, stop in itertools.pairwise([*firsts, len(read["episode_index"])]):
                 own, steps = {name: x[start:stop] for name, x in read.items()}, stop - start
+                number = int(own["episode_index"][0])
+                if number in episodes:
+                    raise BadDataError(f"the rows of episode {number} lie in more than one place.")
+                episodes.add(number)
+                times, total = _times_of(own, info["fps"], cameras.length_of(number)), total + steps
                 columns = {
                     key: tabled[key].column(start, stop)
                     if key in tabled
-                    else cameras.column(key, int(own["episode_index"][0]), steps)
-                    for key in seen
+                    else cameras.column(key, number, times, _image_shape(feature))
+                    for key, feature in seen.items()
                 }
-                results = own["action"], own.get("next.reward"), np.ones(steps)
-                share, count = steps / max(info["total_frames"], steps), count + 1
-                recording = Recording(columns, *results, share, lacks_last=True, bounds=None)
-                yield with_dones(recording, own.get("next.done", np.zeros(1)), "next.done", how)
-    if count > info["total_episodes"]:
+                action = np.hstack([own[key].reshape(steps, -1) for key in actions])
+                results = action, own[reward[0]] if reward else None, np.ones(steps)
+                share = steps / max(info["total_frames"], steps)
+                recording = Recording(_judged(columns, seen), *results, share, True, bounds=None)
+                yield (
+                    with_dones(recording, own[done[0]], done[0], how, account)
+                    if done
+                    else recording
+                )
+    _check_totals(info, len(episodes), total, account)
+
+
+def _roles_of(features: Collection[str]) -> dict[str, str]:
+    """Of those that are no part of an observation. One that has no use has the role ""."""
+    roles = {key: "" for key in features if _NOT_SEEN.fullmatch(key)}
+    roles |= {key: "a check of the rows" for key in _CLOCKS if key in features}
+    whole = [key for key in ("action", "actions") if key in features][:1]
+    actions = whole or [key for key in features if re.match(r"actions?[./]", key)]
+    if not actions:
         raise BadDataError(
-            f"it has {count} episodes, and states fewer. Download it to a new folder."
+            f"it is LeRobot's, but has no `action` among {', '.join(features):.200}. Give that "
+            "name to its column and in meta/info.json."
         )
-    if count < info["total_episodes"]:
-        _log.warning(f"{folder} has only {count} of its {info['total_episodes']} episodes.")
+    reward = [key for key in ("next.reward", "reward", "rewards") if key in features][:1]
+    done = [key for key in ("next.done", "done", "is_terminal", "terminated") if key in features][
+        :1
+    ]
+    for keys, role in zip((actions, reward, done), _OF_A_STEP, strict=True):
+        roles |= dict.fromkeys(keys, role)
+    return roles
 
 
-class _Cameras:
-    """In version 3, a video has many episodes, and so stays open from one to the next."""
-
-    def __init__(self, folder: Path, info: Mapping[str, Any], parquet: Any) -> None:
-        self._folder, self._info = folder, info
-        self._open: dict[str, tuple[Path, Cursor]] = {}
-        self._places: dict[int, dict[str, Any]] = {}
-        for path in folder.glob("meta/episodes/*/[!.]*.parquet"):
-            names = [name for name in parquet.read_schema(path).names if name.startswith("videos/")]
-            rows = parquet.read_table(path, columns=["episode_index", *names]).to_pylist()
-            self._places |= {row["episode_index"]: row for row in rows}
-
-    def column(self, key: str, episode: int, steps: int) -> Column:
-        info, start = self._info, 0
-        place = {"episode_index": episode, "episode_chunk": episode // info["chunks_size"]}
-        if info["codebase_version"].startswith("v3"):
-            row = self._places[episode]
-            place = {name: row[f"videos/{key}/{name}"] for name in ("chunk_index", "file_index")}
-            start = round(row[f"videos/{key}/from_timestamp"] * info["fps"])
-        path = self._folder / info["video_path"].format(video_key=key, **place)
-        if self._open.get(key, [None])[0] != path:
-            shape = 0, *_image_shape(info["features"][key])
-            self._open[key] = path, Cursor(shape, np.uint8, functools.partial(_one_by_one, path))
-        return self._open[key][1].column(start, start + steps)
+def _judged(columns: dict[str, Column], features: Mapping[str, Any]) -> dict[str, Column]:
+    has_prefixes = any(key.startswith("observation") for key in features)
+    for key, feature in features.items():
+        if _is_depth(feature):
+            columns[key] = Column.never(DEPTH)
+        elif has_prefixes and not (key.startswith("observation") or feature["dtype"] in _PICTURES):
+            columns[key] = columns[key]._replace(unwanted="its name is not observation.*")
+    return columns
 
 
-def _one_by_one(video: Path) -> Iterator[Array]:
-    if not video.is_file():
-        raise BadDataError(f"{video} is missing. Download it, or leave its camera out of --keys.")
-    return (frame[None] for frame in frames_in(video))
+def _times_of(rows: Mapping[str, Array], fps: float, length: int | None) -> Array:
+    """Of one episode's rows, which must follow each other without a gap."""
+    number, usual = rows["episode_index"][0], np.arange(len(rows["episode_index"]))
+    if length not in (None, len(usual)):
+        raise BadDataError(f"episode {number} has {len(usual)} rows, and meta/ says {length}.")
+    times = rows.get("timestamp", usual / fps).ravel().astype(float)
+    gaps = np.diff(rows.get("frame_index", usual).ravel()) != 1
+    if (gaps := gaps | ~(np.abs(np.diff(times) * fps - 1) < 0.5)).any():
+        raise BadDataError(
+            f"in episode {number}, row {gaps.argmax() + 1} is not 1/{fps} s and one frame_index "
+            "after the row before. Mend or delete that episode with LeRobot's tools."
+        )
+    return times
+
+
+def _check_totals(info: Mapping[str, Any], episodes: int, rows: int, account: Account) -> None:
+    stated = info["total_episodes"], info["total_frames"]
+    if episodes < stated[0] and rows < stated[1]:
+        why = f"{stated[0] - episodes} of its {stated[0]} episodes are not in the folder"
+        account.drop(stated[1] - rows, why)
+    elif (episodes, rows) != stated:
+        raise BadDataError(
+            f"it has {episodes} episodes and {rows} rows, and meta/info.json states {stated[0]} "
+            f"and {stated[1]}. Download it to a new folder."
+        )
 
 
 def _is_depth(feature: Mapping[str, Any]) -> bool:
     """Decoding one as RGB would lose its numbers."""
     facts = feature.get("info") or feature.get("video_info") or {}
     one_channel = len(feature["shape"]) < 3 or 1 in feature["shape"]
-    return bool(facts.get("video.is_depth_map") or (feature["dtype"] == "image" and one_channel))
+    flagged = facts.get("is_depth_map") or facts.get("video.is_depth_map")
+    return bool(flagged or (feature["dtype"] == "image" and one_channel))
 
 
 def _image_shape(feature: Mapping[str, Any]) -> tuple[int, ...]:
     """Each is decoded as RGB. Some datasets state the channels first."""
-    shape = feature["shape"]
+    shape = [*feature["shape"], 1, 1][:3]
     return (*(shape[1:] if shape[0] <= 4 < shape[2] else shape[:2]), 3)
 
 
@@ -128,8 +166,8 @@ def _in_table(table: Any, key: str, feature: Mapping[str, Any]) -> Cursor:
             else:
                 yield _numbers(batch[0]).reshape(-1, *shape)
 
-    dtype = {"image": "uint8", "string": "str", "uint8": "float32"}.get(feature["dtype"])
-    return Cursor((0, *shape), dtype or feature["dtype"], blocks)
+    dtype = {"image": "uint8", "uint8": "float32"}.get(feature["dtype"], feature["dtype"])
+    return Cursor((0, *shape), dtype if dtype in np.sctypeDict else str, blocks)
 
 
 def _numbers(column: Any) -> Array:

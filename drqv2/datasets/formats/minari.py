@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.datasets.faults import LARGEST_ARRAY, BadDataError
-from drqv2.datasets.formats.recording import Column, Recording
+from drqv2.datasets.formats.columns import Column
+from drqv2.datasets.formats.recording import Recording
 from drqv2.observations import flattened
 from drqv2.specs import LARGEST_BOUND
 from drqv2.system.extras import needed
+
+_ROLES = {"actions": "the action", "rewards": "the reward"}
+_ROLES |= dict.fromkeys(("terminations", "truncations"), "the episodes' ends")
 
 
 def is_minari(folder: Path) -> bool:
@@ -23,7 +28,7 @@ def is_minari(folder: Path) -> bool:
     return False
 
 
-def read_minari(folder: Path, how: Reading) -> Iterator[Recording]:
+def read_minari(folder: Path, how: Reading, account: Account) -> Iterator[Recording]:
     library = needed("minari.dataset.minari_storage", "Reading a Minari dataset", "minari")
     metadata = library.MinariStorage.read_raw_metadata(folder)
     if not {"observation_space", "action_space"} <= metadata.keys():
@@ -38,7 +43,11 @@ def read_minari(folder: Path, how: Reading) -> Iterator[Recording]:
     bounded = np.abs([actions.low, actions.high]).max() <= LARGEST_BOUND
     task = json.loads(metadata.get("env_spec") or "{}").get("id")
     _check_sizes(storage)
+    steps = 0
     for episode in storage.get_episodes(range(total)):
+        steps += len(episode["rewards"])
+        held = (name for name, x in episode.items() if name != "infos" or x)
+        account.sort((name for name in held if name not in ("id", "observations")), _ROLES)
         seen = flattened(_in_order(episode["observations"], storage.observation_space))
         yield Recording(
             {key: Column.of(np.asarray(array)) for key, array in seen.items()},
@@ -48,6 +57,11 @@ def read_minari(folder: Path, how: Reading) -> Iterator[Recording]:
             share=1 / total,
             bounds=(actions.low.astype(float), actions.high.astype(float)) if bounded else None,
             facts={"recorded_on": str(task)} if task else {},
+        )
+    if steps != (stated := metadata.get("total_steps", steps)):
+        raise BadDataError(
+            f"Minari gives {steps:,} steps of it, and its metadata.json says {stated}. "
+            "Upgrade Minari, or download it again."
         )
 
 

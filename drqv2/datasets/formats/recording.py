@@ -1,36 +1,24 @@
 """An episode as these formats give it, and how that becomes the rows of a store."""
 
 import itertools
-import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading, to_episode
 from drqv2.datasets.episode import Piece
 from drqv2.datasets.faults import BadDataError
-from drqv2.errors import UserError, unknown_name
-from drqv2.observations import as_rgb, channels_last, is_image, plain_name, resized
+from drqv2.datasets.formats.columns import Column, choose_arrays
+from drqv2.errors import UserError
+from drqv2.observations import as_rgb, channels_last, is_image, resized
 
-_log = logging.getLogger(__name__)
 _PIECE_BYTES, _PIECE_ROWS = 32_000_000, 4096
-_LONGEST_VECTOR = 4096
+_LEADS_NOWHERE = "each is an episode's last, and the files lack the observation that it led to"
 Array = NDArray[Any]
-
-
-class Column(NamedTuple):
-    """One array of an observation. Its rows are read only when they are asked for."""
-
-    shape: tuple[int, ...]  # Of a row.
-    dtype: Any
-    rows: Callable[[], Iterable[Array]]
-
-    @classmethod
-    def of(cls, array: Array) -> "Column":
-        return cls(array.shape[1:], array.dtype, lambda: array)
 
 
 class Recording(NamedTuple):
@@ -46,7 +34,9 @@ class Recording(NamedTuple):
     facts: Mapping[str, Any] = {}
 
 
-def with_dones(recording: Recording, dones: Array, name: str, how: Reading) -> Recording:
+def with_dones(
+    recording: Recording, dones: Array, name: str, how: Reading, account: Account
+) -> Recording:
     """For flags that may mark a success, or only the end of an episode."""
     if not (dones := np.ravel(dones) != 0).any() or how.done == "ignore":
         return recording
@@ -58,6 +48,7 @@ def with_dones(recording: Recording, dones: Array, name: str, how: Reading) -> R
     recording = recording._replace(discount=recording.discount * ~dones)
     if how.done == "mask" or (steps := int(dones.argmax()) + 1) == len(dones):
         return recording
+    account.drop(len(dones) - steps, "they come after their episode's termination")
     reward = None if recording.reward is None else recording.reward[:steps]
     cut = {"action": recording.action[:steps], "discount": recording.discount[:steps]}
     return recording._replace(**cut, reward=reward, lacks_last=False)  # type: ignore[arg-type]
@@ -70,26 +61,21 @@ def seen_bounds(recordings: Iterable[Recording]) -> tuple[Array, Array]:
     return low - (low == high), high + (low == high)  # A number that never changes becomes 0.
 
 
-def pieces_of(recordings: Iterable[Recording], how: Reading) -> Iterator[Piece]:
-    lost = 0
+def pieces_of(recordings: Iterable[Recording], how: Reading, account: Account) -> Iterator[Piece]:
     for number, recording in enumerate(recordings):
         steps = len(recording.action)
         if steps and recording.lacks_last and recording.discount[-1]:
-            steps -= 1  # Nothing says where its last action led.
-            lost += recording.reward is not None and bool(recording.reward[-1].any())
+            steps -= 1
+            paid = recording.reward is not None and bool(recording.reward[-1].any())
+            account.drop(1, _LEADS_NOWHERE + ", though it has a reward" * paid)
         try:
-            yield from _pieces(recording, steps, how) if steps else ()
+            yield from _pieces(recording, steps, how, account) if steps else ()
         except BadDataError as error:
             raise BadDataError(f"in episode {number}, {error}") from None
-    if lost:
-        _log.warning(
-            f"{lost} episodes lose their last step and its reward, since the files lack the "
-            "observation that it led to. An episode that terminates keeps it."
-        )
 
 
-def _pieces(recording: Recording, steps: int, how: Reading) -> Iterator[Piece]:
-    layout, action = _layout(recording.observation, how), _actions(recording)
+def _pieces(recording: Recording, steps: int, how: Reading, account: Account) -> Iterator[Piece]:
+    layout, action = choose_arrays(recording.observation, how, account), _actions(recording)
     bounds = recording.bounds if how.action_bounds is None else how.action_bounds
     if bounds is None:
         raise UserError(
@@ -106,7 +92,11 @@ def _pieces(recording: Recording, steps: int, how: Reading) -> Iterator[Piece]:
         "discount": recording.discount,
     }
     columns = {name: np.insert(x, 0, name == "discount", axis=0) for name, x in columns.items()}
-    facts = {**recording.facts, "keys": {n: list(map(plain_name, k)) for n, k in layout.items()}}
+    facts = {**recording.facts, "keys": {n: list(keys.values()) for n, keys in layout.items()}}
+    if len(parts := layout.get("state", {})) > 1:
+        facts["sizes"] = {
+            name: math.prod(recording.observation[k].shape) for k, name in parts.items()
+        }
     facts |= {"no_rewards": True} if recording.reward is None else {}
     facts |= Reading(bounds).scale(action.shape[1])
     streams = {
@@ -134,40 +124,6 @@ def _actions(recording: Recording) -> Array:
     if recording.action.dtype.kind != "f":
         raise BadDataError("its actions are discrete. These agents need continuous ones.")
     return recording.action.reshape(len(recording.action), -1).astype(np.float64)
-
-
-def _layout(columns: Mapping[str, Column], how: Reading) -> dict[str, list[str]]:
-    """The keys in each of the store's arrays, named as an environment's would be."""
-    pairs = (item.partition("=")[::2] for item in how.keys)
-    names = dict(pairs) or {key: "" for key, column in columns.items() if _is_readable(column)}
-    for key in names.keys() - columns.keys():
-        raise unknown_name("array in --keys:", key, columns)
-    for key in (key for key in names if not _is_readable(columns[key])):
-        raise UserError(f"{key} is neither a uint8 image nor a vector. Leave it out of --keys.")
-    images = [key for key in names if is_image(*columns[key][:2])]
-    vectors = [key for key in names if key not in images]
-    as_state = how.observation == "state" or not images
-    if (as_state and not vectors) or (how.observation == "pixels" and not images):
-        held = ", ".join(f"{k or 'observations'} {c.dtype}{c.shape}" for k, c in columns.items())
-        raise UserError(
-            f"There is no {'vector' if as_state and images else 'uint8 image'} to import among "
-            f"{held:.200}. Change --observation or --keys."
-        )
-    if as_state and how.image_size:
-        raise UserError("--image_size has no effect, since no image is imported. Leave it out.")
-    if as_state:
-        return {"state": vectors}
-    layout = {plain_name(name or key) or "pixels": [key] for key, name in names.items()}
-    if len(layout) < len(names):
-        raise UserError("Two arrays would get one name. Give each its own, with --keys=KEY=NAME.")
-    return layout
-
-
-def _is_readable(column: Column) -> bool:
-    if np.dtype(column.dtype).kind not in "biuf" or min(column.shape, default=1) < 1:
-        return False
-    is_vector = len(column.shape) < 3 and math.prod(column.shape) <= _LONGEST_VECTOR
-    return is_vector or is_image(column.shape, column.dtype)
 
 
 def _rows(key: str, column: Column, count: int, lacks_last: bool, how: Reading) -> Iterator[Array]:

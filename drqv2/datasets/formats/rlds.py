@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import math
 import re
 import struct
@@ -14,13 +13,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.datasets.faults import LARGEST_ARRAY, BadDataError
-from drqv2.datasets.formats.recording import Array, Column, Recording
+from drqv2.datasets.formats.columns import Column
+from drqv2.datasets.formats.recording import Array, Recording
 from drqv2.errors import unknown_name
 from drqv2.system.extras import needed
 
-_log = logging.getLogger(__name__)
+_ROLES = {"action": "the action", "reward": "the reward"}
+_ROLES |= dict.fromkeys(("discount", "is_terminal", "is_first", "is_last"), "the episodes' ends")
 _PURPOSE = "Reading RLDS", "rlds"
 
 
@@ -28,7 +30,7 @@ def is_rlds(folder: Path) -> bool:
     return (folder / "features.json").is_file() and any(folder.glob("*.tfrecord*"))
 
 
-def read_rlds(folder: Path, how: Reading) -> Iterator[Recording]:
+def read_rlds(folder: Path, how: Reading, account: Account) -> Iterator[Recording]:
     features = dict(_features(json.loads((folder / "features.json").read_bytes())))
     if not any(re.fullmatch(r"steps/action(/.*)?", name) for name in features):
         raise BadDataError(
@@ -37,31 +39,44 @@ def read_rlds(folder: Path, how: Reading) -> Iterator[Recording]:
             "and give the episodes to drqv2.write_dataset."
         )
     example = needed("tfrecord.example_pb2", *_PURPOSE).Example
-    shards = _shards(folder, how.split or "train")
+    shards = _shards(folder, how.split or "train", account)
     total = sum(path.stat().st_size for path in shards)
-    for record in (record for path in shards for record in _records(path)):
-        values = example.FromString(record).features.feature
-        columns = {name: _column(kind, values[name]) for name, kind in features.items()}
-        yield _episode(columns, len(record) / total)
+    for name in (name for name in features if not name.startswith("steps/observation")):
+        role = _ROLES.get(name.partition("/")[2].partition("/")[0]) if features[name] else None
+        account.sort([name], {name: role} if role and name.startswith("steps/") else {})
+    for path, stated in shards.items():
+        count = 0
+        for record in _records(path):
+            values, count = example.FromString(record).features.feature, count + 1
+            columns = {name: _column(kind, values[name]) for name, kind in features.items()}
+            yield _episode(columns, len(record) / total, account)
+        if stated not in (None, count):
+            raise BadDataError(
+                f"{path.name} has {count} episodes, and dataset_info.json says {stated}. "
+                "Download it again."
+            )
 
 
-def _episode(columns: Mapping[str, Column], share: float) -> Recording:
+def _episode(columns: Mapping[str, Column], share: float, account: Account) -> Recording:
     def under(name: str) -> dict[str, Column]:
         found = (re.fullmatch(rf"steps/{name}(?:/(.*))?", key) for key in sorted(columns))
         return {match[1] or "": columns[match[0]] for match in found if match}
 
     def joined(name: str) -> Array | None:
-        arrays = [np.array(list(column.rows())) for column in under(name).values()]
+        arrays = [np.array(list(x.rows())) for x in under(name).values() if not x.unreadable]
         return np.hstack([x.reshape(len(x), -1) for x in arrays]) if arrays else None
 
     action, reward, discount, terminal = map(
         joined, ("action", "reward", "discount", "is_terminal")
     )
     assert action is not None
+    if (first := joined("is_first")) is not None and first[1:].any():
+        raise BadDataError("`is_first` is set inside an episode. Give each a record of its own.")
     terminates = terminal is not None and bool(terminal.any())
     last = int(np.argmax(terminal)) if terminal is not None and terminates else len(action) - 1
     # That row should be padding, but many robots' datasets have their one reward there.
     steps = last + (reward is not None and bool(reward[last].any()))
+    account.drop(len(action) - 1 - last, "they come after their episode's termination")
     kept = np.ones(steps) if discount is None else discount[:steps, 0].copy()
     if terminal is not None and (terminates or steps > last):
         kept[-1:] = not terminates
@@ -70,17 +85,21 @@ def _episode(columns: Mapping[str, Column], share: float) -> Recording:
 
 
 def _features(node: Any, path: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each tensor and image, by its name in a record."""
+    """By their names in a record. One that is neither a tensor nor an image has no details."""
     for name, inner in node.get("featuresDict", {}).get("features", {}).items():
         yield from _features(inner, f"{path}/{name}".lstrip("/"))
     if "sequence" in node and path == "steps":
         yield from _features(node["sequence"]["feature"], path)
-    for kind in ("tensor", "image"):
-        if kind in node and node[kind]["dtype"] != "string":
-            yield path, {"encoding": kind if kind == "image" else "none"} | node[kind]
+    elif "featuresDict" not in node:
+        kind = next(
+            (k for k in ("tensor", "image") if k in node and node[k]["dtype"] != "string"), ""
+        )
+        yield path, {"encoding": kind if kind == "image" else "none"} | node[kind] if kind else {}
 
 
 def _column(kind: Mapping[str, Any], feature: Any) -> Column:
+    if not kind:
+        return Column.never("it is text, or a sequence within a step")
     shape = tuple(map(int, kind.get("shape", {}).get("dimensions", ())))
     dtype = np.dtype(kind["dtype"])
 
@@ -101,15 +120,23 @@ def _column(kind: Mapping[str, Any], feature: Any) -> Column:
     return Column(shape, dtype, rows)
 
 
-def _shards(folder: Path, split: str) -> list[Path]:
+def _shards(folder: Path, split: str, account: Account) -> dict[Path, int | None]:
+    """Each with the number of episodes that it should have, if that is known."""
     named = ((re.fullmatch(r".*-(\w+)\.tfrecord.*", p.name), p) for p in sorted(folder.iterdir()))
     splits = {path: match[1] for match, path in named if match and path.name[0] != "."}
     if split not in splits.values():
         raise unknown_name("--split", split, set(splits.values()))
-    shards, info = [path for path in splits if splits[path] == split], folder / "dataset_info.json"
+    for other in sorted(set(splits.values()) - {split}):
+        account.left_out[other] = "it is another --split"
+    info, lengths = folder / "dataset_info.json", list[int]()
     for each in json.loads(info.read_bytes()).get("splits", ()) if info.exists() else ():
-        if each["name"] == split and len(shards) < (whole := len(each.get("shardLengths", ()))):
-            _log.warning(f"{folder} has only {len(shards)} of the {whole} shards of {split}.")
+        lengths += map(int, each.get("shardLengths", ())) if each["name"] == split else ()
+    numbers = {p: re.search(r"tfrecord-(\d+)", p.name) for p in splits if splits[p] == split}
+    stated = dict(enumerate(lengths))
+    shards = {path: stated.pop(int(x[1]), None) if x else None for path, x in numbers.items()}
+    if len(shards) < len(lengths):
+        what = f"{len(lengths) - len(shards)} of the {len(lengths)} shards of {split}"
+        account.left_out[what] = "they are not in the folder"
     return shards
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import pickle
 import time
 import traceback
@@ -64,6 +65,7 @@ class Actor:
         self._closing.close()
 
     def _start(self, recipe: Recipe) -> bytes:
+        os.environ.update(recipe.variables)
         start_jax("cpu")
         self._config = config = _config_of(recipe)
         self._first_env = recipe.number * config.num_envs

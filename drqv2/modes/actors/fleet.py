@@ -16,6 +16,7 @@ from drqv2.modes.actors.cluster import Cluster
 from drqv2.modes.actors.messages import Failure, Greeting, Order, Recipe, Rollout, decode
 from drqv2.specs import Spec
 from drqv2.system.child import FIRST_CALL_SECONDS
+from drqv2.system.processes import for_children
 
 _log = logging.getLogger(__name__)
 _ORDERS_AHEAD = 2  # One to work on, and one so that the actor need not wait for the next.
@@ -117,7 +118,7 @@ class Fleet:
         self._lives[number] = life = _Life(number, predecessors, failures, began=now, heard=now)
         episodes = self.episodes_begun[number * config.num_envs :][: config.num_envs]
         settings = values_of(config)
-        recipe = pickle.dumps(Recipe(number, settings, episodes))
+        recipe = pickle.dumps(Recipe(number, settings, episodes, for_children))
         self._cluster.send("start", life.name, recipe, self._cluster.actors_variables)
 
     def _order(self, life: _Life, step: int) -> None:

@@ -21,6 +21,7 @@ class Recipe(NamedTuple):
     number: int
     settings: dict[str, Any]  # Dotted, since a user's config class cannot be imported yet.
     episodes: list[int]  # The number of each environment's first.
+    variables: dict[str, str]  # Those that a child of the run would inherit from it.
 
 
 class Greeting(NamedTuple):

@@ -14,7 +14,7 @@ from drqv2.modes.base import Mode
 from drqv2.reporting.timer import StageTimer
 from drqv2.sampling.draws import Draws
 from drqv2.specs import Spec
-from drqv2.system.user_code import modules_named
+from drqv2.system.user_code import only_here
 from drqv2.training.source import Source
 
 
@@ -33,10 +33,8 @@ class OnActors(Mode):
         for name in ("eval_in_training_env", "env.replay_on_resume"):
             if operator.attrgetter(name)(config):
                 raise UserError(f"{name} cannot reach the environments of actors. Leave one out.")
-        if "__main__" in modules_named(code_of_run(config)):
-            raise UserError(
-                "Actors cannot import __main__. Move your class to a module of its own."
-            )
+        if why := only_here(code_of_run(config)):
+            raise UserError(f"Actors cannot run this: {why}. Move that to a module of its own.")
 
     @classmethod
     def refusal_of(cls, name: str) -> str:

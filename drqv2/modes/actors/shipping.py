@@ -7,7 +7,8 @@ from pathlib import Path
 
 from drqv2.config.schema import Config, code_of
 from drqv2.errors import UserError
-from drqv2.system.user_code import file_of, modules_named
+from drqv2.system.sources import file_of, top_of
+from drqv2.system.user_code import modules_named
 
 _MOST_BYTES, _MOST_FILES = 100 * 10**6, 10_000
 # What gives away a run, a dataset, and Python's own folders.
@@ -43,10 +44,7 @@ def _sources(config: Config) -> Iterator[tuple[Path, Path]]:
     for module in modules_named([config.task, *code_of(config.agent)]):
         if not (file := file_of(module)):
             continue
-        path = Path(os.path.abspath(file))
-        chain = [path, *path.parents]
-        depth = module.count(".") + (path.stem == "__init__")
-        top, root = chain[depth : depth + 2]
+        root = (top := top_of(module, file)).parent
         if root.name not in ("site-packages", "dist-packages"):
             yield root, top if top.is_dir() and root != Path.cwd() else root
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from drqv2.agents.parts.base import Agent, Params
 from drqv2.config.schema import Config
-from drqv2.envs.device.worlds import Worlds, step, where
-from drqv2.evaluation.episodes import Outcome
+from drqv2.envs.custom.values import EpisodeValues
+from drqv2.envs.device.worlds import State, Worlds, followed_by, no_values, step, where
+from drqv2.evaluation.episodes import seeds_of
 from drqv2.evaluation.eval_tasks import Tests, play_tests
 from drqv2.evaluation.evaluators import Evaluation, WhileTrainingWaits
+from drqv2.evaluation.outcomes import Outcome, most_frames
 from drqv2.evaluation.pictures import Glimpses
 from drqv2.evaluation.policy import Policy, stacked
 from drqv2.evaluation.trails import MOST_TRAILS, Trail, followed
@@ -35,6 +37,8 @@ class Tally(NamedTuple):
     steps: jax.Array
     going: jax.Array
     broken: jax.Array
+    cut: jax.Array
+    values: Any
 
 
 class Steps(NamedTuple):
@@ -52,19 +56,27 @@ class Match:
 
     def __init__(self, config: Config, agent: Agent, worlds: Worlds, params: Params) -> None:
         self.worlds, self._agent, self._config = worlds, agent, config
-        self._limit = math.ceil(config.eval_max_frames / config.env.action_repeat)
+        self._limit = math.ceil(most_frames(config, worlds.time_limit) / config.env.action_repeat)
         key = jax.random.PRNGKey(0)
-        self.start = compile_ahead(self._start, key)
+        state = jax.eval_shape(worlds.reset, jax.random.split(key, config.eval_episodes))
+        self.start = compile_ahead(self._start, state)
         with xla_only(config.xla_only):
-            examples = params, jax.eval_shape(self._start, key), key, np.int32(0)
+            examples = params, jax.eval_shape(self._start, state), key, np.int32(0)
             self.play = compile_ahead(self._play, *examples, deterministic=config.deterministic)
         self.film = jax.jit(functools.partial(worlds.picture, size=config.video_size))
 
-    def _start(self, key: jax.Array) -> tuple[Players, Tally]:
+    def _start(self, state: State) -> tuple[Players, Tally]:
         count = self._config.eval_episodes
         zeros = jnp.zeros(count)
-        tally = Tally(zeros, zeros.astype(jnp.int32), zeros == 0, zeros != 0)
-        return begun(self._agent, self.worlds, key, count), tally
+        tally = Tally(
+            zeros,
+            zeros.astype(jnp.int32),
+            zeros == 0,
+            zeros != 0,
+            zeros != 0,
+            no_values(self.worlds, count),
+        )
+        return begun(self._agent, self.worlds, state, count), tally
 
     def _play(
         self, params: Params, before: tuple[Players, Tally], key: jax.Array, first: jax.Array
@@ -76,11 +88,16 @@ class Match:
             actions, after = acted(self._agent, params, players, key, index, explore=False)
             state, result = step(self.worlds, players.state, actions)
             counts = tally.going & ~result.broken
+            goes_on, values = counts & ~result.last, tally.values
+            if self.worlds.logged:
+                values = where(counts, followed_by(values, result.values), values)
             tally = Tally(
                 tally.reward + jnp.where(counts, result.reward, 0),
                 tally.steps + counts,
-                counts & ~result.last & (index + 1 < self._limit),
+                goes_on & (index + 1 < self._limit),
                 tally.broken | (tally.going & result.broken),
+                tally.cut | (goes_on & (index + 1 >= self._limit)),
+                values,
             )
             state = where(counts, state, players.state)
             after = moved(self.worlds, after, state, jnp.zeros_like(counts))
@@ -100,6 +117,7 @@ class DeviceEvaluator(WhileTrainingWaits):
         super().__init__()
         self._tests, self._policy = tests, policy
         self._config, self._match, self._stop = config, match, stop
+        self._starts = match.worlds.starts(seeds_of(config, range(config.eval_episodes)))
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         config, glimpses = self._config, Glimpses()
@@ -108,18 +126,23 @@ class DeviceEvaluator(WhileTrainingWaits):
         with self._filming(frame, video, 1 / seconds, config.video_size) as film:
             tally = self._play(params, glimpses, trails, film)
         outcomes = [
-            Outcome(reward, steps * config.env.action_repeat, broken)
-            for reward, steps, _, broken in zip(*(x.tolist() for x in tally), strict=True)
+            self._outcome(jax.tree.map(lambda x, world=world: x[world], tally))
+            for world in range(config.eval_episodes)
         ]
         tests = play_tests(self._tests, self._policy, params, self._stop) if self._policy else {}
         judged = followed(trails, config)
         self._results.append(Evaluation(frame, outcomes, glimpses.batch(), judged, tests))
 
+    def _outcome(self, one: Tally) -> Outcome:
+        values = EpisodeValues().of_figures(self._match.worlds.logged, one.values)
+        frames = int(one.steps) * self._config.env.action_repeat
+        return Outcome(float(one.reward), frames, bool(one.broken), values, bool(one.cut))
+
     def _play(
         self, params: Params, glimpses: Glimpses, trails: list[Trail], film: Film | None
     ) -> Tally:
         seed, match, first = self._config.seed, self._match, 0
-        now = match.start(derive_key(seed, Purpose.EVALUATION_EPISODES))
+        now = match.start(self._starts)
         noise = derive_key(seed, Purpose.ACTION_NOISE)
         while True:
             self._stop.check()

@@ -15,7 +15,7 @@ from drqv2.config.settings import values_of
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.custom.simulator import make_task
 from drqv2.envs.device.own import Own
-from drqv2.envs.device.tasks import TASKS
+from drqv2.envs.device.tasks import FRAMES, TASKS
 from drqv2.envs.device.worlds import Worlds
 from drqv2.envs.tasks import is_custom_task
 from drqv2.errors import UserError
@@ -56,8 +56,14 @@ _ALLOWED = {
 }
 _HOSTS_OWN = {"env.replay_on_resume", "env.shadow_size", "env.timeout", "updates_per_dispatch"}
 _HOSTS_OWN |= {"replay.lag", "replay.prefetch_depth", "replay.prefetch_threads"}
+_SPARE_TICKS = 16
 _WORLDS, _STRETCH = 64, 4
 _MANY_WORLDS, _FEW_EPISODES = 32, 4
+
+
+def _an_episode(task: str) -> int:
+    """As `stagger_frames`. A user's task is not made yet, so its time limit is still unknown."""
+    return FRAMES if task in TASKS else -1
 
 
 def for_many_worlds(config: Config) -> dict[str, Any]:
@@ -66,7 +72,7 @@ def for_many_worlds(config: Config) -> dict[str, Any]:
     lengths = "frames", "eval_every", "checkpoint_every", "video_every", "agent.noise_steps"
     return {
         "num_envs": _WORLDS,
-        "stagger_frames": 1000,
+        "stagger_frames": _an_episode(config.task),
         "updates_per_step": config.updates_per_step / _STRETCH,
         **{name: values[name] * _STRETCH for name in lengths if values.get(name)},
     }
@@ -85,6 +91,10 @@ class OnDevice(Mode):
     def fast(cls, paper: Config, fast: Preset) -> Preset:
         fast = {k: x for k, x in fast.items() if k not in ("eval_mode", "env.shadow_size")}
         return fast | for_many_worlds(paper.updated(fast))
+
+    @classmethod
+    def defaults(cls, config: Config, preset: Preset) -> Preset:
+        return {"stagger_frames": _an_episode(config.task)} | super().defaults(config, preset)
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -109,7 +119,7 @@ class OnDevice(Mode):
 
     @classmethod
     def on_host(cls, config: Config) -> Config:
-        return config.updated({"simulator": "host", "num_envs": 1})
+        return config.updated({"simulator": "host", "num_envs": 1, "stagger_frames": 0})
 
     @property
     def in_background(self) -> bool:
@@ -120,6 +130,7 @@ class OnDevice(Mode):
             self.renderer = self.like.renderer
             return self.like.program.ring.spec
         with contextlib.closing(make_pool(self.config, 1)) as envs:
+            self.traits = envs.traits
             draws = envs.spec.images and not is_custom_task(self.config.task)
             card = f"mujoco-warp on {jax.local_devices()[0].device_kind}"
             on_card = draws and jax.default_backend() != "cpu"
@@ -128,6 +139,13 @@ class OnDevice(Mode):
 
     def check_draws(self, draws: Draws) -> None:
         super().check_draws(draws)
+        for name, draw in draws.by_name.items():
+            if type(draw.select) not in (type(None), Prioritized):
+                raise UserError(
+                    f"{self.config.agent.name} draws {name!r} with {type(draw.select).__name__}, "
+                    "which runs on the host. The device draws only uniformly or with "
+                    "drqv2.Prioritized itself. Use --simulator=host."
+                )
         if self.config.devices > 1:
             raise UserError(
                 "With --simulator=device, devices can share seeds, but not one run's batch. "
@@ -139,8 +157,8 @@ class OnDevice(Mode):
         if self.like:
             self.program, self._match = self.like.program, self.like._match
         else:
-            ring = _make_ring(config, spec, draws)
-            self.program = Program(config, agent, _make_worlds(config, spec), ring)
+            worlds = _make_worlds(config, spec)
+            self.program = Program(config, agent, worlds, _make_ring(config, worlds, draws))
         return DeviceWorlds(config, self.clock(config), StageTimer(), self.program)
 
     def updates_per_dispatch(self, draws: Draws) -> int:
@@ -169,28 +187,25 @@ class OnDevice(Mode):
         config, each = self.config, self.config.frames // self.config.num_envs
         if config.num_envs < _MANY_WORLDS:
             return []
-        if not config.stagger_frames:
+        if not (stagger := self.program.stagger_frames):
             return ["The worlds all start together. Set --stagger_frames to an episode's length."]
         few = (
             f"Each world will play only {each:,} frames, which may be too few episodes to learn "
             "from. Raise --frames, or lower --num_envs."
         )
-        return [few] * (each < _FEW_EPISODES * config.stagger_frames)
+        return [few] * (each < _FEW_EPISODES * stagger)
 
     def ignored(self) -> dict[str, str]:
         return dict.fromkeys(_HOSTS_OWN, "the run is on the device")
 
 
-def _make_ring(config: Config, spec: Spec, draws: Draws) -> Ring:
-    for name, draw in draws.by_name.items():
-        if type(draw.select) not in (type(None), Prioritized):
-            raise UserError(
-                f"{config.agent.name} draws {name!r} with {type(draw.select).__name__}, which runs "
-                "on the host. The device draws only uniformly or with drqv2.Prioritized itself. "
-                "Use --simulator=host."
-            )
+def _make_ring(config: Config, worlds: Worlds, draws: Draws) -> Ring:
     ticks = math.ceil(config.frames / config.env.action_repeat / config.num_envs)
-    ring = Ring(spec, draws, config.num_envs, config.replay.capacity, ticks)
+    # A reset takes a tick too, and a user's episodes may end at their first step.
+    resets = min(0.05 + config.env.action_repeat / FRAMES, 1) if config.task in TASKS else 1
+    ticks += math.ceil(ticks * resets) + _SPARE_TICKS
+    sizes = config.num_envs, config.replay.capacity, ticks, len(worlds.logged)
+    ring = Ring(worlds.spec, draws, *sizes)
     if (needed := ring.bytes) > (room := device.room_bytes()):
         raise UserError(
             f"The replay needs {needed / 1e9:,.1f} GB on the device, which has {room / 1e9:,.1f} "

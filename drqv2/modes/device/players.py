@@ -17,8 +17,7 @@ class Players(NamedTuple):
     starting: jax.Array  # Whether the newest frame is an episode's first.
 
 
-def begun(agent: Agent, worlds: Worlds, key: jax.Array, count: int) -> Players:
-    state = worlds.reset(jax.random.split(key, count))
+def begun(agent: Agent, worlds: Worlds, state: State, count: int) -> Players:
     frames = {
         name: jnp.repeat(x[:, None], worlds.spec.depth(name), axis=1)
         for name, x in worlds.observe(state).items()

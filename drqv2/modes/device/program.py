@@ -55,6 +55,8 @@ class Program:
 
     def __init__(self, config: Config, agent: Agent, worlds: Worlds, ring: Ring) -> None:
         self.worlds, self.ring, self._config, self._agent = worlds, ring, config, agent
+        asked = config.stagger_frames
+        self.stagger_frames = worlds.time_limit if asked < 0 else asked
 
     @functools.cached_property
     def start(self) -> Any:
@@ -81,12 +83,13 @@ class Program:
 
         arrays = jax.lax.fori_loop(0, ticks.count, tick, arrays)
         to_examine, _ = self.ring.sample(arrays["ring"], arrays["masses"], jax.random.PRNGKey(0))
-        return arrays, to_examine
+        return arrays, (ticks.count, to_examine)
 
     def _start(self, key: jax.Array) -> tuple[Playing, Rows]:
-        config, count = self._config, self.ring.worlds
-        players = begun(self._agent, self.worlds, jax.random.fold_in(key, 0), count)
-        spacing = config.stagger_frames / config.env.action_repeat / count
+        count = self.ring.worlds
+        state = self.worlds.reset(jax.random.split(jax.random.fold_in(key, 0), count))
+        players = begun(self._agent, self.worlds, state, count)
+        spacing = self.stagger_frames / self._config.env.action_repeat / count
         cuts = np.array([math.ceil(world * spacing) or -1 for world in range(count)], np.int32)
         return Playing(players, jnp.zeros(count, bool), jnp.array(cuts)), self._rows(players, {})
 
@@ -136,6 +139,7 @@ class Program:
             "action": actions,
             "reward": result.reward,
             "discount": result.discount,
+            "values": result.values,
             **{f"extra/{name}": array for name, array in recorded.items()},
         }
         rows = self._rows(after, stepped) | {"broken": result.broken & ~planned}

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.config.schema import Config
-from drqv2.errors import EmptyReplayError
+from drqv2.envs.custom.values import EpisodeValues
+from drqv2.envs.device.worlds import followed_by, no_values
+from drqv2.errors import EmptyReplayError, UserError
 from drqv2.kernels.library import xla_only
 from drqv2.modes.device.program import MOST_TICKS, Faults, Keys, Program, Ticks
 from drqv2.replay.base import Replay
@@ -35,14 +37,16 @@ _PURPOSES = Purpose.ACTION_NOISE, Purpose.RANDOM_ACTIONS, Purpose.TRAINING_EPISO
 class DeviceWorlds(Source):
     """A call of the program goes on until a log, an evaluation or a checkpoint is due.
 
-    It makes the updates too. `step` counts a row for each world in each tick, and so the resets.
+    It makes the updates too. `step` counts the steps alone. The agent's schedules go by the ticks,
+    which all the seeds of a pack share, and in which a world takes either a step or a reset.
     """
 
     def __init__(self, config: Config, clock: Clock, timer: StageTimer, program: Program) -> None:
         super().__init__(config, clock, timer)
-        self._program, self._ring, self._count = program, program.ring, 0
+        self._program, self._ring, self._tick = program, program.ring, 0
         # Of each world's episode: its number, its return, and its steps.
         self._episodes = np.zeros((3, config.num_envs))
+        self._values = np.array(no_values(program.worlds, config.num_envs), float)
         self._warned_of_cuts = False
 
     @property
@@ -56,6 +60,8 @@ class DeviceWorlds(Source):
         if saved:
             playing = jax.tree.map(jnp.array, saved.tree("playing", playing))
             self._episodes = saved.tree("episodes", self._episodes).copy()
+            self._values = saved.arrays.get("values", self._values).copy()
+            self._tick = saved.header.get("ticks", self.step // self._ring.worlds)
         place.allocate("ring", self._ring.columns())
         place.put("masses", self._ring.no_masses())
         place.put("playing", playing)
@@ -96,11 +102,16 @@ class DeviceWorlds(Source):
 
     def begin(self) -> bool:
         # The ring must not come round to rows that the store has yet to be given.
-        self._count = min(math.ceil(self.room / self.clock.tick), MOST_TICKS, self._ring.slots)
-        ticks = self._ticks(self._count)
+        ring = self._ring
+        count = min(math.ceil(self.room / self.clock.tick), MOST_TICKS, ring.slots)
+        if ring.slots < ring.reach and self._tick + count >= ring.slots:
+            raise UserError(
+                f"By {self.clock.at(self.frame)}, the worlds have diverged too often for the "
+                "replay to hold the run. Mend that, or continue it with more --frames."
+            )
+        self._planned = self._ticks(count)
         with self.timer.stage("updating"):
-            self._batch = self._run((), ticks)
-        self._learner.updates = int(ticks.updates[self._count])
+            self._count, self._batch = self._run((), self._planned)
         return True
 
     def updates_due(self, done: int) -> int:
@@ -110,18 +121,20 @@ class DeviceWorlds(Source):
         learner, ring, ended = self._learner, self._ring, []
         with self.timer.stage("updating"):
             learner.wait()
-        ticks = self._tick + 1 + np.arange(self._count)
-        self.step += self._count * ring.worlds
+        count = int(np.asarray(self._count))  # A pack may have taken fewer than were planned.
+        ticks = self._tick + 1 + np.arange(count)
+        self._tick, learner.updates = int(ticks[-1]), int(self._planned.updates[len(ticks)])
         self._check(jax.device_get(learner.place.get("faults")))
-        learner.on_batch(lambda: jax.tree.map(np.asarray, self._batch), self.step)
+        learner.on_batch(lambda: jax.tree.map(np.asarray, self._batch), self._tick * ring.worlds)
         errors = self.physics_errors
         with self.timer.stage("storing"):
             for block, count in self._in_blocks(ticks):
                 found = learner.place.read("ring", (block % ring.slots).astype(np.int32))
                 rows = {name: x[:count] for name, x in jax.device_get(found).items()}
                 self._mirror.add_rows(rows)
+                self.step += int((rows["kind"] != FIRST).sum())
                 ended += self._follow_episodes(rows)
-        spacing = self.config.stagger_frames / self.clock.tick
+        spacing = max(self.config.stagger_frames, 0) / self.clock.tick
         early = (x.number == 0 and x.steps < math.ceil(x.env * spacing) for x in ended)
         if not self._warned_of_cuts and any(early):
             self._warned_of_cuts = True
@@ -136,20 +149,16 @@ class DeviceWorlds(Source):
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         place = self._learner.place
-        return super().snapshot()[0], {
+        return super().snapshot()[0] | {"ticks": self._tick}, {
+            **({"values": self._values} if self._program.worlds.logged else {}),
             "playing": place.get("playing"),
             "masses": {name: self._by_tick(x) for name, x in place.get("masses").items()},
             "episodes": self._episodes,
         }
 
-    @property
-    def _tick(self) -> int:
-        return self.step // self._ring.worlds
-
     def _ticks(self, count: int) -> Ticks:
-        steps = (self.step + index * self._ring.worlds for index in range(count))
-        updates = np.full(MOST_TICKS + 1, self._learner.updates, np.int32)
-        updates[1 : count + 1] = [self.updates_by(step) for step in steps]
+        steps = ((self._tick + index) * self._ring.worlds for index in range(MOST_TICKS))
+        updates = np.array([self._learner.updates, *map(self.updates_by, steps)], np.int32)
         return Ticks(np.int32(self._tick), np.int32(count), updates)
 
     def _held_ticks(self) -> NDArray[np.int64]:
@@ -170,14 +179,18 @@ class DeviceWorlds(Source):
     def _follow_episodes(self, rows: HostRows) -> list[Episode]:
         """Returns those that ended. One that was cut to stagger it stays out of the logs."""
         (numbers, returns, steps), ended = self._episodes, []
-        for kinds, rewards, broken in zip(
-            rows["kind"], rows["reward"], rows["broken"], strict=True
-        ):
-            returns += rewards
-            steps += kinds != FIRST
+        logged = self._program.worlds.logged
+        for tick, (kinds, broken) in enumerate(zip(rows["kind"], rows["broken"], strict=True)):
+            returns += rows["reward"][tick]
+            steps += (stepped := kinds != FIRST)
+            if logged:
+                self._values[stepped] = followed_by(self._values, rows["values"][tick], np)[stepped]
             for world in np.flatnonzero((kinds == LAST) | broken).tolist():
                 progress = float(returns[world]), int(steps[world])
-                ended.append(Episode(world, int(numbers[world]), [], *progress))
+                values = EpisodeValues().of_figures(logged, self._values[world]) if logged else {}
+                ended.append(Episode(world, int(numbers[world]), [], *progress, values))
+            if logged:
+                self._values[~stepped] = 0, -np.inf, 0
             numbers += kinds == FIRST
             self._episodes[1:, kinds == FIRST] = 0
             self.physics_errors += int(broken.sum())

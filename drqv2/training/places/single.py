@@ -21,6 +21,8 @@ def whole(tree: Any) -> Any:
 class Place:
     """A program overwrites the arrays, so what `get` gave lasts only until the next one runs."""
 
+    in_pack = False
+
     def __init__(self, deterministic: bool = False) -> None:
         self._deterministic = deterministic
         self._arrays: Arrays = {}

@@ -20,6 +20,7 @@ class Stack:
 
     So the seeds must take turns, and none may ask for a result before the round is over. A lane
     that has no seed, or whose seed has left, computes on a copy of another's inputs, unread.
+    Where the seeds differ in an input that they share, such as how far to go, the least counts.
     """
 
     def __init__(self, seeds: int, mesh: Mesh | None, deterministic: bool = False) -> None:
@@ -50,7 +51,8 @@ class Stack:
     def call(self, lane: int, number: int, own: Any, shared: Any) -> Any:
         current = self._round
         assert lane not in current.own and current.number in (None, number), "Out of turn."
-        current.own[lane], current.number, current.shared = own, number, shared
+        least = jax.tree.map(np.minimum, current.shared, shared) if current.own else shared
+        current.own[lane], current.number, current.shared = own, number, least
         self._run_if_complete()
         leaves, structure = jax.tree.flatten(self._programs[number][1])
         outputs = [_Output(current, leaf, lane) for leaf in range(len(leaves))]
@@ -102,6 +104,8 @@ class Stack:
 
 class Lane(Place):
     """One seed's part of a `Stack`."""
+
+    in_pack = True
 
     def __init__(self, stack: Stack, lane: int) -> None:
         self._stack, self._lane, self._programs = stack, lane, 0
