@@ -5,6 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 VENV ?= .venv
 REVERB_VENV ?= .venv-reverb
 CUDA_VENV ?= .venv-cuda
+OLDEST_VENV ?= .venv-oldest
 BIN := $(VENV)/bin
 PYTEST_FLAGS := -q -rsfE -n auto --maxprocesses=4 --dist=worksteal
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
@@ -13,7 +14,7 @@ REVERB_PYTEST := $(REVERB_VENV)/bin/python -m tests.support.isolated $(REVERB_VE
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb docs lint lock
+.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb test-oldest docs lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -53,8 +54,12 @@ test-reverb: $(REVERB_VENV)/.installed
 	$(REVERB_PYTEST) -m "not full" tests/backends tests/agents \
 		-k "test_reverb_ or test_tf_data or test_four_updates_match"
 
+# The quick tests, with the oldest version of each package that setup.py allows.
+test-oldest: $(OLDEST_VENV)/.installed
+	$(OLDEST_VENV)/bin/pytest $(PYTEST_FLAGS) -m "not (slow or full or ray or hosts or reverb)"
+
 # What is too slow for every change. Comparing weights and peers needs git's history.
-test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers install-cuda install-simulators
+test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers install-cuda install-simulators test-oldest
 	$(PYTEST) -m "full and not (ray or hosts or reverb)"
 	XLA_FLAGS= $(PYTEST) tests/agents tests/kernels/test_values.py -k "official or test_values"
 	$(ISOLATED_PYTEST) -m "full and (ray or hosts) and not reverb"
@@ -105,4 +110,10 @@ $(CUDA_VENV)/.installed: setup.py requirements.lock
 $(REVERB_VENV)/.installed: setup.py requirements-reverb.lock
 	python3.11 -m venv $(REVERB_VENV)
 	$(REVERB_VENV)/bin/pip install -c requirements-reverb.lock -e ".[dev,reverb]"
+	@touch $@
+
+$(OLDEST_VENV)/.installed: setup.py tests/support/oldest.py
+	python3.11 -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python tests/support/oldest.py > $(OLDEST_VENV)/oldest.txt
+	$(OLDEST_VENV)/bin/pip install -c $(OLDEST_VENV)/oldest.txt -e ".[dev]"
 	@touch $@

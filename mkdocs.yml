@@ -25,6 +25,7 @@ nav:
       - guides/generalization.md
       - guides/callbacks.md
       - guides/export.md
+      - guides/sharing.md
       - guides/wandb.md
       - guides/custom-agent.md
       - guides/encoders.md

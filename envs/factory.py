@@ -117,8 +117,8 @@ def _in_order(env: Task, task: str, order: str) -> Task:
     except MisfitError as error:
         env.close()
         raise UserError(
-            f"{task} {error}.\nGive the parts of its state the names that the policy learned on, "
-            "or import that policy's data again with --keys=OLD=NEW."
+            f"The policy does not fit {task}, which {error}.\nChoose a task with those parts. If "
+            "they only have other names, import the policy's data again with --keys=OLD=NEW."
         ) from None
     if change is None:
         return env

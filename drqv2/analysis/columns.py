@@ -22,17 +22,20 @@ class Column(NamedTuple):
     notes: list[str]
 
 
-def read_column(path: Path, name: str) -> Column:
-    """A missing or empty log has no rows. Of rows with the same frame, the last counts."""
+def read_column(path: Path, name: str, empty: float | None = None) -> Column:
+    """A missing or empty log has no rows. Of rows with the same frame, the last counts.
+
+    `empty` is the value of a cell that is empty or absent. None leaves its row out.
+    """
     try:
-        return _column(Sheet(path), path, name)
+        return _column(Sheet(path), path, name, empty)
     except ValueError as error:
         raise UserError(
             f"Cannot read {path}: {error}.\nMend it and save it as CSV in UTF-8, or leave it out."
         ) from None
 
 
-def _column(sheet: Sheet, path: Path, name: str) -> Column:
+def _column(sheet: Sheet, path: Path, name: str, empty: float | None) -> Column:
     rows: dict[tuple[float, str], float | None] = {}
     names: set[str] = set()
     notes: list[str] = []
@@ -52,12 +55,14 @@ def _column(sheet: Sheet, path: Path, name: str) -> Column:
                 if is_cut or (header[-1] in (name, "frame") and may_be_cut(row[-1], last_cells)):
                     notes.append(f"has a last line in {path.name} that is cut, and left out")
                     break
+                if header[-1] in (name, "frame"):
+                    notes.append(f"has no line end in {path.name}: its last number may be cut")
             last_cells += row[len(header) - 1 :][:1]
             if any(row[len(header) :]):
                 raise ValueError("there are more cells than the header has names")
             cells = dict(zip(header, row, strict=False))
             frame = count("frame", cells.get("frame", ""))
-            value = sheet.number(name, cells[name]) if cells.get(name) else None
+            value = sheet.number(name, cells[name]) if cells.get(name) else empty
         except ValueError as error:
             raise ValueError(f"on line {line}, {error}") from None
         key = (frame, cells.get("env", ""))  # Several environments can end an episode together.

@@ -11,7 +11,6 @@ from drqv2.runs.migrations import completed
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
-_OUR_CODE = "source of drqv2.agents"
 _LONGEST_NAME = 3  # In settings.
 # These choose other settings' defaults, so they are the best names for a difference.
 _CAUSES = ("agent.name", "dataset", "demos", "preset", "observation", "exploration", "renderer")
@@ -81,12 +80,18 @@ def _with_code_assumed(runs: Sequence[Run]) -> list[Run]:
     """A run from before some code was recorded is taken to have had it, if the others agree."""
     assumed = {}
     for key, alike in split_by(runs, _experiment).items():
-        records = {name for run in alike for name in run.settings if _is_record(name)}
+        records = {
+            name
+            for run in alike
+            if run.records_code
+            for name in run.settings
+            if name.startswith("source of ")
+        }
         known = {n: {r.settings[n] for r in alike if n in r.settings} for n in records}
         assumed[key] = {name: min(values) for name, values in known.items() if len(values) == 1}
     return [
         run._replace(settings=assumed[_experiment(run)] | run.settings)
-        if _OUR_CODE not in run.settings
+        if not run.records_code
         else run
         for run in runs
     ]
@@ -94,10 +99,6 @@ def _with_code_assumed(runs: Sequence[Run]) -> list[Run]:
 
 def _experiment(run: Run) -> Hashable:
     return run.task, run.group, run.settings.get("agent.name")
-
-
-def _is_record(name: str) -> bool:
-    return name.startswith("source of ") or name == "mujoco"
 
 
 def _with_data_named(runs: Sequence[Run]) -> list[Run]:

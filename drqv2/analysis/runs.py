@@ -44,6 +44,8 @@ class Run(NamedTuple):
     part: str = ""  # Which of its folder's curves this is: a test of --eval_tasks, or a baseline's.
     returns: Column | None = None  # A baseline's. It has no logs.
     tests: Mapping[str, Mapping[str, Any]] = {}  # What each of --eval_tasks changes.
+    # Runs of commit 86ffd23 do not. They also count a value that was not given as 0.
+    records_code: bool = False
 
     @property
     def scored_on(self) -> str:
@@ -207,7 +209,16 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
     clock = (clock_of_updates if values["dataset"] else clock_of_frames)(run)
     facts = clock.length, clock.tick, driver, clock.unit, frozenset(usual)
     tests = {name: hidden(changes) for name, changes in changes_by_test(run.eval_tasks).items()}
-    return Run(folder, task, group, run.seed, dict(_spread(settings)), *facts, tests=tests)
+    return Run(
+        folder,
+        task,
+        group,
+        run.seed,
+        dict(_spread(settings)),
+        *facts,
+        tests=tests,
+        records_code="drqv2.agents" in sources,
+    )
 
 
 def _spread(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

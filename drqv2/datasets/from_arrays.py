@@ -16,6 +16,7 @@ from drqv2.datasets.faults import BadDataError, check_present, terminations_in
 from drqv2.datasets.writer import new_dataset
 from drqv2.envs.tasks import canonical_task
 from drqv2.errors import UserError
+from drqv2.observations import plain_name
 
 _log = logging.getLogger(__name__)
 _COLUMNS = ("action", "reward", "discount", "is_terminal")
@@ -72,7 +73,11 @@ def write_dataset(
                     *_COLUMNS,
                     *terminations_in(arrays),
                 }
-                dataset.add(episode._replace(source=how.scale(episode.action.shape[1])))
+                dataset.add(
+                    episode._replace(
+                        source={**episode.source, **how.scale(episode.action.shape[1])}
+                    )
+                )
             except BadDataError as error:
                 raise UserError(f"Episode {number}: {error}") from None
     if unused:
@@ -116,7 +121,19 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArra
         raise BadDataError("its observation is empty.")
     wanted = (*_COLUMNS, *terminations_in(arrays))
     columns = {name: _numbers(name, arrays[name]) for name in wanted if name in arrays}
-    return to_episode(observation, how.apply(columns)), columns["action"]
+    return _with_one_state(to_episode(observation, how.apply(columns))), columns["action"]
+
+
+def _with_one_state(episode: Episode) -> Episode:
+    """Vectors with no image beside them are joined, as an environment's are."""
+    arrays = episode.observation
+    if len(arrays) < 2 or any(array.is_image for array in episode.layout.values()):
+        return episode
+    sizes = {plain_name(name): array.shape[1] for name, array in arrays.items()}
+    if len(sizes) < len(arrays):
+        raise BadDataError("two of its observation's names differ only in their marks. Rename one.")
+    source = {"keys": {"state": list(sizes)}, "sizes": sizes}
+    return episode._replace(observation={"state": np.hstack([*arrays.values()])}, source=source)
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

@@ -57,8 +57,9 @@ def read_npz(path: Path, how: Reading, account: Account) -> Piece:
         seen: "the observation"
     }
     account.sort(names, roles | ({"channels": "the observation"} if stated else {}))
-    if (named := _OFFICIAL_NAME.fullmatch(path.stem)) and int(named[1]) != rows - 1:
-        raise BadDataError(f"it has {rows - 1} steps, and its name says {named[1]}. Copy it again.")
+    if named := _OFFICIAL_NAME.fullmatch(path.stem):
+        missing = max(int(named[1]) - (rows - 1), 0)
+        account.drop(missing, "the files' names count them, but the files do not hold them")
     if longer and arrays["is_terminal"][-1]:
         raise BadDataError("it terminates in a row that its other arrays lack. Copy it again.")
     arrays |= {name: arrays[name][:-1] for name in longer}

@@ -57,7 +57,7 @@ class Mode(abc.ABC):
     @classmethod
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that count as the user's."""
-        if demos := given.get("demos"):
+        if (demos := given.get("demos")) and Path(str(demos)).expanduser().is_dir():
             Dataset("demos", str(demos)).check_repeat_is_known(
                 given.get("task", config.task), given
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 _TITLE_LINES = 20
 _LARGEST_FILE = 64 * 2**20
+_DECIMALS = re.compile(r"[.,]\d")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -79,8 +80,10 @@ def may_be_cut(last: str, above: Iterable[str]) -> bool:
     others = [cell for cell in above if cell]
     if "e" not in last.lower() and any("e" in cell.lower() for cell in others):
         return True
-    is_whole = not re.search(r"[.,]\d", last)
-    return is_whole and digits(last) < max(map(digits, others), default=0)
+    if _DECIMALS.search(last):
+        return False
+    usually_has_them = 2 * sum(bool(_DECIMALS.search(cell)) for cell in others) > len(others)
+    return usually_has_them or digits(last) < max(map(digits, others), default=0)
 
 
 def plain_heading(cell: str) -> str:

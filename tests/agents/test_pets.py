@@ -130,3 +130,15 @@ def test_a_reward_function_that_is_nan_stops_the_run(tmp_path):
         drqv2.train(
             drqv2.make_config(settings | {"agent.reward_function": f"{__name__}:no_number"})
         )
+
+
+def test_a_number_that_never_changes_does_not_magnify_a_rollouts_noise():
+    agent = small_agent("pets", Spec({"state": ArraySpec((2,), "float32")}, 1))
+    state = agent.init(KEY)
+    scale = state.scale._replace(mean=jnp.array([0, 1.3, 0]), variance=jnp.array([1.0, 0, 1]))
+    x, action = jnp.zeros((5, 1, 2)).at[..., 1].set(1.3), jnp.zeros((5, 1, 1))
+    exact, noisy = (
+        agent.predict(state.model, scale, x.at[..., 1].add(noise), action).mean
+        for noise in (0, 0.01)
+    )
+    assert 0 < np.abs(exact - noisy).max() < 0.01

@@ -6,7 +6,7 @@ import pytest
 from drqv2.agents.parts.re3 import RE3, Moments, neighbour_distances
 from drqv2.config.schema import RE3Config
 from tests.support import runs
-from tests.support.agents import KEY, layers, random_batch, small_agent
+from tests.support.agents import KEY, layers, random_batch, random_samples, small_agent
 from tests.support.runs import final_state, table, train
 
 
@@ -103,3 +103,18 @@ def test_settings_that_cannot_work_are_refused(refused, tmp_path):
     assert "Add --exploration=re3" in refused(*command, "--re3.beta=0.1")
     assert "Lower --re3.k" in refused(*command, "--exploration=re3", "--re3.k=8")
     assert not (tmp_path / "run").exists()
+
+
+def test_with_priorities_the_neighbours_are_a_uniform_draw_of_their_own():
+    inner = small_agent("td3", prioritized_replay=True)
+    agent = RE3(inner, RE3Config(), inner.spec)
+    assert agent.draws["re3_neighbours"].select is None and agent.draws["batch"].select
+    state, samples = agent.init(KEY), random_samples(agent)
+    own, others = (samples[name].batch for name in ("batch", "re3_neighbours"))
+    embedded = agent.embed(state.encoder, own), agent.embed(state.encoder, others)
+    gaps = np.linalg.norm(embedded[0][:, :, None] - embedded[1][:, 0], axis=-1)
+    right = np.sort(gaps)[..., 2].mean(where=own.mask)
+    assert jax.jit(agent.learn)(state, samples, KEY, 0)[1]["re3_distance"] == pytest.approx(
+        right, 1e-5
+    )
+    assert list(RE3(inner, RE3Config(uniform_neighbours=False), inner.spec).draws) == ["batch"]

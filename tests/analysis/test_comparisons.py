@@ -106,7 +106,7 @@ def test_normalised_scores_of_tasks_that_an_argument_names_match_scipys(run, tab
         assert ours == pytest.approx((low, high), abs=0.015 * (high - low))  # Both are random.
 
 
-def test_a_test_that_never_gives_a_value_scores_0_where_it_was_played(run, table):
+def test_in_an_older_run_a_test_that_never_gives_a_value_scores_0(run, table):
     header = (
         "frame,episode_reward,success,success_max,success_sum,episode_reward/a,episode_reward/b"
     )

@@ -209,13 +209,17 @@ def test_the_aggregate_is_over_shared_tasks_or_says_not(run, table):
     assert row["task"] == "3 tasks" and "do not compare" in row["notes"]
 
 
-def test_unfinished_seeds_are_flagged_and_a_frame_evens_them(run, table, refused, tmp_path):
+def test_seeds_are_scored_at_the_last_frame_that_all_have(run, table, refused, tmp_path):
     run({0: 0, 1000: 10, 2000: 50})
     run({0: 0, 1000: 20})
     run({})
     (row,) = table()
-    assert cells([row], "seeds", "min_frame", "max_frame", "mean") == [("2", "1000", "2000", "35")]
-    for flag in ("Seed 2 is unfinished", "different frames", "Seed 3 has no episode_reward"):
+    assert cells([row], "seeds", "min_frame", "max_frame", "mean") == [("2", "1000", "1000", "15")]
+    for flag in (
+        "Seed 2 is unfinished",
+        "the last that all its runs have",
+        "Seed 3 has no episode_reward",
+    ):
         assert flag in row["notes"]
     assert table("--frame=1e3")[0]["mean"] == "15"
     (row,) = table("--frame=2000")
@@ -497,7 +501,7 @@ def test_packing_keeps_the_frames_that_every_seed_has(tmp_path):
     assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,0,2 4,1 2"]
 
 
-def test_a_value_that_was_not_given_counts_as_zero(run, table, tmp_path):
+def test_in_an_older_run_a_value_that_was_not_given_counts_as_zero(run, table, tmp_path):
     given = HEADER.strip() + ",success,success_max,success_sum\n0,9,0,0,0,0\n0,9,1,2000,9,9,1,1,3\n"
     write(run(), given)
     for task in ("cheetah_run", "cheetah_run", "cheetah_run", "walker_walk"):
@@ -513,7 +517,7 @@ def test_what_changes_a_score_splits_a_group_unless_it_is_ignored(run, table, re
     run(3, init_from="b")
     run(9, init_from="b", eval_max_frames=50)
     assert len(table()) == 3
-    short, usual = table("--ignore=init_from")
+    usual, short = table("--ignore=init_from")
     assert (float(short["mean"]), float(usual["mean"])) == (9, 2)
     assert "differ in init_from, which is ignored" in usual["notes"]
     assert "init_from" in refused("plot", tmp_path / "runs", "--ignore=init_form")
@@ -562,11 +566,11 @@ def test_methods_may_differ_in_only_a_value_or_a_number(pair, tmp_path):
     assert [len(group.runs) for group in group_runs(find_runs([tmp_path]))] == [2, 2]
 
 
-def test_versions_of_mujoco_are_noted(run, tmp_path):
+def test_versions_of_mujoco_are_not_averaged(run, tmp_path):
     for version in ("3.3.2", "4.2.0"):
         run(provenance={"versions": {"mujoco": version}})
-    (group,) = group_runs(find_runs([tmp_path]))
-    assert group.notes == ["The seeds began with different versions of MuJoCo: 3.3.2, 4.2.0."]
+    names = [group.name for group in group_runs(find_runs([tmp_path]))]
+    assert names == ["drqv2, mujoco=3.3.2", "drqv2, mujoco=4.2.0"]
 
 
 def test_a_setting_that_an_agent_gained_splits_only_the_runs_that_changed_it(run, tmp_path):
@@ -588,3 +592,74 @@ def test_what_a_subclass_inherits_from_a_preset_is_no_difference(changed, run, t
 def test_a_fast_run_is_named_as_one_even_alone(run, tmp_path):
     run(preset="fast")
     assert [group.name for group in group_runs(find_runs([tmp_path]))] == ["drqv2, preset=fast"]
+
+
+def coded(ours="a" * 64, **others):
+    return {"sources": {"drqv2.agents": ours, **others}}
+
+
+def test_an_edit_of_our_agent_splits_a_group_and_an_older_run_joins_only_one_version(run, table):
+    run(10, provenance=coded(helper="c" * 64))
+    run(20)
+    assert cells(table(), "seeds", "mean") == [("2", "15")]
+    run(90, provenance=coded("b" * 64, helper="c" * 64))
+    assert sorted(row["mean"] for row in table()) == ["10", "20", "90"]
+
+
+def test_a_value_that_a_new_run_never_gave_is_not_zero(run, table):
+    header = "frame,episode_reward,won,won_max,won_sum,won_given\n"
+    write(run(provenance=coded()), f"{header}2000,9,1,1,1,0.3\n")
+    run(provenance=coded())
+    (row,) = table("--metric=won")
+    assert (row["seeds"], row["mean"]) == ("1", "1")
+    assert "only 30% of its episodes" in row["notes"] and "Seed 2 has no won" in row["notes"]
+
+
+def test_a_test_has_its_own_tasks_range_and_caveats(run, table, tmp_path):
+    columns = "frame,episode_reward,episode_reward/walker_run,cut_episodes/walker_run"
+    write(run(task="walker_walk", eval_tasks="walker_run"), f"{columns}\n2000,500,50,3\n")
+    (ranges := tmp_path / "r.csv").write_text(
+        "task,low,high\nwalker_walk,0,1000\nwalker_run,0,200\n"
+    )
+    own, test = table(f"--normalize={ranges}")
+    assert (own["mean"], test["mean"]) == ("0.5", "0.25")
+    assert "3 episodes that eval_max_frames cut" in test["notes"] and "cut" not in own["notes"]
+
+
+def test_unlike_tests_of_one_name_are_not_averaged(run, table):
+    for camera, score in ((1, 10), (2, 30)):
+        text = f"frame,episode_reward,episode_reward/hard\n2000,5,{score}\n"
+        write(run(eval_tasks=f"env.camera={camera}+name=hard"), text)
+    assert [row["mean"] for row in table()] == ["5", "10", "30"]
+
+
+def test_secrets_of_older_runs_neither_show_nor_split(run, table):
+    for token in ("FIRST", "SECOND"):
+        run(settings={"env.arguments.api_token": token}, task="robot:make")
+    (row,) = table()
+    assert row["seeds"] == "2" and "FIRST" not in str(row)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "mean"),
+    [
+        ("step,success,seed\n2000,0.6,1\n2000,0.8,2", ["--metric=success"], 0.7),
+        (
+            ",episode_reward,step,agent,seed,Agent\n0,600,2000,sac,1,SAC\n1,800,2000,sac,2,SAC\n",
+            [],
+            700,
+        ),
+        ("seed,step,return\n1,2000,853.25\n2,2000,800.7", [], 826.975),
+        ("seed,step,return\n1,2000,600\n2,2000,800", [], 700),
+        ("seed,step,return\n1,2000,853.25\n2,2000,8", [], None),
+        ("seed,step,return\n1,2000,3.25\n2,2000,85", [], None),
+    ],
+)
+def test_baselines_as_they_are_published_or_cut(text, flags, mean, run, table, refused, tmp_path):
+    write(run(), "frame,episode_reward,success\n2000,5,0.5\n")
+    (path := tmp_path / "cheetah-run.csv").write_text(text)
+    flags = [f"--baseline=SAC={path}", "--frames_per_step=1", *flags]
+    if mean is None:
+        assert "the last number may be cut" in refused("plot", tmp_path / "runs", *flags)
+    else:
+        assert float(table(*flags)[1]["mean"]) == pytest.approx(mean)

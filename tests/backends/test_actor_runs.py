@@ -18,7 +18,7 @@ import pytest
 from drqv2.replay.store.chunk import FIRST, LAST
 from drqv2.replay.store.reading import Store
 from tests.support import probes
-from tests.support.clusters import two_nodes
+from tests.support.clusters import two_machines, two_nodes
 from tests.support.processes import children_of, descendants_of, is_running, wait_until_gone
 from tests.support.runs import DRQV2, TINY, flags, frames_of, table, wait_for_checkpoint
 
@@ -249,6 +249,29 @@ def test_a_cluster_of_two_nodes_that_cannot_see_the_learners_folder(project, mon
     streams = project.assert_logs_agree()
     assert {streams[env][0]["state"][0, 3] for env in (0, 1)} == set(nodes)
     assert {row["episode_reward"] for row in table(project.run, "train")[:10]} == {"6.25"}
+
+
+@pytest.mark.full
+def test_actors_on_another_machine_train_and_the_run_outlives_that_machine(project, monkeypatch):
+    with two_machines(hidden=project.folder) as (address, variables, here, pull_the_cable):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        with project.training({"distributed.address": address}, before=here) as run:
+            actors = project.wait_for_probes(run, 2)
+            assert len({os.readlink(f"/proc/{pid}/ns/net") for pid in actors}) == 2
+            pull_the_cable()
+            deadline = time.monotonic() + 300
+            while "is being replaced" not in project.errors.read_text():
+                assert run.poll() is None and time.monotonic() < deadline, (
+                    project.errors.read_text()
+                )
+                time.sleep(0.1)
+            wait_for_checkpoint(run, project.run, frames_of(project.run, "state")[-1] + 1000)
+            run.terminate()
+            assert run.wait(120) == 75, project.errors.read_text()
+    assert len(project.assert_logs_agree()) == 2
+    working = [row["actors_working"] for row in table(project.run, "metrics")]
+    assert "2" in working and working[-1] == "1"
 
 
 @pytest.mark.full

@@ -111,7 +111,7 @@ def write_random_dataset(folder, observation, **source):
         "action": random.uniform(-1, 1, (31, 2)),
         "reward": random.random(31),
     }
-    drqv2.write_dataset(folder, [episode], **source)
+    drqv2.write_dataset(folder, [episode], action_leads=True, **source)
     return folder
 
 
@@ -135,6 +135,10 @@ def train(root, cases, changes=None):
         settings |= offline or _OWN.get(agent, _ONLINE)
         if "demos" in settings or agent.partition("+")[0] in IMITATORS:
             settings["demos"] = data
+        if settings.get("simulator") == "device":
+            settings.setdefault("stagger_frames", 0)
+        if "exploration" in settings and hasattr(drqv2.make_config().re3, "uniform_neighbours"):
+            settings["re3.uniform_neighbours"] = False  # As a run that was stored has it.
         settings |= (changes or {}) | {"run_dir": folder}
         others = [{"seed": 2, "run_dir": f"{folder} beside"}] * (settings.pop("seeds", 1) - 1)
         configs = [drqv2.make_config(settings | own) for own in (*others, {})]

@@ -43,3 +43,25 @@ def test_a_sweep_suggests_a_flag_before_it_starts_a_run(refused, tmp_path):
     tests = "--grid=eval_tasks=env.camera=1,env.color_shift=9"
     assert "at most 1" in refused("sweep", tests, f"--run_dir={tmp_path}")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("label: " + "[" * 50_000 + "]" * 50_000, "nested more than 32 deep"),
+        ("%YAML 1.3\n---\nseed: 1", "a version of YAML"),
+        ("env:\n  arguments:\n    noisy: no", "env.arguments.noisy is no"),
+        ("env.arguments: {a: 1, more: [{lights: Off}]}", "env.arguments.more.lights is Off"),
+    ],
+    ids=["deep", "version", "no", "nested"],
+)
+def test_what_could_be_misread_is_refused(text, said, tmp_path):
+    (file := tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(drqv2.UserError, match=said):
+        drqv2.make_config(file=file)
+
+
+def test_a_switch_of_a_task_is_true_false_or_quoted(refused, tmp_path):
+    (file := tmp_path / "a.yaml").write_text('task: a:b\nenv.arguments: {on: false, land: "no"}')
+    assert drqv2.make_config(file=file).env.arguments == {"on": False, "land": "no"}
+    assert "Write true or false" in refused("train", "--task=a:b", "--env.arguments.noisy=no")

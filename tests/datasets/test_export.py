@@ -26,6 +26,7 @@ def loaded(folder):
     for number, path in enumerate(sorted(folder.iterdir())):
         with np.load(path) as file:
             files.append(dict(file))
+        files[-1].pop("channels", None)  # Only grey frames have it.
         _, index, steps = path.stem.split("_")
         assert (int(index), int(steps)) == (number, len(files[-1]["reward"]) - 1)
     return files
@@ -50,9 +51,6 @@ def test_any_episodes_survive_writing_export_and_import(seed, drqv2, tmp_path, m
         given = [e | {"observation": np.float32(e["observation"][:, 0, :, 0] / 7)} for e in given]
     write_dataset(tmp_path / "written", iter(given))
     assert drqv2("dataset", "export", tmp_path / "written", tmp_path / "files")[0] == 0
-    if shape[-1] == 1 and not states:  # Three grey frames read as one in colour.
-        assert_same(loaded(tmp_path / "files"), map(official, given))
-        return
     assert drqv2("dataset", "import", tmp_path / "files", tmp_path / "again")[0] == 0
     assert_holds(tmp_path / "again", given, "state" if states else "pixels")
     assert Manifest.read(tmp_path / "again") == Manifest.read(tmp_path / "written")

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 import drqv2 as package
+from drqv2.datasets.account import Account
 from drqv2.datasets.exporting import episode_rows
 from drqv2.datasets.formats import rlds
-from drqv2.datasets.formats.recording import Column
+from drqv2.datasets.formats.columns import Column
 from drqv2.launch.playback import Playback
 from drqv2.replay.store import writer
 from drqv2.replay.store.manifest import Manifest
@@ -54,7 +55,8 @@ def timed_out(episodes):
 def imported(drqv2, tmp_path):
     def run(source, *words):
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        status, _, run.said = drqv2("dataset", "import", source, tmp_path / "out", *words)
+        status, *said = drqv2("dataset", "import", source, tmp_path / "out", *words)
+        run.said = "".join(said)
         assert status == 0, run.said
         return tmp_path / "out"
 
@@ -158,7 +160,7 @@ def saved(path, arrays, without=()):
 
 def test_d4rls_own_writer(imported):
     assert_holds(imported(DATA / "d4rl"), {"state": "state"}, lacks_last=True)
-    assert "1 episodes lose their last step" in imported.said
+    assert "Left out 1 step: each is an episode's last" in imported.said
 
 
 def test_d4rls_other_layouts(imported, refusal, tmp_path, monkeypatch):
@@ -217,7 +219,9 @@ def test_a_note_beside_episodes_does_not_make_them_minaris(imported, tmp_path):
 )
 def test_an_rlds_episode_ends_at_its_first_terminal_row(terminal, reward, kept, discount):
     arrays = {"is_terminal": terminal, "reward": reward, "action": [0.0] * 4}
-    found = rlds._episode({f"steps/{k}": Column.of(np.array(x)) for k, x in arrays.items()}, 1)
+    found = rlds._episode(
+        {f"steps/{k}": Column.of(np.array(x)) for k, x in arrays.items()}, 1, Account()
+    )
     assert (found.reward.ravel().tolist(), found.discount.tolist()) == (kept, discount)
 
 
@@ -308,7 +312,9 @@ def test_a_lerobot_video_that_is_missing_or_short_is_named(imported, refusal, tm
     source = shutil.copytree(DATA / "lerobot_v2", tmp_path / "in")
     first, second, _ = sorted(source.rglob("*.mp4"))
     shutil.copy(first, second)
-    assert "episode 1, observation.images.top ends at row 5" in refusal(source, *LEROBOT)
+    assert "episode 1, the video of observation.images.top has no frame for row 5" in refusal(
+        source, *LEROBOT
+    )
     second.unlink()
     assert "episode_000001.mp4 is missing" in refusal(source, *LEROBOT)
     states = imported(source, *LEROBOT[:2], "--observation=state")
@@ -326,7 +332,7 @@ def test_rlds_from_tensorflow_datasets_own_writer(imported, refusal, tmp_path):
     assert "fails its check" in refusal(source, bounds)
     (source / "probe-train.tfrecord-00001").unlink()
     imported(source, bounds)
-    assert "only 1 of the 2 shards" in imported.said
+    assert "Left out 1 of the 2 shards" in imported.said
 
 
 def test_dreamer_v3s_own_replay(imported):

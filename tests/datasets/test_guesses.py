@@ -2,7 +2,6 @@
 
 import contextlib
 import zipfile
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -49,14 +48,13 @@ def test_an_action_in_a_resets_row_needs_the_users_word(kind, drqv2, refused, tm
     assert_holds(tmp_path / "out", EPISODES)
 
 
-def test_arrays_with_the_zero_action_last_are_refused(tmp_path):
-    with pytest.raises(package.UserError, match="Put the row of zeros first"):
-        package.write_dataset(tmp_path / "out", [taken_from(EPISODES[0])])
+def test_arrays_whose_first_row_has_an_action_are_refused(tmp_path):
     full = [EPISODES[0] | {"action": np.full((6, 2), 0.5)}] * 2
-    with mock.patch("drqv2.datasets.from_arrays._log") as log:
-        package.write_dataset(tmp_path / "a", full)
-        package.write_dataset(tmp_path / "b", full, action_leads=True)
-    assert log.warning.call_count == 1
+    for episodes_given in ([taken_from(EPISODES[0])], full):
+        with pytest.raises(package.UserError, match="Put a row of zeros first"):
+            package.write_dataset(tmp_path / "out", episodes_given)
+    package.write_dataset(tmp_path / "out", full, action_leads=True)
+    assert len(package.StoreReader(tmp_path / "out")) == 10
 
 
 @pytest.mark.parametrize("name", ["Done", "terminations", "next.done", "next/terminated", "masks"])
@@ -167,12 +165,14 @@ def test_a_format_that_is_not_read_is_named(file, arrays, name, refused, tmp_pat
         assert name in message and "is not read" in message
 
 
-def test_the_collectors_rewards_are_kept_with_a_warning(drqv2, tmp_path):
+def test_the_collectors_rewards_are_not_taken_for_another_tasks(drqv2, refused, tmp_path):
     (episode,) = episodes([5], shape=(5,), actions=1)
     save(tmp_path / "in", [episode | {"physics": np.zeros((6, 4))}])
     assert (
         "own rewards are kept" in drqv2("dataset", "import", tmp_path / "in", tmp_path / "data")[2]
     )
-    settings = {"task": "cartpole_swingup", "agent": "bc", "preset": "quick", "updates": 1}
+    settings = {"task": "cartpole_swingup", "agent": "iql", "preset": "quick", "updates": 1}
     settings |= {"eval_episodes": 0, "dataset": tmp_path / "data", "run_dir": tmp_path / "run"}
-    assert "rewards of the task that collected it" in drqv2("train", *flags(settings))[2]
+    assert "for how many frames each action was held" in refused("train", *flags(settings))
+    said = refused("train", *flags(settings), "--env.action_repeat=1")
+    assert "rewards of the task that collected it" in said and not (tmp_path / "run").exists()

@@ -17,6 +17,7 @@ import pytest
 from numpy.lib import format as npy
 
 from drqv2.datasets import hdf5
+from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.replay.store.manifest import Manifest
 from tests.support.episodes import assert_holds, episodes, official, stored
@@ -141,7 +142,7 @@ def test_shards_are_read_in_slices_and_episodes_need_no_last_row(imported, tmp_p
     (path,) = save(
         tmp_path / "in", [shard | {"step_type": shard["step_type"].clip(0, 1)}], write_hdf5, "0.h5"
     )
-    assert max(len(piece.rows.reward) for piece in hdf5.read_hdf5(path, Reading())) == 2
+    assert max(len(piece.rows.reward) for piece in hdf5.read_hdf5(path, Reading(), Account())) == 2
     imported()
     assert_holds(tmp_path / "out", EPISODES)
 
@@ -300,11 +301,11 @@ import os, signal, sys
 from drqv2.datasets import files
 from drqv2.scripts import cli
 read = files.read_npz
-def read_or_stop(path, how):
+def read_or_stop(path, *how):
     assert "jax" not in sys.modules
     if "_2_" in path.name:
         os.kill(os.getpid(), signal.SIGSTOP)
-    return read(path, how)
+    return read(path, *how)
 files.read_npz = read_or_stop
 cli.main(sys.argv[1:])
 """

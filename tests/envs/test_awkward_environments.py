@@ -46,7 +46,9 @@ def states(folder):
 @pytest.fixture
 def findings(drqv2):
     def check(name, *more):
-        status, out, err = drqv2("doctor", f"--task={task(name)}", "--observation=state", *more)
+        status, out, err = drqv2(
+            "doctor", f"--task={task(name)}", "--observation=state", "--play", *more
+        )
         assert status == 0, err
         return [line for line in out.splitlines() if line.startswith("WARNING")]
 
@@ -92,13 +94,6 @@ def test_a_seed_method_is_called(tmp_path):
         ("Unseeded", ["starts differently"]),
         ("Unseeded --env.arguments.source=numpy", ["of numpy.random,", "starts differently"]),
         ("Unseeded --env.arguments.source=random", ["of random,", "starts differently"]),
-        ("with_statistics --env.arguments.wrapper=NormalizeReward", ["of its rewards"]),
-        (
-            "with_statistics --env.arguments.wrapper=NormalizeObservation",
-            ["use --env.normalize=running", "starts differently"],
-        ),
-        ("Restarting", ["resets inside its last step"]),
-        ("Restarting --env.arguments.key=final_obs --observation=pixels", ["resets inside"]),
         ("Far", ["Use --env.normalize"]),
         ("Walk --env.camera=side", ["env.camera=side has no effect"]),
         ("Walk --eval_max_frames=3", ["did not end in 3 frames"]),
@@ -119,6 +114,27 @@ def test_a_run_gives_each_warning_once(envs, tmp_path, capfd):
     err = capfd.readouterr().err
     assert err.count("global generator") == err.count("starts differently") == 1
     assert err.count("env.timeout has no effect") == (envs == 1)
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeReward", "NormalizeObservation"])
+def test_running_statistics_that_no_checkpoint_holds_are_refused(wrapper, refused):
+    words = f"--task={task('with_statistics')}", f"--env.arguments.wrapper={wrapper}", "--agent=sac"
+    assert f"{wrapper} keeps running statistics" in refused("train", *words)
+
+
+@pytest.mark.parametrize(("observation", "key"), [("state", ""), ("pixels", "final_obs")])
+def test_the_next_episodes_start_is_never_an_episodes_last_observation(observation, key):
+    with environment("Restarting", observation=observation, env={"arguments": {"key": key}}) as env:
+        for seed in (0, 1):
+            env.reset_with_seed(seed)
+            seen = [env.step([0.0]).observation[observation].flat[0] for _ in range(5)]
+            assert seen == [1, 2, 3, 4, 4]
+
+
+def test_a_test_of_a_camera_that_the_task_ignores_is_refused(drqv2, tmp_path):
+    words = f"--task={task('Walk')}", "--agent=sac", "--eval_tasks=env.camera=side"
+    status, _, said = drqv2("train", *words, f"--run_dir={tmp_path}/a")
+    assert status == 1 and "env.camera would change nothing" in said
 
 
 @pytest.mark.parametrize("key", ["final_obs", "final_observation", "terminal_observation"])
@@ -218,7 +234,7 @@ def test_an_environment_can_end_its_own_children(changes, tmp_path):
 @pytest.mark.gl
 def test_gymnasiums_mujoco_draws_with_no_display_and_says_when_it_cannot():
     variables = {k: v for k, v in os.environ.items() if not k.endswith(("_GL", "DISPLAY", "FORM"))}
-    command = [*DRQV2, "doctor", "--task=InvertedPendulum-v5", "--env.arguments.width=32"]
+    command = [*DRQV2, "doctor", "--task=InvertedPendulum-v5", "--env.arguments.width=32", "--play"]
     assert b"\nok " in subprocess.check_output(command, env=variables)
     failed = subprocess.run(command, env=variables | {"MUJOCO_GL": "glfw"}, capture_output=True)
     assert failed.returncode == 1 and b"MUJOCO_GL chooses" in failed.stderr

@@ -75,7 +75,7 @@ def test_the_cameras_are_filmed_and_the_source_is_recorded(robot, drqv2, tmp_pat
     assert len(frames) == 11 and frames.shape[2] > 3 * 256
     recorded = json.loads((robot / "config.json").read_text())
     assert recorded["env"]["arguments"] == {"terminates": True}
-    assert list(recorded["provenance"]["sources"]) == ["tests.support.custom_tasks"]
+    assert list(recorded["provenance"]["sources"]) == ["tests.support.custom_tasks", "drqv2.agents"]
 
 
 @pytest.mark.parametrize("agent", ["drq", "sac_ae"])

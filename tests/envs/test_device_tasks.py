@@ -136,3 +136,15 @@ def test_a_world_that_diverges_or_overflows_says_so_and_harms_no_other(monkeypat
     monkeypatch.setattr(module, "_MOST_CONSTRAINTS", 4)
     _, result = module.Suite("cheetah_run", spec, starts=1).advance(state, actions)
     assert result.broken.tolist() == [True, False, False]
+
+
+@pytest.mark.slow
+def test_an_evaluation_starts_where_dm_control_does_and_in_any_order():
+    config = drqv2.make_config(
+        {"agent": "sac", "task": "reacher_easy", "env.state_order": "velocity,position,to_target"}
+    )
+    with contextlib.closing(drqv2.environment_of(config)) as env:
+        suite, seeds = Suite(config.task, env.spec, starts=1), [3_000_000_007, 5]
+        theirs = [env.reset_with_seed(seed).observation["state"] for seed in seeds]
+    np.testing.assert_allclose(suite.observe(suite.starts(seeds))["state"], theirs, atol=1e-6)
+    assert not np.any(theirs[0][:2]) and np.all(theirs[0][2:])

@@ -4,6 +4,7 @@ import importlib
 import numpy as np
 import pytest
 
+import drqv2
 from drqv2 import UserError
 from drqv2.config.schema import EnvConfig
 from drqv2.envs import tasks
@@ -175,4 +176,10 @@ def test_a_failed_start_is_tried_again(monkeypatch):
 def test_auto_takes_warp_only_for_quick_on_its_list():
     assert tasks.choose_renderer("auto", "cartpole_swingup", prefer_warp=True) == "warp"
     assert tasks.choose_renderer("auto", "cartpole_swingup", prefer_warp=False) == "gl"
-    assert tasks.choose_renderer("auto", "cup_catch", prefer_warp=True) == "gl"
+    assert tasks.choose_renderer("auto", "cup_catch", prefer_warp=True) == "warp"
+    assert tasks.choose_renderer("auto", "fish_swim", prefer_warp=True) == "gl"
+    renderers = {
+        drqv2.make_config({"agent": agent, "preset": "quick", "task": "cup_catch"}).renderer
+        for agent in ("drqv2", "mrq", "d4pg")
+    }
+    assert renderers == {"warp"}

@@ -146,6 +146,7 @@ def test_what_cannot_be_exported_says_why_and_leaves_nothing(agent, file, cause,
         lambda x: jnp.pad(x[:, ::2, 1:], ((0, 1), (2, 0), (0, 0)), constant_values=3),
         lambda x: jnp.stack(jnp.split(x, 2, axis=2), 1) + jnp.arange(2),
         lambda x: jax.nn.softmax(jax.nn.gelu(x) + jax.nn.mish(x) + jax.nn.silu(x), axis=1),
+        lambda x: jax.checkpoint(jax.nn.relu)(x) + jax.nn.gelu(x, approximate=False),
         lambda x: jnp.round(9 * x) + x.std(axis=(0, 2), keepdims=True) + jnp.log1p(x**2),
     ],
 )

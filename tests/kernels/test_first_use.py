@@ -45,6 +45,7 @@ def test_jobs_that_start_together_share_one_build_and_one_result_whatever_their_
     made = built.stat().st_mtime_ns
     assert start(1, tmp_path).communicate() == one and built.stat().st_mtime_ns == made
 
+    built.with_name(f"{built.name}.crc32").unlink()  # As if another program had built it.
     built.write_bytes(built.read_bytes()[:1000])
     out, err = start(1, tmp_path).communicate()
     assert out.startswith("False") and "Set WARP_CACHE_PATH to an empty folder" in err
@@ -111,3 +112,14 @@ def test_a_run_records_each_path_and_its_policy_acts_on_the_last(tiny_run, calle
 def test_evaluate_acts_as_the_run_did(run, kernels, tiny_run, called, drqv2, pytestconfig):
     folder = tiny_run if run == "tiny" else pytestconfig.rootpath / "tests/data/run_v1"
     assert drqv2("evaluate", f"--run_dir={folder}", "--episodes=1")[0] == 0 and called == kernels
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="left out: it sets the cores as Linux does")
+def test_a_damaged_build_is_made_again(tmp_path):
+    sound = start(1, tmp_path).communicate()
+    (built,) = tmp_path.rglob("*.o")
+    with built.open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(60_000))
+    assert start(1, tmp_path).communicate() == sound and sound[0].startswith("True")

@@ -148,3 +148,10 @@ def test_what_the_kernel_cannot_read_is_left_to_xla(odd, params):
         name: layer | {"b": kind(layer["b"])} for name, layer in params.items() if "conv" in name
     }
     assert not kernels_in(network.apply, weights, None, IMAGES[0])
+
+
+def test_vmap_over_numpy_images_that_a_jitted_function_closes_over():
+    network = nn.network(lambda x: nn.encode({"pixels": x}, 16, 1).images.sum())
+    params = network.init(KEY, IMAGES[0])
+    found = jax.jit(lambda params: jax.vmap(network.apply, (None, 0))(params, IMAGES))(params)
+    assert_close(found, jnp.stack([network.apply(params, images) for images in IMAGES]))

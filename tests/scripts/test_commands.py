@@ -103,7 +103,9 @@ def test_mistakes(refused, cartpole, tmp_path):
     assert "holds no run" in refused("video", f"--run_dir={tmp_path}/no", "--output=a.gif")
     assert "a frame that was kept: " in refused("evaluate", run, "--checkpoint=77")
     assert "episodes=0" in refused("evaluate", run, "--episodes=0")
-    assert "action 1) does not fit cheetah_run" in refused("evaluate", run, "--task=cheetah_run")
+    assert "does not fit cheetah_run, whose actions have 6" in refused(
+        "evaluate", run, "--task=cheetah_run"
+    )
     assert "End it in .mp4 or .gif" in refused("video", run, "--output=a.avi")
     assert "config.json" in refused("video", run, f"--output={cartpole}/config.json/a.gif")
     assert "seconds must be" in refused("profile", "--seconds=nan")
@@ -157,7 +159,7 @@ def test_doctor(drqv2):
 def test_each_command_has_help(name, drqv2):
     status, out, _ = drqv2(name, "--help")
     assert status == 0 and out.startswith(f"Usage: drqv2 {name}")
-    assert ("\n  --" in out) == (name != "agents")
+    assert ("\n  --" in out) == (name not in ("agents", "trust"))
 
 
 def test_the_help_of_train_has_an_example_and_then_the_usual_flags(drqv2):
@@ -184,3 +186,19 @@ def test_a_script_runs_as_a_module_and_as_a_file(drqv2):
     for command in (["-m", "drqv2.scripts.profile_fps"], [script]):
         out = subprocess.check_output([sys.executable, *command, "--help"], text=True)
         assert out == drqv2("profile", "--help")[1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "train --demos=a --demos=b",
+        "train --dataset a --dataset b",
+        "train --eval_tasks=a --eval_tasks=b",
+        "train --seeds=1 --seeds=2",
+        "sweep --config=a --config=b",
+        "dataset import a b --keys=a --keys=b",
+        "plot runs --ignore=a --ignore=b",
+    ],
+)
+def test_a_flag_that_seems_to_add_up_is_not_taken_twice(words, refused):
+    assert "is given twice, and the first would be lost" in refused(*words.split())

@@ -30,6 +30,16 @@ TINY = {
     "agent.trunk_size": 4,
     "agent.hidden_size": 8,
 }
+TINY_STATES = {
+    "agent": "sac",
+    "preset": "quick",
+    "frames": 120,
+    "seed_frames": 40,
+    "eval_every": 1000,
+    "eval_episodes": 3,
+    "agent.batch_size": 8,
+    "agent.hidden_size": 8,
+}
 
 
 def flags(settings):
@@ -38,6 +48,17 @@ def flags(settings):
 
 def train(folder, changes=None):
     return drqv2.train(drqv2.make_config(TINY | {"run_dir": folder} | (changes or {})))
+
+
+def train_on_states(folder, task, changes=None):
+    settings = TINY_STATES | {"task": task, "run_dir": folder} | (changes or {})
+    if "dataset" in settings:
+        settings = {k: x for k, x in settings.items() if k not in ("frames", "seed_frames")}
+    return drqv2.train(drqv2.make_config(settings))
+
+
+def scores(folder):
+    return [float(row["episode_reward"]) for row in table(folder, "eval")]
 
 
 def signal_at(monkeypatch, frame, number=signal.SIGTERM):

@@ -63,7 +63,7 @@ def test_a_run_with_them_continues_exactly_and_only_reads_them(
     ("changes", "words"),
     [
         ({"env.action_repeat": 1}, "has action repeat 2, and the run has 1"),
-        ({"env.image_size": 32}, "pixels 16x16x3, and the run has pixels 32x32x3"),
+        ({"env.image_size": 32}, "pixels 16x16x3, where pixels 32x32x3 is needed"),
         ({"demo_share": 0.01}, "0 of a batch's 8 samples"),
         ({"demo_share": 1}, "8 of a batch's 8 samples"),
         ({"demos": "", "demo_share": 0.3}, "demo_share has no effect alone"),

@@ -24,6 +24,7 @@ from tests.support.runs import (
     frames_of,
     signal_at,
     table,
+    train_on_states,
     wait_for_checkpoint,
 )
 
@@ -165,3 +166,25 @@ def test_what_cannot_run_there_is_refused_before_a_folder_is_made(words, said, r
     words = words.format(tmp_path, ON_DEVICE["task"]).split()
     error = refused("train", "--simulator=device", *words, f"--run_dir={tmp_path / 'run'}")
     assert said in error and not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_resets_are_no_frames_and_the_worlds_are_staggered_unasked(tmp_path):
+    changes = {"simulator": "device", "num_envs": 4, "eval_episodes": 0}
+    run = train_on_states(tmp_path, "tests.support.jax_tasks:Chase", changes)
+    kinds = stored(run)["kind"]
+    assert 120 <= int(table(run, "metrics")[-1]["frame"]) == (kinds != FIRST).sum() < 124
+    seconds = [np.flatnonzero(column == FIRST)[1] for column in kinds.reshape(-1, 4).T]
+    assert seconds[1] == 4 and len(set(seconds)) > 2  # A quarter of 12 steps, and the first reset.
+    assert drqv2.make_config({"simulator": "device"}).stagger_frames == 1000
+
+
+def test_a_tasks_own_action_repeat_is_not_ignored(refused, tmp_path):
+    words = (
+        "train",
+        "--task=tests.support.jax_tasks:Repeating",
+        "--agent=sac",
+        f"--run_dir={tmp_path}",
+    )
+    for simulator in ("host", "device"):
+        assert "Give --env.action_repeat=4" in refused(*words, f"--simulator={simulator}")

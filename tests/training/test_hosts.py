@@ -105,3 +105,8 @@ def test_each_host_takes_its_share_of_the_seeds(drqv2, tmp_path):
     for host, seeds in ((1, ["seed=2"]), (0, ["seed=1", "seed=2", "seed=3"])):
         assert drqv2("train", *words, f"--host={host}")[0] == 0
         assert sorted(path.name for path in tmp_path.iterdir()) == seeds
+
+
+def test_an_older_jax_is_refused(refused, monkeypatch):
+    monkeypatch.setattr("jax.__version_info__", (0, 8, 1))
+    assert "0.8.2 or newer" in refused("train", "--hosts=2", "--host=1", "--coordinator=x")

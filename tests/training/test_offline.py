@@ -177,8 +177,8 @@ def test_a_dataset_cannot_choose_code_to_import(refused, tiny_run, tmp_path):
     ("changes", "words"),
     [
         ({"env.action_repeat": 4}, "has action repeat 2, and the run has 4"),
-        ({"env.image_size": 20}, "observations pixels 16x16x3, and the run has pixels 20x20x3"),
-        ({"observation": "state"}, "observations pixels 16x16x3, and the run has state 2"),
+        ({"env.image_size": 20}, "pixels 16x16x3, where pixels 20x20x3 is needed"),
+        ({"observation": "state"}, "pixels 16x16x3, where state 2 is needed"),
         ({"task": "cartpole_swingup", "eval_episodes": 0}, "action size 2, and the run has 1"),
         ({"task": "", "env.action_repeat": 4}, "has action repeat 2, and the run has 4"),
         ({"frames": 1000}, "frames has no effect with --dataset"),
@@ -302,3 +302,37 @@ def test_a_configs_own_settings_make_it_again(offline, tiny_run):
     config = package.make_config({"preset": "quick", "dataset": tiny_run if offline else ""})
     settings = {s.name: s.value for s in config.walk() if not s.name.startswith("re3.")}
     assert package.make_config(settings) == config
+
+
+def test_data_that_would_teach_something_else_is_refused(refused, drqv2, tmp_path):
+    episode = {
+        "observation": np.zeros((9, 3), "f"),
+        "action": np.zeros((9, 1)),
+        "reward": np.zeros(9),
+    }
+    package.write_dataset(
+        tmp_path / "narrow", [episode], action_repeat=1, action_bounds=(-0.5, 0.5)
+    )
+    arrays = {"observations": episode["observation"], "actions": episode["action"]}
+    np.savez(tmp_path / "a.npz", **arrays, terminals=np.arange(9) == 8)
+    drqv2("dataset", "import", tmp_path / "a.npz", tmp_path / "unpaid")
+    words = "train", "--agent=iql", "--task=Pendulum-v1", f"--run_dir={tmp_path}/run"
+    assert "has other bounds" in refused(*words, f"--dataset={tmp_path}/narrow")
+    assert "has no rewards" in refused(*words, f"--dataset={tmp_path}/unpaid")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_size_that_the_dataset_sets_is_not_warned_of(drqv2, tmp_path):
+    task = "tests.support.jax_tasks:Counting"
+    seen = {"pixels": np.zeros((9, 16, 16, 3), np.uint8), "state": np.zeros((9, 4), "f")}
+    episode = {"observation": seen, "action": np.zeros((9, 2)), "reward": np.zeros(9)}
+    package.write_dataset(tmp_path / "data", [episode], task=task, action_repeat=1)
+    words = f"--task={task}", "--env.arguments.pixels=true", "--agent=bc", "--preset=quick"
+    words += (
+        f"--dataset={tmp_path}/data",
+        "--updates=1",
+        "--eval_episodes=0",
+        "--agent.batch_size=2",
+    )
+    status, _, said = drqv2("train", *words, f"--run_dir={tmp_path}/run")
+    assert status == 0 and "image_size" not in said

@@ -203,3 +203,26 @@ def test_runs_that_differ_in_more_than_their_seeds_are_refused(tmp_path):
     mixed = configs(tmp_path, TINY, [1]) + configs(tmp_path, TINY | {"frames": 500}, [2])
     with pytest.raises(drqv2.UserError, match="frames is 400 for one and 500 for the other"):
         drqv2.train_seeds(mixed)
+
+
+@pytest.mark.slow
+def test_a_pack_that_dies_between_two_seeds_checkpoints_goes_on_as_one(tmp_path, monkeypatch):
+    settings, save = STATES | SHORT, Run._save
+    whole = drqv2.train_seeds(configs(tmp_path / "whole", settings, (1, 2)))
+
+    def dying(run, with_state):
+        if (run._config.seed, run.loop.frame) == (2, 60):
+            raise KeyboardInterrupt
+        save(run, with_state)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "_save", dying)
+        drqv2.train_seeds(configs(tmp_path, settings, (1, 2)))
+    assert [frames_of(tmp_path / f"seed={seed}", "state")[-1] for seed in (1, 2)] == [60, 40]
+    widths, make = [], Stack.__init__
+    monkeypatch.setattr(Stack, "__init__", lambda *given: widths.append(given[1]) or make(*given))
+    for one, other in zip(
+        whole, drqv2.train_seeds(configs(tmp_path, settings, (1, 2))), strict=True
+    ):
+        assert_same_run(one, other)
+    assert widths == [2]

@@ -23,6 +23,7 @@ def test_the_run_folder(tiny_run):
     config = json.loads((tiny_run / "config.json").read_text())
     assert (config["task"], config["agent"]["batch_size"]) == ("counting", 8)
     recorded = {"renderer", "device", "kernels", "git_commit", "versions", "sources", "changed"}
+    recorded.add("commits")
     assert config["provenance"].keys() == recorded
 
     evaluations = table(tiny_run, "eval")

@@ -187,8 +187,9 @@ class OnDevice(Mode):
         config, each = self.config, self.config.frames // self.config.num_envs
         if config.num_envs < _MANY_WORLDS:
             return []
-        if not (stagger := self.program.stagger_frames):
+        if not (stagger := config.stagger_frames):
             return ["The worlds all start together. Set --stagger_frames to an episode's length."]
+        stagger = self.program.stagger_frames if stagger < 0 else stagger
         few = (
             f"Each world will play only {each:,} frames, which may be too few episodes to learn "
             "from. Raise --frames, or lower --num_envs."
