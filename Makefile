@@ -11,6 +11,8 @@ PYTEST_FLAGS := -q -rsfE -n auto --maxprocesses=4 --dist=worksteal
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 ISOLATED_PYTEST := $(BIN)/python -m tests.support.isolated $(PYTEST)
 REVERB_PYTEST := $(REVERB_VENV)/bin/python -m tests.support.isolated $(REVERB_VENV)/bin/pytest $(PYTEST_FLAGS)
+# pip would search for many minutes.
+OLDEST_INSTALL := $(OLDEST_VENV)/bin/uv pip install -q -p $(OLDEST_VENV) -c $(OLDEST_VENV)/oldest.txt
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -112,8 +114,12 @@ $(REVERB_VENV)/.installed: setup.py requirements-reverb.lock
 	$(REVERB_VENV)/bin/pip install -c requirements-reverb.lock -e ".[dev,reverb]"
 	@touch $@
 
+# Minari asks for NumPy 2, though all that we use of it works with the oldest too.
 $(OLDEST_VENV)/.installed: setup.py tests/support/oldest.py
 	python3.11 -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python tests/support/oldest.py > $(OLDEST_VENV)/oldest.txt
-	$(OLDEST_VENV)/bin/pip install -c $(OLDEST_VENV)/oldest.txt -e ".[dev]"
+	$(OLDEST_VENV)/bin/pip install -q uv
+	$(OLDEST_INSTALL) pytest pytest-xdist mo-gymnasium onnxruntime pygame-ce tensorboard \
+		-e ".[gymnasium,hdf5,lerobot,onnx,pretrained,ray,rlax,rlds,wandb]"
+	$(OLDEST_INSTALL) --no-deps minari
 	@touch $@

@@ -65,11 +65,11 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
         custom.check_update_is_called(agent, spec)
         custom.check_options_used(kind, config.agent, spec)
     batches.check(mode, draws)
-    _check_beginning(mode, agent, spec)
     for name, part in batches.parts_of(mode, draws).items():
         if dataset := mode.datasets.get(name):
             dataset.check_fits(spec, config)
             placement.check_extras(config, part, dataset.directory, dataset.manifest)
+    _check_beginning(mode, agent, spec)
     placement.check_backend(config, spec)
     with contextlib.ExitStack() as passing:  # A background evaluator opens its own.
         keeper = passing if mode.in_background else stack

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from drqv2.config.schema import Config, code_of, code_of_run
 from drqv2.storage.atomic import atomic_write
 from drqv2.system.secrets import without_secrets
 from drqv2.system.sources import files_behind, is_local, syntax_of
-from drqv2.system.user_code import imported_by_the_caller, modules_named
+from drqv2.system.user_code import modules_named
 
 OURS = "drqv2.agents"  # In place of a module, for all of our code that the agent is made of.
 _LEARNING = ("drqv2.agents.", "drqv2.nn.", "drqv2.batch")
@@ -25,9 +26,9 @@ def users_files(names: Iterable[str]) -> dict[str, Path]:
 
 
 def open_to_changes(config: Config) -> list[str]:
-    """The run's modules that a script has imported itself, and so may have changed."""
+    """The run's modules that this process has imported, and a script so may have changed."""
     files = users_files(code_of_run(config))
-    return [name for name in files if imported_by_the_caller(name) and name != "__main__"]
+    return [name for name in files if name in sys.modules and name != "__main__"]
 
 
 def source_hashes(config: Config, with_task: bool = True) -> dict[str, str]:

@@ -73,7 +73,7 @@ def only_here(names: Iterable[str]) -> str:
     """Why another process cannot have the same code, or ""."""
     if "__main__" in (modules := modules_named(names)):
         return "another process cannot import __main__"
-    replaced = replaced_by_the_script(filter(imported_by_the_caller, modules))
+    replaced = replaced_by_the_script(name for name in modules if name in sys.modules)
     return f"another process would lack this script's {replaced}" * bool(replaced)
 
 

@@ -57,7 +57,7 @@ def test_a_closed_port_a_long_folder_and_a_missing_extra_are_named(refused, monk
 def collected(changes, number=0, step=0, first_episode=0, base=ACTORS):
     """An actor's first rollout."""
     config = drqv2.make_config(base | changes)
-    recipe = Recipe(number, {s.name: s.value for s in config.walk()}, [first_episode])
+    recipe = Recipe(number, {s.name: s.value for s in config.walk()}, [first_episode], {})
     with contextlib.closing(Actor()) as actor:
         agent = make_agent(config, decode(actor.start(pickle.dumps(recipe))).spec)
         leaves = jax.tree.leaves(agent.policy_params(agent.init(jax.random.PRNGKey(0))))

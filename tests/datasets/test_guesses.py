@@ -77,7 +77,9 @@ def test_actions_in_their_own_range_are_scaled_or_warned_of(drqv2, tmp_path):
     episode = {"observation": np.zeros((6, 2)), "reward": np.zeros(6)} | raw
     settings = {"task": task, "agent": "bc", "preset": "quick", "updates": 1, "eval_episodes": 0}
     for name, bounds, kept in (("a", None, 0.25), ("b", (0, [1]), -0.5), ("c", (-1, 1), 0.25)):
-        package.write_dataset(tmp_path / name, [episode], task=task, action_bounds=bounds)
+        package.write_dataset(
+            tmp_path / name, [episode], task=task, action_bounds=bounds, action_leads=True
+        )
         assert (stored(tmp_path / name, "state")[0]["action"][1:] == kept).all()
         places = {"dataset": tmp_path / name, "run_dir": tmp_path / f"run_{name}"}
         status, _, err = drqv2("train", *flags(settings | places))

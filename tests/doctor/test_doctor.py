@@ -83,7 +83,7 @@ def test_a_critic_that_runs_away_on_narrow_data_is_diagnosed(diagnosis, tmp_path
     random = np.random.default_rng(0)
     episode = {"observation": random.normal(size=(200, 2)).astype(np.float32)}
     episode |= {"action": random.uniform(-0.01, 0.01, (200, 2)), "reward": random.random(200)}
-    package.write_dataset(tmp_path / "data", [episode], action_repeat=1)
+    package.write_dataset(tmp_path / "data", [episode], action_repeat=1, action_leads=True)
     settings = {"agent": "ddpg", "dataset": tmp_path / "data", "updates": 1500, "log_every": 250}
     settings |= {"agent.target_rate": 1.0, "agent.learning_rate": 0.03, "agent.hidden_size": 32}
     settings |= {"agent.critic_weight_decay": 0.0, "agent.actor_learning_rate": 0.01}

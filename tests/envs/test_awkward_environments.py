@@ -72,7 +72,7 @@ def test_a_task_that_only_this_process_knows_is_evaluated_here(tmp_path, monkeyp
 def test_a_value_that_the_script_changed_reaches_evaluation(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(awkward_tasks.Walk, "x_at_most", 0)
     assert {row["episode_reward"] for row in table(train(tmp_path, "Walk"), "eval")} == {"0.0"}
-    assert ".x_at_most: use --env.arguments" in capfd.readouterr().err
+    assert "evaluation shares this one" not in capfd.readouterr().err
 
 
 @pytest.mark.full

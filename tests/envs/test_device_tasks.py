@@ -140,6 +140,8 @@ def test_a_world_that_diverges_or_overflows_says_so_and_harms_no_other(monkeypat
 
 @pytest.mark.slow
 def test_an_evaluation_starts_where_dm_control_does_and_in_any_order():
+    from drqv2.envs.device.suite import Suite
+
     config = drqv2.make_config(
         {"agent": "sac", "task": "reacher_easy", "env.state_order": "velocity,position,to_target"}
     )

@@ -65,8 +65,8 @@ def signal_at(monkeypatch, frame, number=signal.SIGTERM):
     finish = Loop.finish
 
     def signalling(self):
-        ended = finish(self)
-        if self.frame == frame:
+        before, ended = self.frame, finish(self)
+        if before < frame <= self.frame:
             signal.raise_signal(number)
         return ended
 
