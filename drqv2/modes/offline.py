@@ -56,6 +56,8 @@ class OnDataset(Mode):
 
     @classmethod
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+        if config.eval_in_training_env:  # It chooses defaults, and so never counts as changed.
+            raise UserError(cls.refusal_of("eval_in_training_env"))
         data = Dataset("dataset", config.dataset)
         given = data.settings(given) | dict(given)
         data.check_repeat_is_known(given["task"], given)

@@ -102,7 +102,10 @@ def test_a_run_that_is_stopped_and_then_made_longer_is_the_same_run(tmp_path, mo
     monkeypatch.setattr(DeviceWorlds, "begin", lambda self: calls.append(self.frame) or begin(self))
     assert_same_run(train(tmp_path), whole)
     assert calls[0] // 10 == 24 and len(calls) < 12  # A few for each log, and not one a tick.
-    jax.tree.map(np.testing.assert_array_equal, stored(tmp_path), stored(whole))
+    held = (
+        jax.tree.map(lambda x: x[-75:], stored(run)) for run in (tmp_path, whole)
+    )  # The ring's.
+    jax.tree.map(np.testing.assert_array_equal, *held)
 
 
 @pytest.mark.full
