@@ -119,7 +119,7 @@ $(OLDEST_VENV)/.installed: setup.py tests/support/oldest.py
 	python3.11 -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python tests/support/oldest.py > $(OLDEST_VENV)/oldest.txt
 	$(OLDEST_VENV)/bin/pip install -q uv
-	$(OLDEST_INSTALL) pytest pytest-xdist mo-gymnasium onnxruntime optuna pygame-ce tensorboard \
+	$(OLDEST_INSTALL) pytest pytest-xdist mo-gymnasium onnxruntime optuna pygame-ce tensorboard "mkdocs<2" \
 		-e ".[gymnasium,hdf5,lerobot,onnx,pretrained,ray,rlax,rlds,wandb]"
 	$(OLDEST_INSTALL) --no-deps minari
 	@touch $@

@@ -24,8 +24,8 @@ HAS_REVERB = "python_version == '3.11' and sys_platform == 'linux' and platform_
 TESTED = {  # The extras that every run of the tests needs.
     "gymnasium": ["gymnasium>=1,<2"],
     "hdf5": ["h5py>=3.10,<4"],
-    "lerobot": ["pyarrow>=15"],
-    "minari": ["minari[arrow,hdf5]>=0.6,<1"],  # Earlier ones lose long episodes.
+    "lerobot": ["pyarrow>=21"],
+    "minari": ["minari[arrow,hdf5]>=0.6,<1", "pyarrow>=21"],  # Earlier ones lose long episodes.
     "onnx": ["onnx>=1.14,<2"],
     "pretrained": ["huggingface_hub>=0.20", "safetensors>=0.4,<1"],
     "ray": ["ray>=2.61,<3"],
@@ -59,7 +59,7 @@ setup(
         "dm-env>=1.6,<3",
         "dm-haiku>=0.0.13,<0.1",
         "imageio>=2.34,<3",
-        "imageio-ffmpeg>=0.5,<1",
+        "imageio-ffmpeg>=0.6,<1",  # Earlier ones cannot read the AV1 of LeRobot's videos.
         "jax>=0.4.34,<0.13",
         "matplotlib>=3.8,<4",
         "mujoco>=4.2,<5",

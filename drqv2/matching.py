@@ -27,7 +27,9 @@ class Layout(NamedTuple):
     @classmethod
     def ordered(cls, spec: Spec, order: str) -> "Layout":
         """As `env.state_order` asks."""
-        keys = [re.sub(r"\W", "_", key.strip()) for key in order.split(",") if order]
+        keys = [plain_name(key.strip()) for key in order.split(",") if order]
+        if len(keys) == 1:
+            raise UserError("env.state_order must name all the state's parts, as in goal,position.")
         return cls(spec.observation, dict.fromkeys(keys, 0))
 
     def __str__(self) -> str:
@@ -42,6 +44,11 @@ class Layout(NamedTuple):
 class Reordering(NamedTuple):
     parts: list[str]  # As they were given, in the order in which they are wanted.
     numbers: NDArray[np.intp]  # Takes a state that is given to one that is wanted.
+
+
+def plain_name(key: str) -> str:
+    """One that may serve for layers and in files."""
+    return re.sub(r"^(?=\d)|\W", "_", key, flags=re.ASCII)
 
 
 def stem(key: str) -> str:

@@ -9,15 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drqv2.matching import MisfitError, stem
+from drqv2.matching import MisfitError, plain_name, stem
 from drqv2.specs import ArraySpec, Observation, Spec
 
 _MOST_COLOURS = 4
-
-
-def plain_name(key: str) -> str:
-    """One that may serve for layers and in files."""
-    return re.sub(r"^(?=\d)|\W", "_", key, flags=re.ASCII)
 
 
 def flattened(nested: Any, expected: Collection[str] = (), path: str = "") -> dict[str, Any]:

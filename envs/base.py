@@ -14,6 +14,7 @@ class Traits(NamedTuple):
     time_limit: int = 0  # In frames. 0 if it declares none.
     action_repeat: int = 1  # That it is meant for.
     takes_camera: bool = True
+    flaw: str = ""  # Why no new run may train on it.
 
 
 class Environment(dm_env.Environment):  # type: ignore[misc]

@@ -18,9 +18,8 @@ from pathlib import Path
 from absl import flags
 
 from drqv2.analysis import figure
-from drqv2.config.flags import sealed_flag
+from drqv2.config.flags import sealed_flags
 from drqv2.config.schema import Config
-from drqv2.config.settings import ARGUMENTS
 from drqv2.errors import UserError
 from drqv2.launch import packs, preflight
 from drqv2.launch.sweep import Member, packs_of, train_all
@@ -30,7 +29,6 @@ from drqv2.scripts import plot
 from drqv2.scripts.command import command, parse, parse_known
 from drqv2.scripts.config_flags import parse_config
 from drqv2.system.device import visible_gpus
-from drqv2.system.secrets import is_secret
 
 _log = logging.getLogger("drqv2.sweep")
 _MOST_RUNS, _LONGEST_NAME = 1000, 255
@@ -47,8 +45,8 @@ def _read_grid(axes: list[str], shared: list[str]) -> dict[str, list[str]]:
         taken = any(re.match(rf"--?(no)?{re.escape(name)}(=|$)", flag) for flag in shared)
         if taken or name in (*grid, "run_dir"):
             raise UserError(f"{name} is given twice. Keep one --grid or one flag for it.")
-        if name.startswith(ARGUMENTS) and any(is_secret(name, value) for value in values):
-            raise UserError(f"{name} is a secret, which would name folders. Give it as a flag.")
+        if list(sealed_flags(words := [f"--{name}={value}" for value in values])) != words:
+            raise UserError(f"{name} has a secret, which would name folders. Give it as a flag.")
         grid[name] = values
     if not grid:
         raise UserError("What should vary? Give at least one --grid, as in --grid=seed=1,2,3.")
@@ -113,7 +111,7 @@ def main(arguments: list[str]) -> None:
     )
     if {"-h", "--help", "--helpfull"} & set(arguments):
         parse(values, arguments, __doc__)
-    shared = list(map(sealed_flag, parse_known(values, arguments, known_only=True)))
+    shared = list(sealed_flags(parse_known(values, arguments, known_only=True)))
     if any(re.search(r"[\r\n]", argument) for argument in arguments):
         raise UserError("A flag has a line break in it. Each command must fit on one line.")
     if not values.run_dir:

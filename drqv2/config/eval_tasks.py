@@ -7,7 +7,7 @@ from drqv2.config.files import absolute
 from drqv2.config.schema import Config
 from drqv2.config.settings import ARGUMENTS, argument_from, json_or_text
 from drqv2.errors import UserError, unknown_name
-from drqv2.system.secrets import sealed
+from drqv2.system.secrets import sealed, unmarked
 
 _MOST = 16
 _CHANGEABLE = (
@@ -29,7 +29,7 @@ def changes_by_test(text: str) -> dict[str, dict[str, Any]]:
         if len(given) < len(pairs):
             raise UserError(f"{entry!r:.80} in eval_tasks sets one thing twice. Use a comma.")
         usual = re.sub(r"env\.(arguments\.)?|task=|(?<=backgrounds=)[^+]*/(?=[^+])", "", entry)
-        usual = usual.replace("=-", "=minus_")
+        usual = unmarked(usual).replace("=-", "=minus_")
         name = re.sub(r"[^a-z\d.]+", "_", given.pop("name", usual).lower()).strip("_")
         if not name or name in tests:
             raise UserError(f"{entry!r:.80} in eval_tasks needs a name of its own. Add +name=NAME.")

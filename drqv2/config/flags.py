@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from absl import flags
 
+from drqv2.config.eval_tasks import with_secrets_sealed
 from drqv2.config.settings import ARGUMENTS, Settings, argument_from, flatten, json_or_text
 from drqv2.system.secrets import sealed
 
@@ -51,10 +52,18 @@ def given_settings(defaults: Settings, values: flags.FlagValues) -> dict[str, An
     return flatten(given) | given_arguments(values)
 
 
-def sealed_flag(word: str) -> str:
-    """One that may be printed, and means the same to this user."""
-    name, _, text = word.partition("=")
-    if not name.lstrip("-").startswith(ARGUMENTS):
-        return word
-    given = {name.rpartition(".")[2]: json_or_text(text)}
-    return word if (safe := sealed(given)) == given else f"{name}={json.dumps(*safe.values())}"
+def sealed_flags(words: list[str]) -> Iterator[str]:
+    """Those that may be printed, and mean the same to this user."""
+    rest = iter(words)
+    for word in rest:
+        name, has_value, text = word.partition("=")
+        if not (name.startswith("-") and name.lstrip("-").startswith((ARGUMENTS, "eval_tasks"))):
+            yield word
+            continue
+        text = text if has_value else next(rest, "")
+        given = {name.rpartition(".")[2]: json_or_text(text)}
+        if name.lstrip("-") == "eval_tasks":
+            text = with_secrets_sealed(text)
+        elif (safe := sealed(given)) != given:
+            text = json.dumps(*safe.values())
+        yield f"{name}={text}"

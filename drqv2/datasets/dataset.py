@@ -141,7 +141,7 @@ class Dataset:
         except MisfitError as error:
             raise UserError(
                 f"{self.directory} {error}.\nSet --task, --observation and --env.image_size to "
-                "suit it, or import it again with --keys, which can choose and rename its arrays."
+                "suit it. An import can choose and rename its arrays with --keys."
             ) from None
 
     def _has_bounds_of(self, spec: Spec) -> bool:

@@ -16,7 +16,7 @@ from drqv2.datasets.faults import BadDataError, check_present, terminations_in
 from drqv2.datasets.writer import new_dataset
 from drqv2.envs.tasks import canonical_task
 from drqv2.errors import UserError
-from drqv2.observations import plain_name
+from drqv2.matching import plain_name
 
 _log = logging.getLogger(__name__)
 _COLUMNS = ("action", "reward", "discount", "is_terminal")

@@ -45,7 +45,7 @@ class DatasetWriter:
                 return episode._replace(observation={"state": state})
         raise OtherShapesError(
             f"it holds {own}, {episode.actions}, but {origin} holds {wanted}, {actions}. "
-            "A dataset's shapes must agree."
+            "A dataset's shapes must agree. An import takes only the arrays that --keys names."
         )
 
     def add(self, episode: Episode, origin: str = "the first", continues: bool = False) -> None:

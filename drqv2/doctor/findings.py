@@ -114,7 +114,7 @@ def biased_critic(chart: Chart) -> Verdict:
     if bias[-1] > 0:
         return Finding(
             f"{seen} The actor is led toward actions that only look good.",
-            "Lower --updates_per_step or --agent.discount, or use an agent with two Q heads. On a "
+            "Lower --updates_per_step or --agent.discount, or take the least of more Q heads. On a "
             "dataset, keep the actor closer to the data.",
         )
     return Finding(

@@ -49,15 +49,17 @@ def marks_of(function: Callable[..., Any], *inputs: Any) -> Marks:
 def _labelled(program: Any, inputs: Sequence[Any]) -> Iterator[tuple[str, jax.Array]]:
     """Runs a traced program up to its marks, and up to the inner programs that hold some."""
     steps = [step for step in program.jaxpr.eqns if _holds_marks(step)]
-    cut = program.jaxpr.replace(outvars=[x for step in steps for x in step.invars])
+    wanted, info = [x for step in steps for x in step.invars], program.jaxpr.debug_info
+    info = info and info._replace(result_paths=("",) * len(wanted))  # Older JAX counts them.
+    cut = program.jaxpr.replace(outvars=wanted, debug_info=info)
     arrays = iter(jax.core.eval_jaxpr(cut, program.consts, *inputs) if steps else ())
     for step in steps:
         operands = [next(arrays) for _ in step.invars]
         if _is_mark(step):
             yield step.params["name"], operands[0]
         for inner in _inner_programs(step):
-            wanted = inner.jaxpr.invars  # A `cond` has the branch's number before these.
-            pairs = zip(operands[len(operands) - len(wanted) :], wanted, strict=True)
+            taken = inner.jaxpr.invars  # A `cond` has the branch's number before these.
+            pairs = zip(operands[len(operands) - len(taken) :], taken, strict=True)
             firsts = [x[0] if jax.numpy.ndim(x) > like.aval.ndim else x for x, like in pairs]
             yield from _labelled(inner, firsts)
 

@@ -46,7 +46,10 @@ class WandbLogger:
         with self._forgiving("start"):
             self._wandb = wandb = importlib.import_module("wandb")
             settings = wandb.Settings(
-                console="off", init_timeout=_PATIENCE_SECONDS, login_timeout=_PATIENCE_SECONDS
+                console="off",
+                x_disable_meta=True,  # It holds the command line, and so any secret in that.
+                init_timeout=_PATIENCE_SECONDS,
+                login_timeout=_PATIENCE_SECONDS,
             )
             self._run = wandb.init(
                 project=project,

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from drqv2.system.user_code import modules_named
 
 OURS = "drqv2.agents"  # In place of a module, for all of our code that the agent is made of.
 _LEARNING = ("drqv2.agents.", "drqv2.nn.", "drqv2.batch")
+_QUOTED = re.compile(r"""(["']).*?\1""")
 _ONLY_SETTINGS = {"preset", "pixel_preset", "check_run", "doubt_about"}  # A run records those.
 
 
@@ -38,16 +40,16 @@ def source_hashes(config: Config, with_task: bool = True) -> dict[str, str]:
 
 
 def keep_copy(config: Config, folder: Path) -> None:
-    """A file that has changed since its first copy gets a second, with its hash in the name."""
+    """An older copy that differs stays, with its hash in the name."""
     for module, file in users_files(code_of_run(config)).items():
         if not is_local(module, file):
             continue
-        data = file.read_bytes()
-        text = without_secrets(data.decode(errors="surrogateescape"))
+        text = file.read_bytes().decode(errors="surrogateescape")
+        text = _QUOTED.sub(lambda quoted: without_secrets(quoted[0]), text)
         shown, parts = text.encode(errors="surrogateescape"), module.split(".")
         copy = folder.joinpath(*parts, *["__init__"] * (file.stem == "__init__")).with_suffix(".py")
-        if copy.exists() and copy.read_bytes() != shown:
-            copy = copy.with_suffix(f".{hashlib.sha256(data).hexdigest()[:8]}.py")
+        if copy.exists() and (older := copy.read_bytes()) != shown:
+            copy.replace(copy.with_suffix(f".{hashlib.sha256(older).hexdigest()[:8]}.py"))
         copy.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(copy) as target:
             target.write(shown)

@@ -27,7 +27,6 @@ from drqv2.specs import Spec
 _log = logging.getLogger(__name__)
 Weights = dict[str, NDArray[Any]]  # By their names in the agent's state.
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
-_OR_ENCODER = ", or use --init_weights=encoder"
 # These say what the same weights mean, so two runs that both have one must agree in it.
 _OF_AN_ENCODER = ("agent.encoder_sha256", "agent.motion_gain", "agent.centred_images")
 _OF_AN_AGENT = (
@@ -59,7 +58,7 @@ def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:
         if name in ours and theirs.get(name, ours[name]) != ours[name]:
             raise UserError(
                 f"{source.path} learned with --{name}={theirs[name]}, and this run has "
-                f"{ours[name]!r}. Give it the same{_OR_ENCODER * config.inherits_policy}."
+                f"{ours[name]!r}. Give it the same{_or_encoder(config)}."
             )
     if not config.inherits_policy:
         return _encoder_from(source, agent)
@@ -106,7 +105,7 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
     acting = set(policy_sources(agent))
     anew = _set_by_changed_settings(config, old_config, spec, agent) - acting
     weights = {
-        name: _fitting(source, rest, found.get((owner, rest)), leaves[name], _OR_ENCODER)
+        name: _fitting(source, rest, found.get((owner, rest)), leaves[name], _or_encoder(config))
         for name, (owner, rest) in wanted.items()
         if owner in owners
         and name not in anew
@@ -117,7 +116,7 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
     if lost := [rest for owner, rest in unused if (owner, rest.partition("/")[0]) in networks]:
         raise UserError(
             f"{source.path} has {min(lost)}, for which this run has no place.\n"
-            f"Give it that run's layers and sizes{_OR_ENCODER}."
+            f"Give it that run's layers and sizes{_or_encoder(config)}."
         )
     if old_config.agent != config.agent or isinstance(old, Averaged):
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
@@ -177,6 +176,11 @@ def _fitting(
             f"encoder, sizes and names for the cameras{remedy * (not _within_encoder(name))}."
         )
     return found
+
+
+def _or_encoder(config: Config) -> str:
+    has_one = config.inherits_policy and config.observation != "state"
+    return ", or use --init_weights=encoder" * has_one
 
 
 def _is_float(array: Any) -> bool:

@@ -15,7 +15,7 @@ from drqv2.envs.custom.registered import looks_like_id
 from drqv2.errors import UserError
 from drqv2.system.private import private_folder, remember
 from drqv2.system.secrets import hidden
-from drqv2.system.sources import file_of, is_local, syntax_of, top_of
+from drqv2.system.sources import file_of, is_local, syntax_of
 from drqv2.system.user_code import imported_by_the_caller
 
 TO_ACT = ("agent.",)  # The settings that each use of a run takes up, by how they begin.
@@ -72,7 +72,7 @@ def check_trusted(file: ConfigFile, use: tuple[str, ...], given: Collection[str]
     """`given` are the settings for which the user has values of their own."""
     for each in named_in(file.settings, use):
         known = each.key in _trusted or (private_folder("trusted") / each.key).exists()
-        if not (known or each.setting in given or _is_users_own(each, file)):
+        if not (known or each.setting in given or _is_users_own(each)):
             run = file.path.parent if file.path.name == "config.json" else file.path
             raise UserError(
                 f"{run} names the {each}, which you have not trained with here.\n"
@@ -90,22 +90,16 @@ def _arguments_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {n.removeprefix(prefix): x for n, x in settings.items() if n.startswith(prefix)}
 
 
-def _is_users_own(named: Named, run: ConfigFile) -> bool:
-    """Whether it is defined in a file of theirs, which did not come with the run.
+def _is_users_own(named: Named) -> bool:
+    """Whether the calling script has itself imported the file that defines it.
 
-    The run must have trained with the very same file, or the calling script have imported it.
+    That a file lies outside the run, or has its recorded hash, proves nothing: both were sent.
     """
     (module, _, name), file = named.text.rpartition(":"), named.file
     if not (file and is_local(module, file)) or hidden(named.arguments) != named.arguments:
         return False
-    folder, top = run.path.parent.resolve(), top_of(module, file).resolve()
-    if file.resolve().is_relative_to(folder) or folder.is_relative_to(top):
-        return False
-    sources = run.provenance.get("sources")
-    recorded = str(sources.get(module)) if isinstance(sources, dict) else ""
-    is_same = hashlib.sha256(file.read_bytes()).hexdigest() in recorded
     defines = any(
         name in (getattr(node, "name", ""), *map(ast.unparse, getattr(node, "targets", ())))
         for node in syntax_of(file).body
     )
-    return (is_same or imported_by_the_caller(module)) and (defines or looks_like_id(name))
+    return imported_by_the_caller(module) and (defines or looks_like_id(name))

@@ -18,48 +18,50 @@ from drqv2.system.processes import for_children
 HIDDEN = "<secret>"
 _VARIABLE = "DRQV2_SECRET_"
 _MARK = re.compile(r"<secret(?::([0-9a-f]{16}))?>")
+_PASSWORD = r"pass(?:word|wd|phrase)|pwd"
 _WORDS = (
-    r"token|secret|pass(word|wd|phrase)|pwd|credentials?|auth(orization)?|bearer|cookie"
-    r"|(api|access|private|license)_?key"
+    rf"{_PASSWORD}|token|secret|credential|auth(?:orization)?|bearer|cookie"
+    r"|(?:api|access|private|secret|license|wandb|openai)_?key"
 )
-_NAME = re.compile(rf"(^|_)({_WORDS})(_|$)")
-_NAMES_ITS_PLACE = re.compile(r"_(file|path|dir|env|url|type|mode|method)$")
-_VALUE = re.compile(rf"://[^/@\s]*:[^/@\s]+@|[?&](\w*_)?({_WORDS}|key|sig)=", re.IGNORECASE)
-
-
-def is_secret(name: str, value: Any) -> bool:
-    """By its name, or as an address with a password in it."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
-    named = _NAME.search(words) and not _NAMES_ITS_PLACE.search(words)
-    if type(value) is int:  # As a flag gives a password of digits.
-        return bool(named) and value >= 1000
-    text = value if isinstance(value, str) else ""
-    return bool(text and (named or _VALUE.search(text) or _MARK.fullmatch(text)))
+_NAME = re.compile(rf"(^|_)({_WORDS})(s|_header|_value|_?\d+)?$")
+# In each of these, the secret follows the first group.
+_WITHIN_TEXT = re.compile(
+    r"(://[^/@\s:<]*:|https?://(?=<|[^/@\s:]*@))[^/@\s]+(?=@)"
+    rf"|((?:^|[?&;\s])(?:\w*_)?(?:{_WORDS})=|[?&](?:key|sig)=)[^&;\s]+",
+    re.IGNORECASE,
+)
 
 
 def sealed(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """With marks, which only this user can turn back."""
-    return _replaced(arguments, lambda _, value: _mark_of(value))
+    return _replaced(arguments, _mark_of)
 
 
 def hidden(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """With one mark for all, which nobody can turn back."""
-    return _replaced(arguments, lambda *_: HIDDEN)
+    return _replaced(arguments, lambda _: HIDDEN)
 
 
 def revealed(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    def value_of(name: str, value: Any) -> Any:
+    known = _known()
+    lacking = [n for n, x in arguments.items() if {*_MARK.findall(str(x))} - known.keys()]
+    if lacking:
+        raise UserError(
+            "The task takes a secret, which no run or dataset stores. Give it again, as in "
+            f"{' '.join(f'--env.arguments.{name}=VALUE' for name in lacking)}."
+        )
+
+    def value_of(value: str | int) -> str | int:
         if not (mark := _MARK.fullmatch(str(value))):
             return value
-        if (text := _known().get(mark[1])) is None:
-            raise UserError(
-                f"The task's argument {name} is a secret, which no run or dataset stores. "
-                f"Give it again, as in --env.arguments.{name}=VALUE."
-            )
-        for_children[_VARIABLE + mark[1]] = text
+        for_children[_VARIABLE + mark[1]] = text = known[mark[1]]
         return int(text[1:]) if text[0] == "#" else text[1:]
 
     return _replaced(arguments, value_of)
+
+
+def unmarked(text: str) -> str:
+    return _MARK.sub(HIDDEN, text)
 
 
 def pass_on(text: str) -> None:
@@ -85,15 +87,28 @@ def keeping_secrets() -> Iterator[None]:
         raise UserError(f"The task raised {type(error).__name__}: {text:.500}") from None
 
 
-def _replaced(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
-    def within(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: within(str(key), each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [within(name, each) for each in value]
-        return change(name, value) if is_secret(name, value) else value
+def _replaced(arguments: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    def piece(found: re.Match[str]) -> str:
+        before = found[1] or found[2]
+        return f"{before}{change(found[0].removeprefix(before))}"
 
-    return dict(within("", arguments))
+    def within(name: str, value: Any, is_secret: bool) -> Any:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", name).lower()
+        is_secret = is_secret or bool(_NAME.search(words))
+        if isinstance(value, Mapping):
+            return {key: within(str(key), each, is_secret) for key, each in value.items()}
+        if isinstance(value, list):
+            return [within(name, each, is_secret) for each in value]
+        if type(value) is int:  # As a flag gives a secret of digits. A count of tokens is none.
+            least = 1000 if re.search(_PASSWORD, words) else 10**7
+            return change(value) if is_secret and value >= least else value
+        if not (isinstance(value, str) and value):
+            return value
+        if is_secret or _MARK.fullmatch(value):
+            return change(value)
+        return _WITHIN_TEXT.sub(piece, value)
+
+    return dict(within("", arguments, False))
 
 
 def _mark_of(value: str | int) -> str:

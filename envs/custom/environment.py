@@ -107,7 +107,7 @@ class CustomEnvironment(Environment):
 
     def traits(self) -> Traits:
         said = self._description
-        return Traits(said.time_limit, said.action_repeat, said.takes_camera)
+        return Traits(said.time_limit, said.action_repeat, said.takes_camera, said.flaw)
 
     def render(self, size: int) -> NDArray[np.uint8]:
         """Its own picture, or else its cameras side by side."""

@@ -37,6 +37,7 @@ class Description(NamedTuple):
     objectives: int
     time_limit: int
     action_repeat: int
+    flaw: str
 
 
 class Step(NamedTuple):
@@ -62,7 +63,7 @@ class Simulator:
                 raise
         looks = face.can_render, face.takes_camera, face.seconds_per_frame
         steps = face.objectives, face.time_limit, face.action_repeat
-        self.description = Description(face.leaves, face.actions, *looks, *steps)
+        self.description = Description(face.leaves, face.actions, *looks, *steps, self._watch.flaw)
 
     def reset(self, seed: int | None) -> Leaves:
         with keeping_the_traceback(), self._watch.generators():

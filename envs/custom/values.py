@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from drqv2.observations import plain_name
+from drqv2.matching import plain_name
 
 Origin = tuple[str, ...]  # "info", "observation" or "reward", and then the keys.
 _MOST_VALUES, _DEEPEST_VALUE = 100, 3

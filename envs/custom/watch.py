@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from drqv2.errors import UserError
-
 _log = logging.getLogger(__name__)
 WATCHED_CALLS = 200
 _STATISTICS = {"obs_rms": "observations", "return_rms": "rewards"}  # Gymnasium's wrappers'.
@@ -31,7 +29,7 @@ class Watch:
         self._core = getattr(env, "unwrapped", env)
         self._generators, self._calls = dict(_GENERATORS), 0
         self._first_episode, self._restarted = True, False
-        _refuse_statistics(env)
+        self.flaw = _about_statistics(env)
 
     @contextlib.contextmanager
     def generators(self) -> Iterator[None]:
@@ -63,6 +61,8 @@ class Watch:
 
     def ended_in_a_restart(self) -> bool:
         """Call it after an episode's last step."""
+        if self._first_episode and self.flaw:
+            _log.warning(self.flaw)
         self._first_episode = False
         return self._restarted
 
@@ -88,14 +88,15 @@ def _spy(owner: Any, name: str) -> Iterator[list[None]]:
             del attributes[name]
 
 
-def _refuse_statistics(env: Any) -> None:
+def _about_statistics(env: Any) -> str:
     while hasattr(env, "unwrapped") and env is not env.unwrapped and "env" in vars(env):
         for name, what in _STATISTICS.items():
             if name in vars(env) and getattr(env, "update_running_mean", True):
                 remedy = "use --env.normalize=running" if name == "obs_rms" else "fix their scale"
-                raise UserError(
+                return (
                     f"The environment's {type(env).__name__} keeps running statistics of its "
                     f"{what}. No checkpoint holds them, so evaluations, resumed runs and saved "
-                    f"policies would each get others.\nRemove it, and {remedy}."
+                    f"policies each get others.\nFor a new run, remove it and {remedy}."
                 )
         env = env.env
+    return ""

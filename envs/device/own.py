@@ -56,7 +56,9 @@ class Functions:
             )
         # A loop needs one type for each, and a reset may give 0 where steps give fractions.
         self.shapes = jax.tree.map(
-            lambda a, b: a if a.dtype == b.dtype else a.update(dtype=jnp.result_type(a, b)),
+            lambda a, b: (
+                a if a.dtype == b.dtype else jax.ShapeDtypeStruct(a.shape, jnp.result_type(a, b))
+            ),
             self.shapes,
             stepped,
         )

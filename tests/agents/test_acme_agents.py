@@ -254,6 +254,7 @@ def test_impala_sums_the_log_densities_before_it_caps_their_ratio():
     ("settings", "cause"),
     [
         ({"agent": "d4pg", "agent.min_return": 200}, "must be below agent.max_return"),
+        ({"agent": "dmpo", "task": "Pendulum-v1", "agent.max_return": 100}, "Give both"),
         *(
             ({"agent": "mo_mpo", "agent.objective_bounds": text}, "the task has 2 objectives")
             for text in ("0.1+0.1+0.1", "0.1", "1+-1", "nan+1", "0.1,0.2")

@@ -18,6 +18,11 @@ WITH_AN_UPGRADE_STEP = (
     "--published was 'bool, default True', and is 'bool, default None', in plot",
     "--eval_max_frames was 'string, default 10000', and is 'string, default 0',",
     "eval_max_frames was 10000, and is 0,",
+    "agent.decay_updates was 10000, and is 6000, in agent=iql",
+    "renderer was 'gl', and is 'warp', in agent=drqv2 preset=quick",
+    "agent.atoms was 51, and is 101, in agent=d4pg preset=quick task=Pendulum-v1",
+    "agent.min_return was -150.0, and is -100000.0, in agent=d4pg preset=quick task=Pendulum-v1",
+    "agent.max_return was 150.0, and is 100000.0, in agent=d4pg preset=quick task=Pendulum-v1",
 )
 
 

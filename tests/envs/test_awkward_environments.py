@@ -9,9 +9,11 @@ import sys
 import venv
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from packaging.version import Version
 
 import drqv2 as package
 from drqv2.analysis.columns import read_column
@@ -151,6 +153,8 @@ def test_the_final_observation_is_the_one_that_is_stored(key):
     [("Wrapped-v3", "pixels"), ("Wrapped", "state"), ("Suite/Walk", "state"), ("Bare", "state")],
 )
 def test_any_id_that_gymnasium_takes_works(name, observation):
+    if name.startswith("Wrapped") and Version(gymnasium.__version__) < Version("1.4"):
+        pytest.skip("This Gymnasium cannot make an id whose entry point is a wrapper.")
     for spelled in (name, task(name)):
         config = package.make_config({"task": spelled, "observation": observation})
         with contextlib.closing(package.environment_of(config)) as env:
@@ -278,3 +282,12 @@ def test_another_python_needs_only_numpy(envs, tmp_path, monkeypatch, refused):
     (batch,) = package.StoreReader(folder, batch_size=100).in_order()
     np.testing.assert_allclose(batch.frames["state"][:, 1, 1], 4 * batch.action[:, 0, 0] + 4, 1e-5)
     assert {(r["episode_reward"], r["has_jax"]) for r in table(folder, "eval")} == {("5.0", "0.0")}
+
+
+def test_a_run_that_has_begun_with_such_statistics_goes_on(tmp_path, monkeypatch, capfd):
+    with monkeypatch.context() as patch:
+        patch.setattr("drqv2.envs.custom.watch._STATISTICS", {})
+        run = train(tmp_path, "with_statistics", **{"env.arguments.wrapper": "NormalizeReward"})
+    package.train(package.make_config({"run_dir": run, "frames": 70}))
+    assert table(run, "eval")[-1]["frame"] == "70"
+    assert "keeps running statistics" in capfd.readouterr().err

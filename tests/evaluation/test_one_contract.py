@@ -123,7 +123,9 @@ def test_recorded_episodes_and_the_best_policys_are_not_the_evaluations(drqv2, t
 
 SCRIPT = """
 import sys, numpy, drqv2, gained
-gained.GAIN, gained.Gained.offset[0] = 100.0, 5
+gained.SETTINGS.gain, gained.LIMIT, gained.Gained.offset[0] = 100.0, numpy.inf, 5
+if sys.argv[1] == "large":
+    gained.MAP[0, 0] = 3
 if sys.argv[1] == "replaced":
     gained.Gained.step = lambda self, action: (self.seen, 7.0, True, False, {})
 settings = %r | {"task": "gained:Gained", "frames": 40, "eval_episodes": 2}
@@ -134,14 +136,14 @@ for number, more in enumerate([{}, {"eval_mode": "background"}, {"num_envs": 2}]
         print(error)
 """
 GAINED = """
-import numpy
+import numpy, types
 from tests.support.small_tasks import Paying
-GAIN = 1.0
+SETTINGS, LIMIT, MAP = types.SimpleNamespace(gain=1.0), 2.0, numpy.zeros((40, 40))
 class Gained(Paying):
     offset = numpy.zeros(2)
     def step(self, action):
         seen, reward, *rest = super().step(action)
-        return seen, GAIN * reward + self.offset[0], *rest
+        return seen, min(SETTINGS.gain * reward, LIMIT) + self.offset[0] + MAP[0, 0], *rest
 """
 
 
@@ -157,3 +159,5 @@ def test_what_a_script_changes_reaches_every_process_or_is_refused(tmp_path, mon
     said = subprocess.check_output([*command, "replaced"], cwd=tmp_path, text=True)
     assert scores(tmp_path / "replaced0")[-1] == 7 and said.count("gained.Gained.step") == 2
     assert [path.name for path in tmp_path.glob("replaced*")] == ["replaced0"]
+    said = subprocess.check_output([*command, "large"], cwd=tmp_path, text=True)
+    assert scores(tmp_path / "large0")[-1] == 5 * 108 and said.count("gained.MAP is not") == 2

@@ -22,6 +22,7 @@ from drqv2.runs.checkpoints import Checkpoints
 from examples.onnx_policy import OnnxPolicy
 from tests.support.agents import PLANNERS
 from tests.support.paths import ROOT
+from tests.support.versions import recent_jax
 
 STATE, PIXELS = package.ArraySpec((5,), "float32"), package.ArraySpec((64, 64, 3), "uint8")
 BOUNDS = ((-2.0, 2.0), (0.0, 10.0))
@@ -118,6 +119,7 @@ class StableHloPolicy:
         return np.asarray(action)
 
 
+@recent_jax
 def test_xla_runs_the_stablehlo(drqv2, tmp_path):
     spec = untrained(tmp_path, QUICK[0])
     assert drqv2("export", f"--run_dir={tmp_path}", f"--output={tmp_path}/a.mlir")[0] == 0
@@ -143,7 +145,10 @@ def test_what_cannot_be_exported_says_why_and_leaves_nothing(agent, file, cause,
     [
         lambda x: jnp.einsum("abc,cba->b", x, x.T),
         lambda x: jnp.einsum("abc,dbe->eacd", x, x),
-        lambda x: jnp.pad(x[:, ::2, 1:], ((0, 1), (2, 0), (0, 0)), constant_values=3),
+        pytest.param(
+            lambda x: jnp.pad(x[:, ::2, 1:], ((0, 1), (2, 0), (0, 0)), constant_values=3),
+            marks=recent_jax,
+        ),
         lambda x: jnp.stack(jnp.split(x, 2, axis=2), 1) + jnp.arange(2),
         lambda x: jax.nn.softmax(jax.nn.gelu(x) + jax.nn.mish(x) + jax.nn.silu(x), axis=1),
         lambda x: jax.checkpoint(jax.nn.relu)(x) + jax.nn.gelu(x, approximate=False),

@@ -12,6 +12,7 @@ import pytest
 import drqv2
 from drqv2.kernels import library
 from tests.support.runs import DRQV2, TINY, assert_same_weights, final_state, flags, train
+from tests.support.versions import recent_jax
 
 SHORT = {"frames": 60, "eval_episodes": 0}
 PROGRAM = """
@@ -109,6 +110,7 @@ def test_a_run_records_each_path_and_its_policy_acts_on_the_last(tiny_run, calle
 
 
 @pytest.mark.parametrize(("run", "kernels"), [("tiny", {"encoder"}), ("released", set())])
+@recent_jax
 def test_evaluate_acts_as_the_run_did(run, kernels, tiny_run, called, drqv2, pytestconfig):
     folder = tiny_run if run == "tiny" else pytestconfig.rootpath / "tests/data/run_v1"
     assert drqv2("evaluate", f"--run_dir={folder}", "--episodes=1")[0] == 0 and called == kernels

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from drqv2 import nn
 from tests.kernels.cases import assert_close, kernels_in
 from tests.support.agents import KEY
+from tests.support.versions import recent_jax
 
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 16, 15, 19, 6), dtype=np.uint8)
 
@@ -99,6 +100,7 @@ def test_without_jit(params):
         assert_close(jax.grad(loss)(params, IMAGES[0]), wanted)
 
 
+@recent_jax
 def test_an_exported_function_needs_no_kernel_and_has_a_gradient(params):
     function = jax.jit(loss)
     wanted = jax.value_and_grad(function)(params, IMAGES[0])  # So that `jit` has lowered it before.
@@ -107,6 +109,7 @@ def test_an_exported_function_needs_no_kernel_and_has_a_gradient(params):
     assert_close(jax.value_and_grad(exported.call)(params, IMAGES[0]), wanted)
 
 
+@recent_jax
 def test_an_export_for_any_batch_size(params):
     network = nn.network(lambda images: nn.encode({"pixels": images}, 3, 2).images)
     weights = {name: layer for name, layer in params.items() if "conv" in name}
@@ -115,6 +118,7 @@ def test_an_export_for_any_batch_size(params):
     assert_close(exported.call(weights, IMAGES[0, :5]), network.apply(weights, IMAGES[0, :5]))
 
 
+@recent_jax
 def test_shard_map_leaves_the_work_to_xla(params):
     mesh, split = jax.make_mesh((1,), ("batch",)), jax.P("batch")
     mean = jax.shard_map(
@@ -128,6 +132,7 @@ def test_shard_map_leaves_the_work_to_xla(params):
     assert_close(found, jax.jit(jax.grad(loss))(params, IMAGES[0]))
 
 
+@recent_jax
 def test_a_sharded_batch_is_left_to_xla(params):
     mesh = jax.sharding.Mesh(jax.devices()[:1], ("batch",))
     images = jax.device_put(IMAGES[0], jax.NamedSharding(mesh, jax.P("batch")))
@@ -150,6 +155,7 @@ def test_what_the_kernel_cannot_read_is_left_to_xla(odd, params):
     assert not kernels_in(network.apply, weights, None, IMAGES[0])
 
 
+@recent_jax
 def test_vmap_over_numpy_images_that_a_jitted_function_closes_over():
     network = nn.network(lambda x: nn.encode({"pixels": x}, 16, 1).images.sum())
     params = network.init(KEY, IMAGES[0])

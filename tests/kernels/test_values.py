@@ -10,6 +10,7 @@ from drqv2.kernels.convolutions import Recipe
 from drqv2.kernels.dense import dot
 from drqv2.kernels.encoder import convolve
 from tests.kernels.cases import assert_close, by_xla, kernels_in, random_encoder
+from tests.support.versions import recent_jax
 
 
 def assert_encodes_as_xla(images, params, recipe, random):
@@ -31,6 +32,7 @@ def assert_encodes_as_xla(images, params, recipe, random):
 
 
 @pytest.mark.parametrize("seed", range(14))
+@recent_jax
 def test_the_encoder_and_its_gradient_over_random_shapes(seed):
     random = np.random.default_rng(seed)
     assert_encodes_as_xla(*random_encoder(random), random)
@@ -41,6 +43,7 @@ def test_the_encoder_and_its_gradient_over_random_shapes(seed):
     [(9, 84, 32), (64, 32, 16), (601, 15, 4), (3, 17, 200)],
     ids=["paper", "quick", "more groups than parts", "wide"],
 )
+@recent_jax
 def test_the_agents_encoder(batch, side, channels):
     random, params = np.random.default_rng(0), []
     for inputs in (9, channels, channels, channels):
@@ -60,6 +63,7 @@ def test_a_weight_that_is_nan_is_not_hidden_by_the_relus(layer):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@recent_jax
 def test_the_product_and_its_gradients_over_random_shapes(seed):
     random = np.random.default_rng(seed)
     sides = random.integers(17, 70), random.integers(40, 300), random.integers(400, 9000)
@@ -97,6 +101,7 @@ def test_stacks_and_shifts_are_exact_even_from_beyond_the_edges(seed):
         np.testing.assert_array_equal(found, wanted)  # Outside `jit`, XLA does it.
 
 
+@recent_jax
 def test_the_product_takes_several_leading_axes():
     random = np.random.default_rng(0)
     x, w = (random.normal(size=shape).astype(np.float32) for shape in ((6, 11, 67), (67, 90)))

@@ -12,6 +12,7 @@ from drqv2 import Draw, Prioritized, Selector, UserError
 from drqv2.config.schema import ReplayConfig
 from drqv2.replay.feedback import open_feed
 from drqv2.replay.store.writer import StoreWriter
+from drqv2.runs.checkpoints import named_leaves
 from drqv2.sampling.draws import Draws
 from drqv2.sampling.report import Report
 from drqv2.sampling.sum_tree import SumTree
@@ -155,8 +156,7 @@ def test_the_disk_the_device_groups_and_a_resume_all_give_the_same_samples(seed,
             for index in range(first, stop, group):
                 taken.append(take(feed, lengths[index:], group))
                 report(feed, b=taken[-1]["b"].batch.reward[..., 0])
-            leaves = jax.tree_util.tree_leaves_with_path(feed.snapshot(lengths[stop:]))
-        return taken, {jax.tree_util.keystr(k, simple=True, separator="/"): x for k, x in leaves}
+            return taken, named_leaves(feed.snapshot(lengths[stop:]))
 
     def whole(taken):
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *taken)

@@ -50,10 +50,8 @@ def test_it_keeps_the_users_modules_and_notices_a_change_in_any(project, drqv2, 
     assert "The source of lab.rewards is not that which runs/a/config.json trained with" in said
     assert drqv2("plot", "runs")[1].count("sac, source of lab.rewards=") == 2
     assert "lab.rewards has changed" in drqv2("train", "--run_dir=runs/a", "--frames=50")[2]
-    assert sorted(x.read_text() for x in run.glob("code/lab/rewards*")) == [
-        "GAIN = -1\n",
-        "GAIN = 1\n",
-    ]
+    assert (run / "code/lab/rewards.py").read_text() == "GAIN = -1\n"
+    assert [x.read_text() for x in run.glob("code/lab/rewards.*.py")] == ["GAIN = 1\n"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,15 @@ import pytest
 import drqv2 as package
 from drqv2.runs import trust
 from drqv2.system import processes, secrets
-from tests.support.runs import TINY_STATES, contents, flags, frames_of, scores, train_on_states
+from tests.support.runs import (
+    TINY_STATES,
+    contents,
+    flags,
+    frames_of,
+    scores,
+    table,
+    train_on_states,
+)
 from tests.support.small_tasks import Noting
 
 SMALL = "tests.support.small_tasks"
@@ -93,7 +101,7 @@ def test_nor_does_anything_else_that_it_names(changes, command, plain, stranger,
     assert not list(tmp_path.glob("ran*"))
 
 
-def test_own_runs_open_unasked_even_on_a_new_machine(stranger, drqv2, refused, tmp_path):
+def test_own_runs_open_unasked_but_not_a_project_that_was_sent(stranger, drqv2, refused, tmp_path):
     source = f"from {SMALL} import Point\nclass Mine(Point): pass\n"
     (tmp_path / "mine.py").write_text(source)
     train_on_states("runs/a", "mine:Mine", {"frames": 40})
@@ -103,25 +111,26 @@ def test_own_runs_open_unasked_even_on_a_new_machine(stranger, drqv2, refused, t
     assert "drqv2 trust" in refused("evaluate", "--run_dir=runs/a")
     assert drqv2("evaluate", "--run_dir=runs/a", "--task=mine:Mine")[0] == 0
     (tmp_path / "mine.py").write_text(source)
-    assert drqv2("evaluate", "--run_dir=runs/a")[0] == 0
+    assert "drqv2 trust" in refused("evaluate", "--run_dir=runs/a")
 
 
 def test_a_secret_reaches_the_task_and_nothing_else(stranger, drqv2, refused, tmp_path):
     token = "--env.arguments.api_token="
     train = "train", *flags(TINY_STATES), f"--task={SMALL}:Guarded", "--run_dir=shared/run"
+    sweep = "sweep", *train[1:-1], "--run_dir=s", "--grid=seed=1", "--print"
     said = [
         drqv2(*train, f"{token}FIRST-SECRET", "--eval_tasks=env.arguments.api_token=SECOND-SECRET"),
         drqv2("train", "--run_dir=shared/run", "--frames=130", f"{token}SECOND-SECRET"),
         drqv2("evaluate", "--run_dir=shared/run", "--record=shared/data"),
         drqv2("dataset", "info", "shared/data"),
         drqv2("plot", "shared"),
-        drqv2(
-            "sweep", *train[1:-1], f"{token}FIRST-SECRET", "--run_dir=s", "--grid=seed=1", "--print"
-        ),
+        drqv2(*sweep, f"{token}FIRST-SECRET", "--eval_tasks=env.arguments.api_token=SECOND-SECRET"),
+        drqv2(*sweep, token[:-1], "FIRST-SECRET"),
     ]
     assert [status for status, *_ in said] == [0] * len(said), said
     said.append(refused(*train[:-1], f"{token}WRONG-SECRET"))
     assert "is not valid" in said[-1] and "-SECRET" not in str(said)
+    assert "episode_reward/api_token_secret" in table(tmp_path / "shared/run", "eval")[0]
     stored = contents(tmp_path / "shared")
     assert not [path for path in stored if b"-SECRET" in stored[path]]
     stranger()
@@ -134,18 +143,37 @@ def test_a_secret_reaches_the_task_and_nothing_else(stranger, drqv2, refused, tm
     ("name", "value", "is_secret"),
     [
         *((name, "x", True) for name in ("token", "apiKey", "HF_TOKEN", "db_password", "auth")),
+        *((name, "x", True) for name in ("APIToken", "wandb_key", "secret_key", "auth_header")),
+        ("credentials", {"user": "a", "key": "x"}, True),
+        ("tokens", ["x"], True),
         ("password", 123456, True),
+        ("server", "https://ghp_x@host/1", True),
+        ("server", "host=db password=x", True),
         ("server", "rtsp://admin:hunter2@camera/1", True),
         ("server", "https://lab/api?access_token=x", True),
         *((name, "x", False) for name in ("key", "author", "tokenizer", "token_file", "bypass")),
-        ("token", 3, False),
+        *((name, 2048, False) for name in ("token", "token_dim", "max_tokens")),
+        ("secret_door", "left", False),
+        ("server", "ssh://git@host/1", False),
         ("server", "http://camera:8000/1", False),
     ],
 )
 def test_which_arguments_are_secrets(name, value, is_secret, stranger):
     given = {"nested": [{name: value}]}
     assert (secrets.hidden(given) != given) == (secrets.sealed(given) != given) == is_secret
-    assert secrets.revealed(secrets.sealed(given)) == given
+    marked = secrets.sealed(given)
+    assert secrets.revealed(marked) == given and secrets.sealed(marked) == marked
+    assert secrets.hidden(marked) == secrets.hidden(given)
+
+
+def test_only_the_password_of_an_address_is_kept_back(stranger):
+    given = {"a": "postgres://me:AAA@db/x?token=BBB&n=1", "b": "host=db password=CCC port=1"}
+    assert secrets.hidden(given) == {
+        "a": "postgres://me:<secret>@db/x?token=<secret>&n=1",
+        "b": "host=db password=<secret> port=1",
+    }
+    with pytest.raises(package.UserError, match=r"arguments\.a=VALUE --env\.arguments\.b=VALUE"):
+        secrets.revealed(secrets.hidden(given))
 
 
 def test_doctor_moves_a_users_task_only_if_asked(drqv2):

@@ -69,6 +69,14 @@ def test_a_dataset_is_put_in_its_tasks_order(name, in_task, data, tmp_path):
     assert scores(train_on_states(tmp_path, POINT, changes))[-1] > NEARLY_PERFECT
 
 
+def test_a_stored_run_that_learned_the_wrong_order_is_not_continued(data, refused, tmp_path):
+    train_on_states(tmp_path, POINT, CLONING | {"dataset": data / "goal", "updates": 2})
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["env"]["state_order"]  # As format version 1 stored it.
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert "in another order" in refused("train", f"--run_dir={tmp_path}", "--updates=4")
+
+
 def test_a_dataset_with_other_names_is_refused(data, refused, tmp_path):
     settings = TINY_STATES | {"task": POINT, "demos": data / "object", "run_dir": tmp_path / "a"}
     said = refused("train", *flags(settings))

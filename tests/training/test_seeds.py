@@ -17,6 +17,7 @@ from drqv2.training.loop import Loop
 from drqv2.training.places.stack import Stack
 from drqv2.training.run import Run
 from tests.support.runs import DRQV2, TINY, assert_same_run, final_state, flags, frames_of, table
+from tests.support.versions import recent_jax
 from tests.training.test_device_runs import ON_DEVICE
 
 SHORT = {"frames": 80, "log_every": 20, "checkpoint_every": 20}  # Some ten updates.
@@ -176,12 +177,12 @@ def test_a_sweep_packs_the_runs_that_differ_only_in_their_seeds(drqv2, tmp_path)
         ("--seeds=0-99999999999", "more than 64"),
         ("--seeds=1,2 --seed=3", "both given"),
         ("--seeds=1,2 --distributed.actors=1", "cannot train together with actors"),
-        ("--seeds=1,2 --devices=2", "devices is 2, but JAX has 1"),
-        ("--devices=2", "devices is 2, but JAX has 1"),
+        pytest.param("--seeds=1,2 --devices=2", "devices is 2, but JAX has 1", marks=recent_jax),
+        pytest.param("--devices=2", "devices is 2, but JAX has 1", marks=recent_jax),
         ("--host=1", "need --hosts"),
         ("--hosts=2", "a --host of its own, from 0 to 1"),
         ("--hosts=2 --host=2", "a --host of its own, from 0 to 1"),
-        ("--hosts=2 --host=1", "--coordinator must be host 0's name and a free port"),
+        pytest.param("--hosts=2 --host=1", "--coordinator must be host 0's name", marks=recent_jax),
         ("--hosts=3 --host=0 --seeds=1,2", "need a seed each"),
         ("--hosts=2 --host=0 --seeds=1,1", "seed 1 is given twice"),
         ("--seeds=1-64", "64 seeds need at least"),

@@ -13,18 +13,24 @@ from drqv2.batch import Transition
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
 
-# For a task whose returns are unknown, atoms lie further apart the larger they are.
-OPEN_ATOMS: Preset = {"agent.min_return": 0.0, "agent.max_return": 0.0, "agent.atoms": 101}
 _FARTHEST = 1e5
+# For a task whose returns are unknown, atoms lie further apart the larger they are.
+OPEN_ATOMS: Preset = {
+    "agent.min_return": -_FARTHEST,
+    "agent.max_return": _FARTHEST,
+    "agent.atoms": 101,
+}
 _RARITY = 2.0  # At first, an atom that is ten times as large is a hundredth as likely.
 
 
 def _is_open(agent: Any) -> bool:
-    return bool(agent.min_return == agent.max_return == 0)
+    return bool(-agent.min_return == agent.max_return == _FARTHEST)
 
 
 def check_atoms(agent: Any) -> None:
-    if agent.min_return >= agent.max_return and not _is_open(agent):
+    if (agent.min_return == -_FARTHEST) != (agent.max_return == _FARTHEST):
+        raise UserError("Give both agent.min_return and agent.max_return, or neither.")
+    if agent.min_return >= agent.max_return:
         raise UserError(
             f"agent.min_return ({agent.min_return}) must be below agent.max_return "
             f"({agent.max_return}). Set them around the task's discounted returns."
@@ -34,7 +40,7 @@ def check_atoms(agent: Any) -> None:
 def doubt_about_atoms(agent: Any, config: Config) -> str:
     most = 1 if agent.reward_per_frame else config.env.action_repeat
     best = most / max(1 - agent.discount, 1e-3)
-    if _is_open(agent) or not presets.is_suites(config.task) or best <= 1.01 * agent.max_return:
+    if not presets.is_suites(config.task) or best <= 1.01 * agent.max_return:
         return ""
     return f"A discounted return can reach {best:.0f}. Raise agent.max_return to that."
 

@@ -101,7 +101,7 @@ SHARED = {
     "max_gradient": Rule("The largest norm of a network's gradient.", above=0),
     "atoms": Rule("The values that a return can take.", minimum=2, maximum=1001),
     "min_return": Rule("The lowest atom. No discounted return should be less."),
-    "max_return": Rule("The highest atom. If both are 0, the atoms span any task's returns."),
+    "max_return": Rule("The highest atom. No discounted return should be more."),
     "sequence_length": Rule("The steps in each of a batch's sequences.", minimum=1, maximum=1000),
     "first_std": Rule("The policy's standard deviation at first.", above=0),
     "sampled_actions": Rule(

@@ -11,7 +11,8 @@ from drqv2.datasets.account import Account
 from drqv2.datasets.conversion import Reading
 from drqv2.envs.custom.values import logged_name
 from drqv2.errors import UserError, unknown_name
-from drqv2.observations import is_image, plain_name
+from drqv2.matching import plain_name
+from drqv2.observations import is_image
 
 _LONGEST_VECTOR, _SMALLEST_SIDE = 4096, 15
 DEPTH = "it is a depth map"
