@@ -198,7 +198,7 @@ ON_AIM = {
     "pets": {"frames": 600, "updates_per_step": 4, "agent.horizon": 2},
     "brac": {"agent.behaviour_updates": 100},
     "bear": {"agent.mmd_bound": 0.3},
-    "gail": {"frames": 4000},
+    "gail": {"frames": 6000},
     "mo_mpo": {"agent.first_std": 0.1},
     "value_dice": {"agent.discount": 0.5},
 }
@@ -233,7 +233,6 @@ def returns_on_aim(agent, observation, tmp_path, monkeypatch):
         # Set here, so that tuning `quick` for another task's rewards leaves this test alone.
         settings |= {
             "agent.q_weight": 5.0,
-            "agent.encoder_cloning": 0.0,
             "agent.penalty_weight": 0.5,
             "agent.cloning_updates": 50,
             "agent.inverse_temperature": 3.0,

@@ -27,3 +27,15 @@ def test_the_atoms_span_the_returns_of_a_users_task(agent, preset, reward):
 def test_iqls_rate_decays_over_the_updates_that_it_makes(observation, preset):
     config = drqv2.make_config({"agent": "iql", "preset": preset, "observation": observation})
     assert config.agent.decay_updates == config.updates
+
+
+@pytest.mark.parametrize(("sign", "share"), [(1, 0.75), (-1, 0)])
+def test_td3_bcs_encoder_clones_only_as_far_as_the_actions_are_explained(sign, share):
+    settings = {"agent": "td3_bc", "preset": "quick", "observation": "pixels"}
+    agent = SimpleNamespace(
+        config=drqv2.make_config(settings).agent, actor=SimpleNamespace(apply=lambda _, x: x)
+    )
+    stored = np.float32([[-0.8], [0.8]])
+    error = np.square(sign * stored / 2 - stored).mean()
+    loss = FromPixels.encoders_cloning_loss(agent, None, np.arctanh(sign * stored / 2), stored)
+    assert loss == pytest.approx(10 * share * error, rel=1e-4)

@@ -63,6 +63,9 @@ class TD3BCConfig(AgentConfig):
     encoder_cloning: float = setting(
         0.0, "The cloning error's weight in the encoder's loss.", minimum=0, needs=IMAGES
     )
+    clone_by_share: bool = setting(
+        False, "Scale that weight by the share of the actions that is explained.", needs=IMAGES
+    )
 
     critics: ClassVar[int] = 2  # TD3's networks read it. It is no setting here.
 
@@ -171,13 +174,22 @@ class FromPixels(DrQV2):
             q = self.critic.apply(critic, features, transition.action)
             total = error = jnp.square(q - target).mean(axis=1).sum()
             # Q says little of a good policy's actions, so alone it need not teach the encoder them.
-            if cloning := self.config.encoder_cloning:
-                action = jnp.tanh(self.actor.apply(state.actor, features))
-                total += cloning * jnp.square(action - transition.action).mean()
+            if self.config.encoder_cloning:
+                total += self.encoders_cloning_loss(state.actor, features, transition.action)
             return total, (features, critic_metrics(error, q, target, transition.reward))
 
         state, (features, metrics) = fit(state, ["encoder", "critic"], loss, self.optimizer)
         return state, features, metrics
+
+    def encoders_cloning_loss(
+        self, actor: Params, features: Features, stored: jax.Array
+    ) -> jax.Array:
+        error = jnp.square(jnp.tanh(self.actor.apply(actor, features)) - stored).mean()
+        weight = self.config.encoder_cloning
+        if self.config.clone_by_share:  # Random actions could only be learned by heart.
+            weight *= jax.lax.stop_gradient(jnp.maximum(1 - error / (stored.var() + 1e-6), 0))
+        loss: jax.Array = weight * error
+        return loss
 
     def update_cloning_actor(
         self,
@@ -213,7 +225,7 @@ class TD3BC(Wrapper):
     def pixel_preset(preset: str, task: str) -> Preset:
         if preset == "quick":
             own = {"agent.q_weight": 0.25, "agent.encoder_cloning": 10.0, "policy_average": 500}
-            return offline.QUICK_DRQV2 | own
+            return offline.QUICK_DRQV2 | own | {"agent.clone_by_share": True}
         return offline.VD4RL | {"agent.target_rate": 0.01, "agent.n_step": 3}
 
     def __init__(self, config: TD3BCConfig, spec: Spec) -> None:
