@@ -1,10 +1,14 @@
 """Defaults that must suit each other, and any task."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import drqv2
+from drqv2.agents.offline.td3_bc import FromPixels
 from drqv2.agents.parts.categorical import Atoms
 from drqv2.batch import Transition
 
