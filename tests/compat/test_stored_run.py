@@ -60,6 +60,8 @@ def test_each_store_verifies(name, chunks, steps, drqv2):
 @pytest.mark.parametrize("name", snapshot.STORED_RUNS[1:])
 def test_each_run_evaluates_with_no_actors_and_no_dataset(name, drqv2, tmp_path):
     folder = shutil.copytree(DATA / name, tmp_path / "run")
+    if name == "device_v2":  # It names code, so it needs the changelog's upgrade step.
+        drqv2("trust", folder)
     report = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=2", "--json")[1])
     last = table(folder, "eval")[-1]
     assert report["frame"] == int(last["frame"])
@@ -109,6 +111,8 @@ def test_the_offline_run_continues_once_it_is_told_where_its_data_lies(drqv2, re
 @pytest.mark.parametrize("name", snapshot.STORED_V2)
 def test_each_run_of_the_second_release_continues(name, drqv2, tmp_path):
     folder = shutil.copytree(DATA / name, tmp_path / "run")
+    if name == "device_v2":
+        drqv2("trust", folder)
     offline = ["--updates=20", f"--dataset={DATA / 'dataset_v2'}"]
     longer = offline if "offline" in name else ["--frames=80"]
     status, _, err = drqv2("train", f"--run_dir={folder}", *longer)
