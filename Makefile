@@ -82,7 +82,7 @@ lint: $(VENV)/.installed-dev
 
 lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q setup.py --extra dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile -q setup.py --extra dev --extra minari --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
 	$(BIN)/uv pip compile -q setup.py --extra dev --extra reverb --python-version 3.11 \
 		--python-platform x86_64-manylinux_2_28 --no-header --no-annotate -o requirements-reverb.lock
@@ -96,7 +96,7 @@ $(VENV)/.installed: setup.py requirements.lock | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: setup.py requirements.lock | $(BIN)/pip
-	$(BIN)/pip install -c requirements.lock -e ".[dev]"
+	$(BIN)/pip install -c requirements.lock -e ".[dev,minari]"
 	@touch $@ $(VENV)/.installed
 
 $(CUDA_VENV)/.installed: setup.py requirements.lock
@@ -109,12 +109,13 @@ $(CUDA_VENV)/.installed: setup.py requirements.lock
 	$(@D)/bin/pip install -r $<
 	@touch $@
 
+# Minari asks for NumPy 2, though all that we use of it works with the oldest too.
 $(REVERB_VENV)/.installed: setup.py requirements-reverb.lock
 	python3.11 -m venv $(REVERB_VENV)
 	$(REVERB_VENV)/bin/pip install -c requirements-reverb.lock -e ".[dev,reverb]"
+	$(REVERB_VENV)/bin/pip install -c requirements.lock --no-deps minari
 	@touch $@
 
-# Minari asks for NumPy 2, though all that we use of it works with the oldest too.
 $(OLDEST_VENV)/.installed: setup.py tests/support/oldest.py
 	python3.11 -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python tests/support/oldest.py > $(OLDEST_VENV)/oldest.txt

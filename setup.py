@@ -25,7 +25,6 @@ TESTED = {  # The extras that every run of the tests needs.
     "gymnasium": ["gymnasium>=1,<2"],
     "hdf5": ["h5py>=3.10,<4"],
     "lerobot": ["pyarrow>=21"],
-    "minari": ["minari[arrow,hdf5]>=0.6,<1", "pyarrow>=21"],  # Earlier ones lose long episodes.
     "onnx": ["onnx>=1.14,<2"],
     "pretrained": ["huggingface_hub>=0.20", "safetensors>=0.4,<1"],
     "ray": ["ray>=2.61,<3"],
@@ -77,6 +76,8 @@ setup(
         "benchmark": ["torch>=2.4,<3"],
         "cuda": ["jax[cuda12]"],
         "dev": [*CHECKS, *itertools.chain(*TESTED.values()), *TESTED_WITH],
+        # Earlier ones lose long episodes. It is not in `dev`, since Reverb cannot have its NumPy 2.
+        "minari": ["minari[arrow,hdf5]>=0.6,<1", "pyarrow>=21"],
         "peers": ["sbx-rl>=0.28,<1", "stable-baselines3>=2.9,<3"],
         "reverb": [f"{requirement}; {HAS_REVERB}" for requirement in REVERB],
         **TESTED,
