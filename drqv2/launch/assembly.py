@@ -87,12 +87,12 @@ def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
     if policies and (headers := policies.headers("policy")):
         if config.task:
             check_fits(Spec.from_json(headers[max(headers)]["spec"]), spec, config.task)
-        if "env.state_order" not in RunFolder(config.run_dir).recorded_settings():
-            for dataset in (each for each in mode.datasets.values() if each.reordering):
-                raise UserError(
-                    f"{config.run_dir} learned from {dataset.directory} with the parts of the "
-                    "state in another order than its task's.\nTrain again in a new --run_dir."
-                )
+        reordered = [each.directory for each in mode.datasets.values() if each.reordering]
+        if reordered and "env.state_order" not in RunFolder(config.run_dir).recorded_settings():
+            raise UserError(
+                f"{config.run_dir} learned from {reordered[0]} with the parts of the "
+                "state in another order than its task's.\nTrain again in a new --run_dir."
+            )
         return
     if mode.traits.flaw:
         raise UserError(mode.traits.flaw)
