@@ -36,7 +36,7 @@ def check(capacity: int) -> dict[str, Any]:
 
             def take() -> Any:
                 batches.request(sampler.plan([(next(indices), _STEPS)]))
-                return jax.block_until_ready(batches.take(1))
+                return jax.block_until_ready(batches.take(1)["batch"].batch)
 
             expected = sampler.sample(0, _STEPS).frames["pixels"]
             return {

@@ -20,10 +20,11 @@ import drqv2
 from benchmarks.measuring import in_a_process, save
 from benchmarks.stand_in_task import RENDER_SECONDS, record_pictures
 from drqv2.agents.online.drqv2 import DrQV2
-from drqv2.launch import assembly as build
+from drqv2.launch import assembly
+from drqv2.modes import host
 from drqv2.replay import device
 from drqv2.reporting.timer import StageTimer
-from drqv2.sampling.draws import abstract_samples
+from drqv2.sampling.draws import abstract_samples, plain_samples
 from drqv2.training import learner
 from drqv2.training.loop import Loop
 
@@ -46,10 +47,11 @@ class StandIn(DrQV2):
 class _SleepingLearner(learner.Learner):
     _busy_until = 0.0
 
-    def update(self, batches: Any, step: int | None) -> None:
-        super().update(batches, step)
+    def update(self, batches: Any, step: int | None) -> Any:
+        report = super().update(batches, step)
         seconds = len(batches["batch"].batch.mask) * _UPDATE_SECONDS
         self._busy_until = max(self._busy_until, time.monotonic()) + seconds
+        return report
 
     def wait(self) -> None:
         super().wait()
@@ -59,8 +61,8 @@ class _SleepingLearner(learner.Learner):
 class _TwoClocks(StageTimer):
     """With fewer cores than workers, the wall's time is mostly the others' work."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self.totals: dict[str, float] = collections.defaultdict(float)
         self._busy = time.thread_time()
 
@@ -75,18 +77,18 @@ class _TwoClocks(StageTimer):
 def rehearse(changes: dict[str, Any], pictures: int = 1000) -> dict[str, Any]:
     """From the first tick after one interval of evaluation, to the last tick."""
     marks: list[dict[str, float]] = []
-    tick = Loop.tick
+    turns = Loop.turns
     # The main thread gets a core of its own, as it would among 16. Or it finds its caches cold.
     first, *others = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, others or [first])
 
-    def marking(loop: Any) -> Any:
+    def marking(loop: Any, room: int) -> Any:
         config = loop.source.config
         if not loop.frame:  # Every other thread and process has started, on the other cores.
             os.sched_setaffinity(0, [first])
         if loop.frame >= (config.frames - loop.source.clock.tick if marks else config.eval_every):
             marks.append({"frames": loop.frame, **loop.timer.totals, **_processor_seconds()})
-        return tick(loop)
+        return turns(loop, room)
 
     with tempfile.TemporaryDirectory() as folder, _card_left_out():
         record_pictures(path := Path(folder, "pictures.npy"), pictures)
@@ -102,7 +104,7 @@ def rehearse(changes: dict[str, Any], pictures: int = 1000) -> dict[str, Any]:
             "updates_per_dispatch": 8,
             "run_dir": f"{folder}/run",
         }
-        with mock.patch.object(Loop, "tick", marking):
+        with mock.patch.object(Loop, "turns", marking):
             drqv2.train(config := drqv2.make_config(settings | changes))
     spent = {name: value - marks[0].get(name, 0) for name, value in marks[-1].items()}
     return _figures(spent, config.env.action_repeat)
@@ -157,14 +159,14 @@ def _card_left_out() -> Iterator[None]:
         return gather(images, packed, {}, like)
 
     def batch_with_no_images(*arguments: Any, **options: Any) -> Any:
-        batch: Any = abstract_samples(*arguments, **options)
-        return batch._replace(frames={})
+        batch: Any = abstract_samples(*arguments, **options)["batch"].batch
+        return plain_samples(batch._replace(frames={}))
 
     with (
         mock.patch.object(device, "gather", no_images),
         mock.patch.object(learner, "abstract_samples", batch_with_no_images),
-        mock.patch.object(build, "Learner", _SleepingLearner),
-        mock.patch.object(build, "StageTimer", _TwoClocks),
+        mock.patch.object(assembly, "Learner", _SleepingLearner),
+        mock.patch.object(host, "StageTimer", _TwoClocks),
     ):
         yield
 

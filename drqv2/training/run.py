@@ -87,7 +87,7 @@ class Run:
             ended: Sequence[Episode] = ()
             while True:
                 self.attend(ended)
-                if (yield):  # It may have come after this run's turn. All stop at one frame.
+                if (yield):  # It may have come after this run's turn. All stop together.
                     self.attend()
                 if self.finished or self._callbacks.want_to_stop:
                     return self._conclude()

@@ -68,9 +68,7 @@ def same(first, second):
 
 
 @pytest.mark.full
-def test_it_changes_no_update_resumes_exactly_and_hands_on_the_newest_weights(
-    tmp_path, monkeypatch
-):
+def test_it_changes_no_update_resumes_exactly_and_hands_on_the_average(tmp_path, monkeypatch):
     settings = {"frames": 100, "policy_average": 20}
     whole = train(tmp_path / "whole", **settings)
     with monkeypatch.context() as patch, pytest.raises(package.Preempted):
@@ -89,4 +87,6 @@ def test_it_changes_no_update_resumes_exactly_and_hands_on_the_newest_weights(
     for span in (0, 20):  # These end before their first update.
         start = {"init_from": averaged, "frames": 10, "seed_frames": 10, "policy_average": span}
         heir = policy(train(tmp_path / f"heir{span}", **start))
-        jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6), heir, policy(plain))
+        jax.tree.map(
+            lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6), heir, policy(averaged)
+        )

@@ -92,7 +92,9 @@ def test_the_bonus_changes_what_is_learned_and_no_reported_return(tiny_run, tmp_
         found = final_state(off)[name.replace("agent/", "agent/agent/")]
         np.testing.assert_allclose(found, array, rtol=1e-3, atol=1e-5, err_msg=name)
     for name in ("train", "eval"):  # The counting task pays the same whatever the actions.
-        assert runs.timeless(table(on, name)) == runs.timeless(table(tiny_run, name))
+        rows = runs.timeless(table(tiny_run, name))  # With a bonus, values are not returns.
+        expected = [{k: x for k, x in row.items() if not k.startswith("q_")} for row in rows]
+        assert runs.timeless(table(on, name)) == expected
     last, plain = table(on, "metrics")[-1], table(off, "metrics")[-1]
     assert float(last["re3_bonus"]) > 10 and last["task_reward"] == plain["task_reward"]
     assert float(last["target_q"]) > float(plain["target_q"]) + 10

@@ -184,7 +184,7 @@ def test_states_need_no_gl(tmp_path):
     done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
     assert done.returncode == 0 and b"Warning" not in done.stderr, done.stderr
     assert len(table(tmp_path, "eval")) == 2
-    command += ["--frames=2000", "--video_size=64"]
+    command += ["--frames=2000", "--video_size=64", "--renderer=gl"]
     done = subprocess.run(command, env=os.environ | {"MUJOCO_GL": "off"}, capture_output=True)
     assert done.returncode == 1 and done.stderr.startswith(b"Error: OpenGL is not available")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.evaluation import background as background_evaluator
+from drqv2.evaluation import background, background as background_evaluator
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
 from drqv2.system import processes
@@ -35,7 +35,7 @@ BACKGROUND = AIM | {"eval_mode": "background"}
 
 
 def evaluator_of(pid):
-    [evaluator] = children_of(pid, "background_evaluator")
+    [evaluator] = children_of(pid, background.__name__)
     return evaluator
 
 
@@ -67,7 +67,7 @@ def inline(tmp_path_factory):
 def test_the_scores_the_best_and_the_weights_are_those_of_inline(inline, tmp_path):
     assert_same_evaluations(train(tmp_path, BACKGROUND), inline)
     assert set(frames_of(tmp_path, "policy")) >= set(frames_of(inline, "policy"))
-    assert children_of(os.getpid(), "background_evaluator") == []
+    assert children_of(os.getpid(), background.__name__) == []
 
 
 @pytest.mark.full
@@ -131,7 +131,7 @@ def test_an_evaluator_that_dies_or_hangs_stops_a_run_that_then_resumes(
         status, _, err = drqv2(*command, "--env.timeout=2")
     assert status == 1 and "The background evaluator of frame" in err and message in err
     assert f"with --run_dir={tmp_path}" in err and "Traceback" not in err
-    assert children_of(os.getpid(), "background_evaluator") == []
+    assert children_of(os.getpid(), background.__name__) == []
     assert frames_of(tmp_path, "state")[-1] >= 150  # No training is lost.
     assert drqv2(*command, "--eval_mode=inline")[0] == 0
     assert_same_evaluations(tmp_path, inline)

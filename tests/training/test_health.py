@@ -221,7 +221,8 @@ def test_the_weights_are_the_same_bit_for_bit_without_them(changes, often, tmp_p
     settings = {k: True if "prior" in k else int(v) if v.isdigit() else v for k, v in pairs}
     settings["agent.discount"] = 0.5  # So that the short episodes have steps to judge.
     train(tmp_path / "with", settings)
-    assert column(tmp_path / "with", "q_bias", "eval")
+    learns_the_return = "exploration" not in settings
+    assert bool(table(tmp_path / "with", "eval")[-1].get("q_bias")) == learns_the_return
     assert all(column(tmp_path / "with", name) for name in COLUMNS)
     monkeypatch.setattr(health, "UPDATES_BETWEEN", 10**9)
     monkeypatch.setattr(nn.marks, "checkpoint_name", lambda x, name: x)

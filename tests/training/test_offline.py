@@ -275,7 +275,9 @@ def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
     start = f"--init_from={tmp_path / 'whole'}"
     assert train("again", start, f"--dataset={second}", "--updates=1")[0] == 0
     online = [start, "--task=counting", "--frames=30", "--seed_frames=20"]
-    assert "come from env.action_repeat=2" in train("online", *online)[2]
+    assert "learned with --env.action_repeat=2" in train("online", *online)[2]
+    online += ["--env.action_repeat=2"]
+    assert train("online", *online)[0] == 0
     assert moments("again") == moments("online") == moments("whole")
     assert "standardised states" in refused(
         "train", "--agent=td3", "--agent.hidden_size=8", *online

@@ -11,6 +11,7 @@ import pytest
 
 import drqv2
 from drqv2.agents import TD3
+from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.folder import RunFolder
 from drqv2.system import device
 from drqv2.training.loop import Loop
@@ -55,7 +56,9 @@ def test_each_seed_is_its_lone_run_up_to_rounding(settings, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize("settings", [STATES, ON_DEVICE], ids=["host", "device"])
-def test_a_signal_stops_all_at_one_frame_and_they_resume_exactly(settings, tmp_path, monkeypatch):
+def test_a_signal_stops_all_after_one_update_and_they_resume_exactly(
+    settings, tmp_path, monkeypatch
+):
     whole, attend = drqv2.train_seeds(configs(tmp_path / "whole", settings)), Run.attend
 
     def signalling(self, *ended):
@@ -66,7 +69,9 @@ def test_a_signal_stops_all_at_one_frame_and_they_resume_exactly(settings, tmp_p
     with monkeypatch.context() as patch, pytest.raises(drqv2.Preempted, match="3 of 3 seeds"):
         patch.setattr(Run, "attend", signalling)
         drqv2.train_seeds(configs(tmp_path, settings))
-    assert [frames_of(tmp_path / f"seed={seed}", "state")[-1] for seed in (1, 2, 3)] == [240] * 3
+    stops = [Checkpoints(tmp_path / f"seed={s}/checkpoints").headers("state") for s in (1, 2, 3)]
+    # On the device, a seed whose worlds have reset more often has fewer frames by then.
+    assert max(stops[1]) == 240 and len({each[max(each)]["updates"] for each in stops}) == 1
     for pair in zip(drqv2.train_seeds(configs(tmp_path, settings)), whole, strict=True):
         assert_same_run(*pair)
 
@@ -101,14 +106,14 @@ def test_one_seeds_nan_stops_that_seed_alone(tmp_path, drqv2, monkeypatch):
 
 @pytest.mark.full
 def test_a_seed_that_raises_or_cannot_be_opened_leaves_alone(tmp_path, monkeypatch):
-    runs, begin = configs(tmp_path, STATES | SHORT, (1, 2, 3, 4)), Loop.begin
+    runs, turns = configs(tmp_path, STATES | SHORT, (1, 2, 3, 4)), Loop.turns
 
-    def failing(self):
+    def failing(self, room):
         if self.frame == 50 and self.source.config.seed == 2:
             raise ValueError("the gripper fell off")
-        return begin(self)
+        return turns(self, room)
 
-    monkeypatch.setattr(Loop, "begin", failing)
+    monkeypatch.setattr(Loop, "turns", failing)
     with RunFolder(runs[0].run_dir).locked(), pytest.raises(drqv2.UserError, match="failed: 1, 2"):
         drqv2.train_seeds(runs)
     ends = [frames_of(tmp_path / f"seed={seed}", "state")[-1:] for seed in (1, 2, 3, 4)]
