@@ -6,6 +6,7 @@ would do is left out or slept through: the networks, gathering a batch's images,
 
 import collections
 import contextlib
+import math
 import os
 import tempfile
 import time
@@ -25,7 +26,7 @@ from drqv2.modes import host
 from drqv2.replay import device
 from drqv2.reporting.timer import StageTimer
 from drqv2.sampling.draws import abstract_samples, plain_samples
-from drqv2.training import learner
+from drqv2.training import health, learner
 from drqv2.training.loop import Loop
 
 GOAL_FPS = 1700
@@ -165,6 +166,7 @@ def _card_left_out() -> Iterator[None]:
     with (
         mock.patch.object(device, "gather", no_images),
         mock.patch.object(learner, "abstract_samples", batch_with_no_images),
+        mock.patch.object(health, "UPDATES_BETWEEN", math.inf),
         mock.patch.object(assembly, "Learner", _SleepingLearner),
         mock.patch.object(host, "StageTimer", _TwoClocks),
     ):

@@ -279,7 +279,7 @@ def test_standardised_states_are_kept_through_resuming_and_fine_tuning(
     online += ["--env.action_repeat=2"]
     assert train("online", *online)[0] == 0
     assert moments("again") == moments("online") == moments("whole")
-    assert "standardised states" in refused(
+    assert "--noagent.standardize" in refused(
         "train", "--agent=td3", "--agent.hidden_size=8", *online
     )
 

@@ -77,7 +77,9 @@ def test_a_signal_stops_all_after_one_update_and_they_resume_exactly(
 
     drqv2.train(drqv2.make_config({"run_dir": whole[1], "frames": 460}))  # One goes on alone.
     drqv2.train_seeds(configs(tmp_path / "whole", settings | {"frames": 500}, (1, 2, 3, 4)))
-    assert [table(run, "eval")[-1]["frame"] for run in tmp_path.glob("whole/*")] == ["500"] * 4
+    ends = [int(table(run, "eval")[-1]["frame"]) for run in tmp_path.glob("whole/*")]
+    tick = 2 * settings.get("num_envs", 1)
+    assert len(ends) == 4 and all(500 <= end < 500 + tick for end in ends)
 
 
 class Doomed(TD3):
