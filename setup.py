@@ -49,6 +49,7 @@ setup(
         "drqv2": ["py.typed"],
         "drqv2.analysis.published": ["*.csv", "*.md", "LICENSE.*"],
         "drqv2.pretrained": ["*/config.json", "*/checkpoints/*.npz"],
+        "drqv2.envs.rendering": ["native/*.h"],
         "drqv2.kernels": ["native/*.h", "native/freestanding/*.h"],
     },
     entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},

@@ -71,6 +71,10 @@ class DmControl(Environment):
         vars(self.physics).pop("_make_rendering_contexts", None)
         if self._renderer_name == "gl":
             return gl.GLRenderer(self.physics, self.camera, self._shadow_size)
+        from drqv2.envs.rendering.tracer import Tracer, can_trace
+
+        if can_trace(self.stage.model, self.camera):
+            return Tracer(self.stage, self.camera)
         renderer: Renderer = warp_renderer().WarpRenderer(self.stage, self.camera)
         return renderer
 

@@ -1,18 +1,21 @@
 """Builds the kernels on first use, and decides whether they or XLA's own code run."""
 
 import contextlib
+import ctypes
 import functools
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import CFUNCTYPE
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from drqv2.system.warp_runtime import seal_builds, start_warp
+from drqv2.system.native import build
 
 _log = logging.getLogger(__name__)
+SOURCES = Path(__file__).parent / "native"
 NAMES = ("encoder", "encoder_gradient", "dense", "stack", "shift")  # As in native/kernels.h.
 # Unlike a plain variable, it is part of the key under which `jit` keeps what it has traced.
 _wanted: Any = jax.make_user_context(True) if hasattr(jax, "make_user_context") else None
@@ -54,11 +57,9 @@ def obstacle() -> str:
     if not _wanted:
         return f"JAX {jax.__version__} is too old for them. Upgrade it."
     try:
-        start_warp()
-        from drqv2.kernels.warp_build import build
-
-        _register(build(len(NAMES)))
-        seal_builds()
+        libraries = SOURCES / "freestanding", Path(jax.ffi.include_dir())
+        flags = "-ffp-contract=on"
+        _register(build(SOURCES / "kernels.h", len(NAMES), flags, libraries, _madvise()))
     except Exception as error:  # Whatever goes wrong, XLA can do the work.
         cause = " ".join(str(error).split())
         return f"Warp could not build them ({cause:.200}). {_remedy(error)}."
@@ -73,9 +74,15 @@ def _remedy(error: Exception) -> str:
     return "Set WARP_CACHE_PATH to an empty folder, or else reinstall drqv2 and warp-lang"
 
 
+def _madvise() -> int:
+    if sys.platform != "linux":
+        return 0
+    return ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value or 0
+
+
 def _register(addresses: Sequence[int]) -> None:
     for name, address in zip(NAMES, addresses, strict=True):
-        handler = jax.ffi.pycapsule(CFUNCTYPE(None)(address))
+        handler = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address))
         jax.ffi.register_ffi_target(f"drqv2_{name}", handler, platform="cpu")
 
 

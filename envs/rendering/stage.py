@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 # What physics, or a task's reset, changes in the picture. A scene is these, one after another.
 DATA_FIELDS = ("geom_xpos", "geom_xquat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")
 MODEL_FIELDS = ("geom_size", "geom_rgba", "mat_rgba")
-_SHOWN_GROUPS = 3  # GL and Warp both draw groups 0 to 2.
+SHOWN_GROUPS = 3  # GL and Warp both draw groups 0 to 2.
 
 Scene = NDArray[np.float32]
 Source = Callable[[], tuple[str, dict[str, bytes]]]  # Gives a model's XML and its files.
@@ -21,7 +21,7 @@ class Stage:
 
     def __init__(self, physics: Any, source: Source) -> None:
         model = physics.model.ptr
-        self.sites = np.flatnonzero(model.site_group < _SHOWN_GROUPS)
+        self.sites = np.flatnonzero(model.site_group < SHOWN_GROUPS)
         self.pieces = _most_tendon_pieces(model)
         self._extras = len(self.sites) + self.pieces
         self.model = self._with_extra_geoms(model, source) if self._extras else model
@@ -82,5 +82,5 @@ class Stage:
 
 def _most_tendon_pieces(model: Any) -> int:
     spatial = model.wrap_type[model.tendon_adr] != mujoco.mjtWrap.mjWRAP_JOINT
-    shown = spatial & (model.tendon_group < _SHOWN_GROUPS)
+    shown = spatial & (model.tendon_group < SHOWN_GROUPS)
     return int(np.maximum(2 * model.tendon_num[shown], model.vis.quality.numslices + 1).sum())

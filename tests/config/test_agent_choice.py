@@ -191,15 +191,15 @@ def test_states_need_no_gl(tmp_path):
 
 @pytest.mark.full
 def test_a_renderer_starts_only_for_a_video(drqv2, refused, tmp_path, monkeypatch):
-    started, load = [], control.warp_renderer
-    monkeypatch.setattr(control, "warp_renderer", lambda: started.append("warp") or load())
+    started, draw = [], control.DmControl.render
+    monkeypatch.setattr(control.DmControl, "render", lambda *x: started.append(x[1]) or draw(*x))
     run = f"--run_dir={tmp_path}"
     assert drqv2("train", *SHORT, "--observation=state", run)[0] == drqv2("evaluate", run)[0] == 0
     info = json.loads(drqv2("dataset", "info", tmp_path, "--json")[1])
     assert info["observation"] == {"state": {"shape": [5], "dtype": "float32"}} and not started
     assert "--agent_view" in refused("video", run, f"--output={tmp_path}/a.gif", "--agent_view")
     assert drqv2("train", run, "--frames=1300", "--video_size=16")[0] == 0
-    assert set(started) == {"warp"} and len(list(tmp_path.glob("videos/*.mp4"))) == 1
+    assert set(started) == {16} and len(list(tmp_path.glob("videos/*.mp4"))) == 1
 
 
 @pytest.mark.full

@@ -61,7 +61,7 @@ int main() {
     return nullptr;
   };
   while (true) {
-    XLA_FFI_Handler* kernel = drqv2_kernel(number(), 0);
+    XLA_FFI_Handler* kernel = drqv2_function(number(), 0);
     threads = number();
     std::deque<Given> lists[3];
     std::vector<void*> pointers[3];

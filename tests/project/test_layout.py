@@ -92,9 +92,8 @@ import importlib, os, pkgutil, sys
 import jax  # It sets variables of its own.
 before = dict(os.environ)
 import drqv2
-need_more = {f"drqv2.envs.rendering.{name}" for name in ("stage", "warp_renderer")}
+need_more = {f"drqv2.envs.rendering.{name}" for name in ("stage", "tracer", "warp_renderer")}
 need_more |= {f"drqv2.envs.device.{name}" for name in ("bridge", "camera", "suite")}
-need_more |= {"drqv2.kernels.warp_build"}
 need_more |= {f"drqv2.replay.reverb.{name}" for name in ("items", "online", "table")}
 for module in pkgutil.walk_packages(drqv2.__path__, "drqv2."):
     if module.name not in need_more:

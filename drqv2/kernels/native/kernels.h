@@ -4,7 +4,7 @@
 #include "encoder.h"
 #include "pixels.h"
 
-extern "C" XLA_FFI_Handler* drqv2_kernel(int number, uint64_t madvise) {
+extern "C" XLA_FFI_Handler* drqv2_function(int number, uint64_t madvise) {
   using namespace drqv2;
   advise = reinterpret_cast<decltype(advise)>(madvise);
   XLA_FFI_Handler* const handlers[] = {handle<EncoderForward>, handle<EncoderGradient>,
