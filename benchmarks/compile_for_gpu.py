@@ -35,9 +35,10 @@ from drqv2.errors import UserError, unknown_name
 from drqv2.evaluation import policy
 from drqv2.launch.assembly import assemble, make_learner
 from drqv2.replay import device as ring
+from drqv2.sampling.draws import plain_samples
 from drqv2.scripts.command import command, parse
 from drqv2.system import compilation, device
-from drqv2.system.packing import pack
+from drqv2.system.packing import first_of, pack_each
 from drqv2.training import learner
 from drqv2.training.places import single
 from drqv2.training.places.stack import Stack, _is_counter
@@ -99,11 +100,12 @@ def replay_insert() -> Program:
 def replay_sample() -> Program:
     agent, spec = cheetah_agent(_config("drqv2"))
     batches = abstract_batch(spec, agent.batch_spec, (_GROUP,))
-    slots = np.zeros(batches.frames["pixels"].shape[:3], np.int32)
+    rows = {"batch": np.zeros(batches.frames["pixels"].shape[:3], np.uint32)}
     rest = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), batches._replace(frames={}))
     shapes = {"pixels": spec.observation["pixels"].shape}
-    gather = functools.partial(ring.gather, shapes=shapes, like=(slots, rest))
-    return Program(gather, (_ring(), pack((slots, rest))), repeats=_GROUP)
+    inputs = rows, plain_samples(rest)
+    gather = functools.partial(ring.gather, shapes=shapes, like=first_of(inputs))
+    return Program(gather, (_ring(), pack_each(inputs)), repeats=_GROUP)
 
 
 def device_loop(seeds: int) -> Program:

@@ -17,6 +17,7 @@ from drqv2.envs import tasks
 from drqv2.envs.base import Environment
 from drqv2.envs.rendering import gl
 from drqv2.envs.rendering.shifts import Shifts
+from drqv2.envs.tolerance import speed_up
 from drqv2.errors import PhysicsError, UserError, unknown_name
 
 if TYPE_CHECKING:
@@ -196,6 +197,7 @@ def _load_suite(domain: str, task: str) -> Any:
     arguments: dict[str, Any] = {"random": 0}
     if domain == "lqr":
         arguments["time_limit"] = 30  # It has none. This is the other tasks' 1,000 frames.
+    speed_up(importlib.import_module(f"dm_control.suite.{domain}"))
     return importlib.import_module("dm_control.suite").load(domain, task, arguments)
 
 

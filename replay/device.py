@@ -1,9 +1,11 @@
 """Batches gathered on the device, from a copy of the store's images."""
 
+import collections
 import functools
+import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,8 @@ from drqv2.replay.store.chunk import FIRST, MISSING
 from drqv2.replay.store.reading import Store
 from drqv2.sampling.draws import Samples, with_images
 from drqv2.specs import ArraySpec, Observation
-from drqv2.system.packing import pack, unpack
+from drqv2.system.device import blame_memory
+from drqv2.system.packing import first_of, pack_each, unpack
 
 BLOCK = 64  # Rows in one transfer.
 _FRESH_BLOCKS = 8
@@ -31,6 +34,15 @@ def device_bytes(observation: Mapping[str, ArraySpec], steps: int) -> int:
     return image_bytes * _slots_for(steps * _ROWS_PER_STEP)
 
 
+class _Waiting(NamedTuple):
+    """A batch that is not taken yet."""
+
+    plan: Plan
+    number: int
+    packed: NDArray[np.uint8]
+    newest_row: int
+
+
 class DeviceBatches:
     """The host chooses the rows, as it does for the disk, so the batches are the same.
 
@@ -42,8 +54,8 @@ class DeviceBatches:
         self._shapes = {
             name: store.manifest.observation[name].shape for name in store.manifest.images
         }
-        self._plan: Plan | None = None  # Of the batches that are not taken yet.
-        self._gathers: dict[int, Any] = {}  # By the number of batches.
+        self._waiting = collections.deque[_Waiting]()
+        self._gather: Any = None
         self._images: Images
         self._fresh: dict[int, Block] = {}  # The newest blocks, by their first row.
         self._allocate(steps * _ROWS_PER_STEP)
@@ -59,23 +71,24 @@ class DeviceBatches:
             images[row - first] = observation[name].reshape(-1)
 
     def request(self, plan: Plan) -> None:
-        if self._plan is not None and len(self._plan.oldest_row):
-            plan = jax.tree.map(lambda *parts: np.concatenate(parts), self._plan, plan)
-        self._plan = plan
+        rows = {name: each.astype(np.uint32) for name, each in plan.rows.items()}
+        newest = np.max([each.max(axis=(1, 2)) for each in plan.rows.values()], axis=0).tolist()
+        packed = pack_each((rows, plan.batches))
+        self._waiting.extend(_Waiting(plan, i, packed[i], row) for i, row in enumerate(newest))
+        self._gather = self._gather or jax.jit(
+            functools.partial(gather, shapes=self._shapes, like=first_of((rows, plan.batches)))
+        )
 
     def take(self, count: int) -> Samples:
-        plan = jax.tree.map(lambda array: array[:count], self._plan)
-        self._plan = jax.tree.map(lambda array: array[count:], self._plan)
-        if self._shapes and max(rows.max() for rows in jax.tree.leaves(plan.rows)) >= self._copied:
-            self._copy_new_rows(oldest=int(plan.oldest_row[0]))
-        slots = jax.tree.map(lambda rows: (rows % self._slots).astype(np.int32), plan.rows)
-        inputs = slots, plan.batches
-        if count not in self._gathers:
-            self._gathers[count] = jax.jit(
-                functools.partial(gather, shapes=self._shapes, like=inputs)
-            )
-        batches: Samples = self._gathers[count](self._images, pack(inputs))
+        due = list(itertools.islice(self._waiting, count))
+        if self._shapes and max(each.newest_row for each in due) >= self._copied:
+            self._copy_new_rows(oldest=int(due[0].plan.oldest_row[due[0].number]))
+        packed = np.array([self._waiting.popleft().packed for _ in due])
+        batches: Samples = self._gather(self._images, packed)
         return batches
+
+    def plans_left(self) -> list[Plan]:
+        return [each.plan.only(each.number) for each in self._waiting]
 
     def close(self) -> None:
         self._blocks.close()
@@ -92,7 +105,8 @@ class DeviceBatches:
         store, rows = self._store, self._store.rows.stop - oldest
         if _slots_for(rows) > self._slots:
             steps = np.count_nonzero(store.rows.get("kind", oldest + np.arange(rows)) != FIRST)
-            self._allocate(1.05 * rows * max(self._steps / steps, 1))
+            with blame_memory("Short episodes need more room there."):
+                self._allocate(1.05 * rows * max(self._steps / steps, 1))
         firsts = range(max(self._copied, oldest) // BLOCK * BLOCK, store.rows.stop, BLOCK)
         for first in firsts:
             if first not in self._fresh:
@@ -125,14 +139,13 @@ def _slots_for(rows: float) -> int:
 
 
 def gather(images: Images, packed: jax.Array, shapes: Mapping[str, Any], like: Any) -> Any:
-    def read(slots: jax.Array) -> Images:
-        return {
-            name: images[name].at[slots].get(mode="promise_in_bounds").reshape(*slots.shape, *shape)
-            for name, shape in shapes.items()
-        }
+    """`packed` has a line for each batch: its rows, and all of it but the images."""
 
-    slots, batches = unpack(packed, like)
-    return with_images(batches, slots, read)
+    def read(rows: jax.Array, ring: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return ring.at[rows % len(ring)].get(mode="promise_in_bounds").reshape(*rows.shape, *shape)
+
+    rows, batches = jax.vmap(lambda line: unpack(line, like))(packed)
+    return with_images(batches, rows, lambda x: {k: read(x, images[k], shapes[k]) for k in shapes})
 
 
 @functools.partial(jax.jit, donate_argnums=0)

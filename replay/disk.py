@@ -1,7 +1,5 @@
 """Batches decoded from the store by threads, ahead of the learner."""
 
-import jax
-
 from drqv2.batch import join_batches
 from drqv2.replay.prefetcher import Prefetcher
 from drqv2.replay.sampler import Plan
@@ -12,7 +10,7 @@ from drqv2.sampling.draws import Samples, with_images
 class DiskBatches:
     def __init__(self, store: Store, threads: int, depth: int) -> None:
         def build(plan: Plan, number: int) -> Samples:
-            batches, rows, _ = jax.tree.map(lambda array: array[number : number + 1], plan)
+            batches, rows, _ = plan.only(number)
             return with_images(batches, rows, store.images)
 
         self._prefetcher = Prefetcher(build, threads, depth)

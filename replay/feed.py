@@ -1,6 +1,7 @@
 """Plans a store's batches ahead of the learner, and has them built on the disk or the device."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from drqv2.config.schema import ReplayConfig
+from drqv2.errors import DeviceMemoryError
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Plan, Sampler
@@ -15,6 +17,8 @@ from drqv2.replay.store.reading import Store
 from drqv2.sampling.draws import Samples
 from drqv2.sampling.report import Report
 from drqv2.specs import Observation
+
+_log = logging.getLogger(__name__)
 
 
 class Feed:
@@ -27,16 +31,18 @@ class Feed:
     def __init__(
         self, store: Store, sampler: Sampler, config: ReplayConfig, first: int, device_steps: int
     ) -> None:
-        self.location = "device" if device_steps else "disk"
         self._store, self.sampler = store, sampler
         self.taken, self.planned = first, 0  # The second counts from the first.
-        self._ahead = 0 if device_steps else config.prefetch_depth
-        threads = max(config.prefetch_threads, 1)
+        self._threads, self._depth = max(config.prefetch_threads, 1), config.prefetch_depth
         self._batches = (
-            DeviceBatches(store, device_steps, threads)
+            DeviceBatches(store, device_steps, self._threads)
             if device_steps
-            else DiskBatches(store, threads, config.prefetch_depth)
+            else DiskBatches(store, self._threads, self._depth)
         )
+
+    @property
+    def location(self) -> str:
+        return "device" if isinstance(self._batches, DeviceBatches) else "disk"
 
     def remember(self, observation: Observation) -> None:
         """Of the row that has just been stored."""
@@ -45,7 +51,7 @@ class Feed:
 
     def plan(self, count: int, as_of: Iterable[int]) -> None:
         """The next `count` batches, and those that threads should build meanwhile."""
-        while self.planned < count + self._ahead:
+        while self.planned < count + self._depth * (self.location == "disk"):
             known = enumerate(as_of, self.taken)
             requests = list(itertools.islice(known, self.planned, self._end_of_next_plan()))
             if not requests:
@@ -56,7 +62,17 @@ class Feed:
     def take(self, count: int) -> Samples:
         """Batches that have been planned."""
         self.taken, self.planned = self.taken + count, self.planned - count
-        return self._batches.take(count)
+        try:
+            return self._batches.take(count)
+        except DeviceMemoryError as error:
+            if not isinstance(full := self._batches, DeviceBatches):
+                raise
+            _log.warning(f"{error} The same batches now come from the disk.")
+            full.close()
+            self._batches = DiskBatches(self._store, self._threads, self._depth)
+            for plan in full.plans_left():
+                self._batches.request(plan)
+            return self._batches.take(count)
 
     def prioritize(self, report: Report, starts: Mapping[str, int]) -> None:
         """As `Replay.prioritize`."""

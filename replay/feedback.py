@@ -82,6 +82,16 @@ class FeedbackFeed(Feed):
         longest = max(samplers, key=lambda sampler: sampler.batch_spec.steps)
         super().__init__(store, longest, config, first, device_steps)
 
+    def plan(self, count: int, as_of: Iterable[int]) -> None:
+        """Also those that need no wait, since a plan takes half as long straight after another."""
+        if self.planned < count:
+            while count < self._lag and self._has_arrived(self.taken + count - self._lag):
+                count += 1
+        super().plan(count, as_of)
+
+    def _has_arrived(self, update: int) -> bool:
+        return update in self._reports and self._reports[update][0].is_ready
+
     def prioritize(self, report: Report, starts: Mapping[str, int]) -> None:
         for row in range(report.count):
             self._reports[self.taken - report.count + row] = report, row, starts

@@ -28,6 +28,10 @@ class Plan(NamedTuple):
     rows: dict[str, NDArray[np.int64]]  # [N, B, stack + T]: the first stack, then the steps.
     oldest_row: NDArray[np.int64]  # [N]: neither that batch nor a later one reaches further back.
 
+    def only(self, number: int) -> "Plan":
+        one: Plan = jax.tree.map(lambda array: array[number : number + 1], self)
+        return one
+
 
 class Windows(NamedTuple):
     rows: NDArray[np.int64]  # [..., stack + T]

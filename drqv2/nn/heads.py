@@ -11,6 +11,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from drqv2.kernels import units
 from drqv2.kernels.dense import dot
 from drqv2.nn.encoder import Features
 from drqv2.nn.marks import hidden_units
@@ -24,6 +25,17 @@ class _Linear(hk.Module):
     def __call__(self, x: jax.Array, size: int, w_init: Any, b_init: Any) -> jax.Array:
         y = dot(x, hk.get_parameter("w", (x.shape[-1], size), x.dtype, w_init))
         return y + jnp.broadcast_to(hk.get_parameter("b", (size,), x.dtype, b_init), y.shape)
+
+
+class _Norm(hk.Module):
+    """`hk.LayerNorm`, on the tuned kernel."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale, offset = (
+            jnp.broadcast_to(hk.get_parameter(name, x.shape[-1:], x.dtype, init), x.shape)
+            for name, init in (("scale", jnp.ones), ("offset", jnp.zeros))
+        )
+        return scale * units.standardized(x) + offset
 
 
 def orthogonal_linear(x: jax.Array, size: int, name: str) -> jax.Array:
@@ -48,7 +60,9 @@ def linear_from(init: Any) -> Linear:
 
 def normalized(x: jax.Array, name: str, learned: bool = True) -> jax.Array:
     """LayerNorm, with a scale and an offset if they are `learned`."""
-    norm = hk.LayerNorm(-1, create_scale=learned, create_offset=learned, eps=1e-5, name=name)
+    if units.fits(x):
+        return _Norm(name)(x) if learned else units.standardized(x)
+    norm = hk.LayerNorm(-1, learned, learned, units.EPSILON, name=name)
     return norm(x.astype(jnp.float32)).astype(x.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,11 @@ class Report:
 
     def __init__(self, agent: str, first: int, count: int, priorities: Priorities) -> None:
         self._agent, self._first, self.count, self._priorities = agent, first, count, priorities
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether they could be had without waiting."""
+        return all(isinstance(x, jax.Array) and x.is_ready() for x in self._priorities.values())
 
     @functools.cached_property
     def priorities(self) -> dict[str, NDArray[np.float32]]:

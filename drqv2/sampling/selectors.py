@@ -115,7 +115,9 @@ class Prioritized(Selector):
         if not tree.total:
             raise UserError("Every step has the priority 0. Add a small number to the priorities.")
         slots = tree.find(random.random(count))
-        weights = (tree.get(slots) / tree.smallest) ** -self.correction
+        weights = np.ones(count)
+        if self.correction:
+            weights = (tree.get(slots) / tree.smallest) ** -self.correction
         return held.start + (slots - held.start) % tree.size, weights
 
     def update(self, steps: Steps, priorities: NDArray[np.float32]) -> None:
@@ -143,6 +145,8 @@ class Prioritized(Selector):
 
     def _hold(self, held: range) -> None:
         before, old = self._held, self._tree
+        if held == before:
+            return
         if len(held) > old.size:
             self._tree = _tree_for(held)
             for steps in in_parts(held.start, before.stop):

@@ -1,5 +1,7 @@
 """Masses in slots, from which a slot is found in proportion to its mass."""
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,14 +18,12 @@ class SumTree:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        # Each level is [nodes, children], from the leaves up. A slot that is empty has the inverse
-        # 0, and so the largest inverse is that of the smallest mass that can be drawn.
-        self._sums: list[Masses] = []
-        self._inverses: list[Masses] = []
+        self._sums: list[Masses] = []  # Each level is [nodes, children], from the leaves up.
         while size > 1 or not self._sums:
             size = max(size // _BRANCHES, 1)
             self._sums.append(np.zeros((size, _BRANCHES)))
-            self._inverses.append(np.zeros((size, _BRANCHES)))
+        # A like tree of the largest inverse, where an empty slot has 0. Many runs never need it.
+        self._inverses: list[Masses] = []
 
     @property
     def total(self) -> float:
@@ -32,6 +32,10 @@ class SumTree:
     @property
     def smallest(self) -> float:
         """Of the masses above 0."""
+        if not self._inverses:
+            self._inverses = [np.zeros_like(level) for level in self._sums]
+            for slots in np.array_split(np.arange(self.size), max(self.size >> 16, 1)):
+                self._invert(slots)
         return 1 / float(self._inverses[-1].max())
 
     def get(self, slots: Slots) -> Masses:
@@ -39,14 +43,14 @@ class SumTree:
 
     def set(self, slots: Slots, masses: Masses | float) -> None:
         self._sums[0].put(slots, masses)
-        sums = self.get(slots)  # A slot may have been given twice.
-        self._inverses[0].put(slots, np.divide(1, sums, np.zeros(len(sums)), where=sums > 0))
-        for level in range(1, len(self._sums)):
-            slots = slots // _BRANCHES
-            if len(slots) > len(self._sums[level - 1]):
-                slots = np.arange(len(self._sums[level - 1]))
-            self._sums[level].put(slots, self._sums[level - 1].take(slots, 0).sum(axis=1))
-            self._inverses[level].put(slots, self._inverses[level - 1].take(slots, 0).max(axis=1))
+        _renew(self._sums, slots, np.add)
+        if self._inverses:
+            self._invert(slots)
+
+    def _invert(self, slots: Slots) -> None:
+        masses = self.get(slots)
+        self._inverses[0].put(slots, np.divide(1, masses, np.zeros(len(slots)), where=masses > 0))
+        _renew(self._inverses, slots, np.maximum)
 
     def find(self, shares: Masses) -> Slots:
         """The slots at these places in [0, 1) along the masses. None of them is empty."""
@@ -58,3 +62,12 @@ class SumTree:
             child = (ends[:, 1:] > left[:, None]).argmax(axis=1)
             left, slots = left - ends[rows, child], slots * _BRANCHES + child
         return slots
+
+
+def _renew(levels: list[Masses], slots: Slots, join: np.ufunc) -> None:
+    """The nodes above these slots."""
+    for below, level in itertools.pairwise(levels):
+        slots = slots // _BRANCHES
+        if len(slots) > len(below):
+            slots = np.arange(len(below))
+        level.put(slots, join.reduce(below.take(slots, 0), axis=1))

@@ -15,6 +15,8 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cse_barrier_expander",
     # Halves the scratch memory, each page of which faults anew in every update.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # XLA would leave half of AVX-512's lanes idle.
+    "xla_cpu_prefer_vector_width": 512,
     # Or bfloat16 would skip roundings that a GPU makes.
     "xla_allow_excess_precision": False,
 }

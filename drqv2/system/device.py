@@ -7,6 +7,7 @@ import math
 import os
 import platform
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def start_jax(device: str = "auto") -> None:
     # By default JAX takes three quarters of the card, which leaves none for another seed.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     _cache_compilations()
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
+        # A thread of its own would only take turns with the simulator, and empty its caches.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     try:

@@ -10,11 +10,12 @@ import optax
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
 from drqv2.agents.parts.settings import agent_settings
-from drqv2.agents.parts.steps import copied, critic_metrics, fit, transition_of
+from drqv2.agents.parts.steps import copied, copied_if, critic_metrics, fit, transition_of
 from drqv2.agents.parts.vision import augmented, encoder_layers, observations_along
 from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
+from drqv2.kernels.units import elu
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.heads import linear_from, normalized, xavier
 from drqv2.nn.marks import hidden_units
@@ -120,7 +121,7 @@ class Prediction(NamedTuple):
 def _blocks(x: jax.Array, *sizes: int, name: str = "block", relu: bool = False) -> jax.Array:
     for number, size in enumerate(sizes):
         x = normalized(_linear(x, size, f"{name}{number}"), f"{name}{number}_norm", learned=False)
-        x = hidden_units(jax.nn.relu(x) if relu else jax.nn.elu(x))
+        x = hidden_units(jax.nn.relu(x) if relu else elu(x))
     return x
 
 
@@ -151,7 +152,7 @@ class MRQ(Algorithm):
             return _blocks(x, latent) if spec.images else _blocks(x, wide, wide, latent)
 
         def model(zs: jax.Array, action: jax.Array) -> Prediction:  # zsa = g(zs, a), then linear.
-            za = jax.nn.elu(_linear(action.astype(config.precision), latent // 2, "action"))
+            za = elu(_linear(action.astype(config.precision), latent // 2, "action"))
             x = _blocks(jnp.concatenate([zs.astype(za.dtype), za], -1), wide, wide)
             zsa = _linear(x, latent, "zsa")
             y = _linear(zsa.astype(jnp.float32), latent + len(REWARD_BINS) + 1, "prediction")
@@ -240,12 +241,20 @@ class MRQ(Algorithm):
     def refresh(self, state: State, reward_scale: jax.Array) -> State:
         """If due, copies the targets, and gives the actor and critic the newest embeddings."""
         scale = jnp.maximum(reward_scale, _SMALLEST_SCALE)
-        new = {f"target_{x}": getattr(state, x) for x in ("encoder", "model", "actor", "critic")}
-        new["target_scale"] = jnp.where(state.scale > 0, state.scale, scale)
-        new |= {"encoder": state.learning_encoder, "model": state.learning_model, "scale": scale}
-        old = {name: getattr(state, name) for name in new}
-        due = state.updates % self.config.refresh_every == 0  # A GPU would wait at a `cond`.
-        return state._replace(**jax.tree.map(lambda *both: jnp.where(due, *both), new, old))
+
+        def refreshed(state: State) -> State:
+            return state._replace(
+                target_encoder=state.encoder,
+                target_model=state.model,
+                target_actor=state.actor,
+                target_critic=state.critic,
+                target_scale=jnp.where(state.scale > 0, state.scale, scale),
+                encoder=state.learning_encoder,
+                model=state.learning_model,
+                scale=scale,
+            )
+
+        return copied_if(state.updates % self.config.refresh_every == 0, refreshed, state)
 
     def update_model(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         """The fixed encoder gives the targets: it is the learning one as of the last refresh."""

@@ -9,6 +9,7 @@ import optax
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Params, Preset
 from drqv2.agents.parts.steps import copied, move_targets
+from drqv2.kernels.units import elu
 from drqv2.nn.distributions import Gaussian
 from drqv2.nn.heads import beside, normalized, uniform_linear
 from drqv2.nn.marks import hidden_units
@@ -42,7 +43,7 @@ def layer_norm_mlp(
     x = normalized(uniform_linear(x, config.hidden_size, "mlp0"), "mlp0_norm")
     x = hidden_units(jnp.tanh(x))
     for layer in range(1, config.layers):
-        x = hidden_units(jax.nn.elu(uniform_linear(x, config.hidden_size, f"mlp{layer}")))
+        x = hidden_units(elu(uniform_linear(x, config.hidden_size, f"mlp{layer}")))
     return uniform_linear(x.astype(jnp.float32), outputs, f"mlp{config.layers}", bound)
 
 

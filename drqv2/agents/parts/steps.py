@@ -129,6 +129,16 @@ def copied(params: Params) -> Params:
     return jax.tree.map(jnp.copy, params)
 
 
+def copied_if(due: jax.Array, copy: Callable[[State], State], state: State) -> State:
+    """`copy(state)` if it is `due`, for a function that only moves arrays between fields."""
+    if jax.default_backend() != "cpu":  # A GPU would wait for the host to choose a branch.
+        state = jax.tree.map(lambda *both: jnp.where(due, *both), copy(state), state)
+        return state
+    # A loop of one turn or none. The idle branch of a `cond` would copy every array.
+    state = jax.lax.while_loop(lambda at: at[0], lambda at: (False, copy(at[1])), (due, state))[1]
+    return state
+
+
 def every(
     period: int, count: jax.Array, step: Callable[[State], tuple[State, Metrics]], state: State
 ) -> tuple[State, Metrics]:

@@ -58,6 +58,31 @@ struct Kernel {
   void finish() {}   // After the last.
 };
 
+// A call's memory. The last block is kept for the next call, since malloc is slow with large ones.
+struct Memory {
+  long bytes;
+  static inline Memory* spare;  // Atomic.
+
+  static Memory* swap(Memory* with) { return __atomic_exchange_n(&spare, with, __ATOMIC_ACQ_REL); }
+
+  static void* take(long bytes) {
+    Memory* block = swap(nullptr);
+    if (block && block->bytes >= bytes) return block + 1;
+    __builtin_free(block);
+    if (!(block = static_cast<Memory*>(__builtin_malloc(sizeof(Memory) + bytes)))) return nullptr;
+    block->bytes = bytes;
+    return block + 1;
+  }
+
+  static void give_back(void* taken) {
+    Memory* block = static_cast<Memory*>(taken) - 1;
+#ifndef __SANITIZE_ADDRESS__  // It must see each call's own size.
+    block = swap(block);
+#endif
+    __builtin_free(block);
+  }
+};
+
 // No thread ever waits for another. Whichever ends the last part tells XLA, through a future.
 template <class K>
 struct Team {
@@ -82,7 +107,7 @@ struct Team {
       XLA_FFI_Future_SetAvailable_Args done = {sizeof done, nullptr, team.future};
       if (team.future) team.api->XLA_FFI_Future_SetAvailable(&done);
     }
-    if (add(team.members, -1) == 1) __builtin_free(self);
+    if (add(team.members, -1) == 1) Memory::give_back(self);
   }
 };
 
@@ -133,7 +158,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
     ask_for_huge_pages(*static_cast<XLA_FFI_Buffer*>(frame->rets.rets[i]));
   long threads = threads_for(frame, kernel.parts);
   long floats = kernel.shared_layout.size + threads * kernel.scratch_layout.size;
-  auto* team = static_cast<Team<K>*>(__builtin_malloc(sizeof(Team<K>) + 64 + 4 * floats));
+  auto* team = static_cast<Team<K>*>(Memory::take(sizeof(Team<K>) + 64 + 4 * floats));
   if (!team) {
     XLA_FFI_Error_Create_Args error = {sizeof error, nullptr, "A CPU kernel is out of memory.",
                                        XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};

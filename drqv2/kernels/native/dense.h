@@ -10,6 +10,7 @@ namespace drqv2 {
 struct Dense : Kernel {
   static constexpr long kHeight = 256, kWidth = 128, kDepth = 128;  // Of the blocks in the cache.
   static constexpr long kARow = kDepth + 16, kBRow = kWidth + 16;   // Not all in one cache set.
+  static constexpr long kNarrow = 256;
   Matrix a, b, out;
   long rows, columns, depth, across, blocks, slices;
   long a_at, b_at, sums_at;  // In `scratch`.
@@ -66,36 +67,57 @@ struct Dense : Kernel {
     add(ahead, b.from(k, block.left), least(kDepth, block.end - k), block.width);
   }
 
+  // Whether a block is worth no copy: its lines then spread over enough sets of the cache.
+  static bool is_narrow(const Matrix matrix) { return most(matrix.row, matrix.column) <= kNarrow; }
+
   APART void work(long part, float* scratch) const {
     const Block block = block_of(part);
     const auto [top, left, height, width, slice, first, end] = block;
-    const Matrix to =
+    const Matrix all =
         slices > 1 ? Matrix{shared + slice * rows * columns, out.row, out.column} : out;
-    float *a_block = scratch + a_at, *b_block = scratch + b_at, *sums = scratch + sums_at;
-    if (width % kBlock) clear(b_block, least(kDepth, depth) * kBRow);
+    const Matrix to = all.from(top, left);
+    const bool whole = width % kBlock == 0;
+    const bool sums_in_place = whole && to.column == 1 && (is_narrow(to) || end - first <= kDepth);
+    const Matrix sums = sums_in_place ? to : Matrix{scratch + sums_at, kBRow, 1};
+    if (!whole) clear(scratch + b_at, least(kDepth, depth) * kBRow);
     for (long k = first; k < end; k += kDepth) {
       const long steps = least(kDepth, end - k);
-      copy(a.from(top, k), {a_block, kARow, 1}, height, steps);
-      copy(b.from(k, left), {b_block, kBRow, 1}, steps, width);
+      Matrix x = a.from(top, k), y = b.from(k, left);
+      if (x.column != 1 && !is_narrow(x)) x = copied(x, {scratch + a_at, kARow, 1}, height, steps);
+      if (!(whole && y.column == 1 && is_narrow(y)))
+        y = copied(y, {scratch + b_at, kBRow, 1}, steps, width);
       Lookahead ahead;
       if (k + steps < end) {
         add_inputs(ahead, block, k + steps);
       } else {
-        add(ahead, to.from(top, left), height, width);
+        if (!sums_in_place) add(ahead, to, height, width);
         if (part + 1 < parts) add_inputs(ahead, block_of(part + 1), block_of(part + 1).first);
       }
-      ahead.spread_over(divide_up(height, kRows) * divide_up(width, kBlock));
-      for (long j = 0; j < width; j += kBlock)
-        multiply({height,
-                  steps,
-                  1,
-                  {a_block, kARow, 1, 0},
-                  {b_block + j, kBRow, 0},
-                  {sums + j, kBRow},
-                  {k > first ? sums + j : nullptr, kBRow}},
-                 [&]() INLINE { ahead.step(); });
+      add_product(x, y, sums, height, steps, width, k > first, ahead);
     }
-    copy({sums, kBRow, 1}, to.from(top, left), height, width);
+    if (!sums_in_place) copy(sums, to, height, width);
+  }
+
+  static Matrix copied(const Matrix from, const Matrix to, long height, long width) {
+    copy(from, to, height, width);
+    return to;
+  }
+
+  APART static void add_product(const Matrix x, const Matrix y, const Matrix sums, long height,
+                                long steps, long width, bool goes_on, Lookahead& ahead) {
+    constexpr int kBlocks = kPair * kPair, kFewRows = kRows / kPair;
+    ahead.spread_over(divide_up(height, kFewRows) * divide_up(width, kBlocks * kBlock));
+    by_blocks<kBlocks>(width, [&](auto blocks, long j) INLINE {
+      multiply<blocks.value == kBlocks ? kFewRows : kLooseRows, blocks.value>(
+          {height,
+           steps,
+           1,
+           {x.at, x.row, x.column, 0},
+           {y.at + j, y.row, 0},
+           {sums.at + j, sums.row},
+           {goes_on ? sums.at + j : nullptr, sums.row}},
+          [&]() INLINE { ahead.step(); });
+    });
   }
 
   void finish() const {

@@ -22,23 +22,29 @@ struct Layer {  // Unpadded, with a bias. `out.channels` is a multiple of kBlock
 
 namespace direct {
 
-// Rows whose distance is no constant each take a register for their address.
-constexpr int kLooseRows = least(kRows, 8);
-
 // Neighbouring pixels lie together in memory, so each row of the kernel is one run.
-APART inline void forward(const Layer layer, const float* x, float* y) {
+template <int Rows>
+INLINE inline void forward_by(long pixel_distance, const Layer& layer, const float* x, float* y) {
   const Shape in = layer.in, out = layer.out;
   for (long row = 0; row < out.height; row++)
-    for (long c = 0; c < out.channels; c += kBlock)
-      multiply<kLooseRows>(
+    by_blocks<kPair>(out.channels, [&](auto blocks, long c) INLINE {
+      multiply<blocks.value == 1 ? Rows : least(Rows, kRows), blocks.value>(
           {out.width,
            layer.side * in.channels,
            layer.side,
-           {x + row * layer.stride * in.row(), layer.stride * in.channels, 1, in.row()},
+           {x + row * layer.stride * in.row(), pixel_distance, 1, in.row()},
            {layer.weights + c, out.channels, layer.side * layer.pairs()},
            {y + row * out.row() + c, out.channels},
            {layer.bias + c, 0},
            layer.activation == kRelu});
+    });
+}
+
+APART inline void forward(const Layer layer, const float* x, float* y) {
+  constexpr long kUsual = 2 * 9;  // Every second pixel of three frames in colour.
+  const long distance = layer.stride * layer.in.channels;
+  if (distance == kUsual) return forward_by<kPair == 2 ? 15 : kRows>(kUsual, layer, x, y);
+  forward_by<kLooseRows>(distance, layer, x, y);
 }
 
 // Adds to `sums`, which has the weights' shape. `dy` is the gradient before the activation.
@@ -48,16 +54,17 @@ APART inline void add_weight_gradient(const Layer layer, const float* x, const f
   const long band = divide_up(2048, out.row()), down = layer.stride * in.row();  // Fits in L1.
   for (long row = 0; row < out.height; row += band)
     for (long i = 0; i < layer.side; i++)
-      for (long c = 0; c < out.channels; c += kBlock) {
+      by_blocks<kPair>(out.channels, [&](auto blocks, long c) INLINE {
         float* to = sums + i * layer.side * layer.pairs() + c;
-        multiply({layer.side * in.channels,
-                  out.width,
-                  least(band, out.height - row),
-                  {x + row * down + i * in.row(), 1, layer.stride * in.channels, down},
-                  {dy + row * out.row() + c, out.channels, out.row()},
-                  {to, out.channels},
-                  {to, out.channels}});
-      }
+        multiply<kPair == 2 && blocks.value == 1 ? 16 : kRows, blocks.value>(
+            {layer.side * in.channels,
+             out.width,
+             least(band, out.height - row),
+             {x + row * down + i * in.row(), 1, layer.stride * in.channels, down},
+             {dy + row * out.row() + c, out.channels, out.row()},
+             {to, out.channels},
+             {to, out.channels}});
+      });
 }
 
 // Adds to `dx`. `transposed` is the weights as [side, side, out.channels, in.channels].
@@ -66,17 +73,17 @@ APART inline void add_input_gradient(const Layer layer, const float* transposed,
   const Shape in = layer.in, out = layer.out;
   for (long row = 0; row < out.height; row++)
     for (long tap = 0; tap < layer.taps(); tap++)
-      for (long c = 0; c < in.channels; c += kBlock) {
+      by_blocks<kPair>(in.channels, [&](auto blocks, long c) INLINE {
         const long down = row * layer.stride + tap / layer.side, across = tap % layer.side;
         float* to = dx + down * in.row() + across * in.channels + c;
-        multiply<kLooseRows>({out.width,
-                              out.channels,
-                              1,
-                              {dy + row * out.row(), out.channels, 1, 0},
-                              {transposed + tap * layer.pairs() + c, in.channels, 0},
-                              {to, layer.stride * in.channels},
-                              {to, layer.stride * in.channels}});
-      }
+        multiply<kLooseRows, blocks.value>({out.width,
+                                            out.channels,
+                                            1,
+                                            {dy + row * out.row(), out.channels, 1, 0},
+                                            {transposed + tap * layer.pairs() + c, in.channels, 0},
+                                            {to, layer.stride * in.channels},
+                                            {to, layer.stride * in.channels}});
+      });
 }
 
 inline void transpose_weights(const Layer& layer, float* transposed) {

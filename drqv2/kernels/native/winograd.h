@@ -210,29 +210,34 @@ inline long scratch_size(const Layer& layer) {
 // At each point, `to` = `from` @ `weights`.
 APART inline void mix_channels(long tiles, long in, long out, const float* from,
                                const float* weights, float* to, Lookahead& ahead) {
-  for (long point = 0; point < kPoints; point++, ahead.step())
-    for (long block = 0; block < out / kBlock; block++, weights += in * kBlock)
-      multiply({tiles,
-                kBlock,
-                in / kBlock,
-                {from + point * kPoint, kBlock, 1, kPlane},
-                {weights, kBlock, kBlock * kBlock},
-                {to + block * kPlane + point * kPoint, kBlock}});
+  for (long point = 0; point < kPoints; point++, weights += in * out, ahead.step())
+    by_blocks<kPair>(out, [&](auto blocks, long c) INLINE {
+      multiply<kRows, blocks.value>({tiles,
+                                     kBlock,
+                                     in / kBlock,
+                                     {from + point * kPoint, kBlock, 1, kPlane},
+                                     {weights + c * in, kBlock, kBlock * kBlock, in * kBlock},
+                                     {to + c / kBlock * kPlane + point * kPoint, kBlock, kPlane}});
+    });
 }
 
 // At each point, `du` += the transpose of `v` @ `dm`.
 APART inline void add_outer_products(long tiles, long in, long out, const float* v, const float* dm,
                                      float* du, Lookahead& ahead) {
-  for (long point = 0; point < kPoints * kPoint; point += kPoint, ahead.step())
-    for (long o = 0; o < out / kBlock; o++)
-      for (long i = 0; i < in / kBlock; i++, du += kBlock * kBlock)
-        multiply({kBlock,
-                  tiles,
-                  1,
-                  {v + i * kPlane + point, 1, kBlock, 0},
-                  {dm + o * kPlane + point, kBlock, 0},
-                  {du, kBlock},
-                  {du, kBlock}});
+  for (long point = 0; point < kPoints * kPoint; point += kPoint, du += in * out, ahead.step())
+    by_blocks<kPair>(out, [&](auto blocks, long c) INLINE {
+      for (long i = 0; i < in; i += kBlock) {
+        float* to = du + c * in + i * kBlock;
+        multiply<kPair == 2 ? kBlock / blocks.value : kRows, blocks.value>(
+            {kBlock,
+             tiles,
+             1,
+             {v + i / kBlock * kPlane + point, 1, kBlock, 0},
+             {dm + c / kBlock * kPlane + point, kBlock, 0, kPlane},
+             {to, kBlock, in * kBlock},
+             {to, kBlock}});
+      }
+    });
 }
 
 // `u` is from transform_weights.
