@@ -52,7 +52,7 @@ setup(
         "drqv2.envs.rendering": ["native/*.h"],
         "drqv2.kernels": ["native/*.h", "native/freestanding/*.h"],
     },
-    entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:main"]},
+    entry_points={"console_scripts": ["drqv2 = drqv2.scripts.cli:run"]},
     install_requires=[
         "absl-py>=2.1,<3",
         "dm-control>=1.0.54,<2",
@@ -75,7 +75,8 @@ setup(
     ],
     extras_require={
         "benchmark": ["torch>=2.4,<3"],
-        "cuda": ["jax[cuda12]"],
+        "cuda": ["jax[cuda13]>=0.7"],  # As PyTorch and Warp have it. Two cuDNNs share one folder.
+        "cuda12": ["jax[cuda12]"],
         "dev": [*CHECKS, *itertools.chain(*TESTED.values()), *TESTED_WITH],
         # Earlier ones lose long episodes. It is not in `dev`, since Reverb cannot have its NumPy 2.
         "minari": ["minari[arrow,hdf5]>=0.6,<1", "pyarrow>=21"],

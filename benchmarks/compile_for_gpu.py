@@ -1,9 +1,11 @@
 """Usage: python -m benchmarks.compile_for_gpu [--kernels] [--check] [PROGRAM ...]
 
 Compiles the programs of a `fast` run on cheetah_run for an H100, and runs none. It needs no card,
-only `make install-cuda`. It fails if a program copies the replay's images or the agent's state.
+only `make install-cuda`. It fails if a program copies the replay's images or the agent's state,
+or if the device's loop waits for the host more than once in a tick.
 With no PROGRAM, it compiles them all and writes benchmarks/results/compiled_for_h100.json.
---check writes nothing, and fails if a program moves over 2% more bytes than that file says.
+--check writes nothing, and fails if a program waits more often or moves over 2% more bytes than
+that file says.
 """
 
 import collections
@@ -69,7 +71,7 @@ class Program(NamedTuple):
     examples: tuple[Any, ...]
     donate: tuple[int, ...] = ()
     repeats: int = 1  # The figures are for one of these.
-    seeds: int = 1
+    most_waits: float = math.inf
 
 
 def update(agent: str, precision: str) -> Program:
@@ -109,7 +111,7 @@ def replay_sample() -> Program:
 
 
 def device_loop(seeds: int) -> Program:
-    """A call of --simulator=device. Its figures are for one step of the worlds, and one update."""
+    """A call of --simulator=device. Its figures are for one tick, after seeding."""
     import warp
 
     settings = {"task": "cheetah_run", "preset": "fast", "simulator": "device"}
@@ -120,17 +122,17 @@ def device_loop(seeds: int) -> Program:
         mock.patch.object(single.Place, "allocate", single.Place.put),
         mock.patch.object(device, "room_bytes", lambda: math.inf),
         mock.patch.object(warp, "is_cuda_available", lambda: True),
-        mock.patch("drqv2.envs.device.bridge._usual_device", lambda: "cpu"),
+        mock.patch("drqv2.envs.device.bridge._devices", lambda: ["cpu"]),
     ):
         parts = assemble(config, stack)
         parts.source.attach(make_learner(parts), None)
-        function, (arrays, own, shared), donate = programs[0][:3]
+        function, (arrays, own, shared), donate = programs[-1][:3]
         pack = Stack(seeds, None)
         if seeds > 1:
             function, arrays = pack._for_all(function, _is_counter), pack.stacked_shapes(arrays)
         function = jax.jit(function, inline=True)
         function.eval_shape(arrays, own, shared)  # Warp allocates now, for so many worlds.
-    return Program(function, (arrays, own, shared), donate, seeds=seeds)
+    return Program(function, (arrays, own, shared), donate, most_waits=1)
 
 
 _AGENTS = ("drqv2", "drq", "sac_ae", "mrq", "tdmpc2")
@@ -160,12 +162,15 @@ def report(program: Program, show_kernels: bool = False) -> dict[str, Any]:
     refuse_copies(program, kernels, memory.alias_size_in_bytes)
     if transfer := hlo.transfer_in(compiled.as_text()):
         raise UserError(f"It calls on the host: {transfer}")
+    if (waits := hlo.waits_in(compiled.as_text())) > program.most_waits:
+        raise UserError(f"The host waits for the card {waits} times in a tick.")
     counts = collections.Counter[str]()
     for kernel in kernels:
         counts[kernel.kind] += kernel.calls
     seconds = sum(_least_seconds(kernel) * kernel.calls for kernel in kernels)
     return {
         "kernels": {kind: round(count / program.repeats, 1) for kind, count in counts.items()},
+        "waits": waits / program.repeats,
         "temporary_mb": round(memory.temp_size_in_bytes / 1e6, 1),
         "moved_mb": round(hlo.bytes_moved(kernels) / program.repeats / 1e6, 1),
         "gflop": round(sum(k.flops * k.calls for k in kernels) / program.repeats / 1e9, 1),
@@ -209,7 +214,7 @@ def refuse_copies(program: Program, kernels: list[hlo.Kernel], in_place: int) ->
     copied = hlo.bytes_moved([k for k in kernels if k.kind == "copy"]) / 2 / program.repeats
     if copied > _bytes(program.examples[0]) / 10:
         raise UserError(f"It copies {copied / 1e6:,.1f} MB, which is over a tenth of its state.")
-    if hlo.bytes_moved(kernels) / program.repeats / program.seeds > _bytes(_ring()) / 2:
+    if max(k.bytes for k in kernels) > _bytes(_ring()) / 2:
         raise UserError("It moves as many bytes as a copy of the replay's images would.")
 
 
@@ -288,9 +293,10 @@ def main(arguments: list[str]) -> None:
             figures[name] = report(PROGRAMS[name](), values.kernels)
             print(f"  {figures[name]}")
             if values.check:
-                recorded = json.loads(record.read_text())[name]["moved_mb"]
-                if figures[name]["moved_mb"] > 1.02 * recorded:
-                    raise UserError(f"{name} moved {recorded} MB when {record} was written.")
+                recorded = json.loads(record.read_text())[name]
+                for figure in ("moved_mb", "waits"):
+                    if figures[name][figure] > 1.02 * recorded[figure]:
+                        raise UserError(f"{name} has a {figure} of {recorded[figure]} in {record}.")
     if not names:
         figures["warp_sm90_bytes"] = in_a_process("compile_for_gpu:warp_kernels")
         print(f"Warp's kernels: {figures['warp_sm90_bytes']}")

@@ -1,7 +1,8 @@
 """Usage: python -m benchmarks.gpu [--output=FILE]
 
 Measures `fast` and then `paper` on cheetah_run on one GPU, and stops within eight minutes. MR.Q
-and TD-MPC2 get a short stretch of `fast`, and the cartpole runs wholly on the device. The file is
+and TD-MPC2 get a short stretch of `fast`, and the cartpole runs wholly on the device. Under
+`alternatives`, a figure above 1 says that another of XLA's settings beats our default. The file is
 written after each part. A part that fails is recorded. Running again adds what is missing, or
 starts afresh if the code has changed.
 """
@@ -9,10 +10,13 @@ starts afresh if the code has changed.
 import hashlib
 import importlib.util
 import json
+import os
 import re
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +31,8 @@ _BUDGET_SECONDS = 460
 _BASELINES = {row: BASELINE_ROWS[row][0] for row in ("as_it_comes", "bfloat16")} | {
     "cuda_graphs_bfloat16": ["channels_last", "compile", "cuda_graphs", "bfloat16"]
 }
+_CONVOLUTIONS_IN_GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION"
+_ASYNC_DISPATCH = {"PJRT_GPU_ENABLE_ASYNC_DISPATCH": "1"}
 _SMALL: dict[str, Any] = {
     "task": "counting",
     "device": "cpu",
@@ -45,6 +51,8 @@ class Part(NamedTuple):
     share: float = 0.25  # Of the budget at most, so that one that hangs leaves time for the rest.
     after: str = ""  # A part that must have worked.
     module: str = "drqv2"  # Without it, the part is left out.
+    variables: Mapping[str, str] | None = None
+    rival_of: str = ""  # The part that does the same with our defaults.
 
 
 def parts(small: bool) -> dict[str, Part]:
@@ -83,7 +91,13 @@ def parts(small: bool) -> dict[str, Part]:
         return Part(call, module="torch")
 
     in_warp, grouped = {"renderer": "warp_batch"}, {"updates_per_dispatch": 2 if small else 8}
-    peak = "ours:matrix_product_flops"
+    peak, update = "ours:matrix_product_flops", ("ours:update", fast | grouped, repeats, burst)
+    in_graphs = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {_CONVOLUTIONS_IN_GRAPHS}"}
+    own = on_device(1, 80_000, in_warp=False)
+
+    def rival(of: str, call: tuple[Any, ...], variables: Mapping[str, str] | None = None) -> Part:
+        return Part(call, after=of, variables=variables, rival_of=of)
+
     return {
         "workers_start": Part(draw(0)),
         "run_fast": Part(train(), share=0.6, after="workers_start"),
@@ -91,16 +105,17 @@ def parts(small: bool) -> dict[str, Part]:
         "rendering_warp_batch": Part(draw(seconds, **in_warp), module="mujoco_warp"),
         "flops": Part(("ours:update_flops", paper)),
         "peak_bfloat16": Part((peak, side, "bfloat16")),
-        "update_fast_bfloat16": Part(("ours:update", fast | grouped, repeats, burst)),
+        "update_fast_bfloat16": Part(update),
+        "with_convolutions_in_graphs": rival("update_fast_bfloat16", update, in_graphs),
+        "with_triton": rival("update_fast_bfloat16", (*update, {})),
+        "with_async_dispatch": rival("update_fast_bfloat16", update, _ASYNC_DISPATCH),
+        "device_own_one_seed": own,
+        "loop_with_async_dispatch": rival("device_own_one_seed", own.call, _ASYNC_DISPATCH),
         **{f"run_fast_{agent}": run_of(agent) for agent in ("mrq", "tdmpc2")},
         "run_fast_warp_batch": Part(train(**in_warp), 0.6, "rendering_warp_batch", "mujoco_warp"),
-        "device_own_one_seed": on_device(1, 80_000, in_warp=False),
         "device_own_ten_seeds": on_device(10, 80_000, in_warp=False),
         "device_cartpole_one_seed": on_device(1, 640_000),
         "device_cartpole_ten_seeds": on_device(10, 160_000),
-        "update_fast_bfloat16_default_options": Part(
-            ("ours:update", fast | grouped, repeats, burst, {})
-        ),
         "full_copy": Part(("full_copy:check", capacity)),
         "peak_float32": Part((peak, side, "float32")),
         "update_paper_float32": Part(("ours:update", paper, repeats, burst)),
@@ -139,8 +154,12 @@ def measure(output: Path | None, small: bool, budget: float) -> Path:
         else:
             print(f"{name}, with {left:.0f} s left", file=sys.stderr)
             try:
-                result = in_a_process(*part.call, timeout=min(left, budget * part.share))
+                seconds = min(left, budget * part.share)
+                result = in_a_process(*part.call, variables=part.variables, timeout=seconds)
                 results[name] = _with_rates(name, result, results)
+                if part.rival_of:
+                    gain = _speed(result) / _speed(results[part.rival_of])
+                    results.setdefault("alternatives", {})[name] = round(gain, 3)
             except subprocess.TimeoutExpired:
                 results["missing"][name] = "out of time"
             except subprocess.CalledProcessError as error:
@@ -156,6 +175,12 @@ def _code_digest() -> str:
     folders = ("benchmarks", "drqv2", "envs", "replay")
     paths = sorted(p for folder in folders for p in (RESULTS.parents[1] / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
+def _speed(result: dict[str, Any]) -> float:
+    if (seconds := result.get("seconds")) is None:
+        return float(result["fps_of_each_seed"])
+    return 1 / float(seconds["median"] if isinstance(seconds, dict) else statistics.median(seconds))
 
 
 def _with_rates(part: str, result: Any, results: dict[str, Any]) -> Any:

@@ -36,19 +36,54 @@ class _Instruction(NamedTuple):
         found = re.search(rf"\b{role}=(\{{.*?\}}|\S+)", self.details)
         return re.findall(r"%([^\s,}]+)", found[1]) if found else []
 
+    @property
+    def turns(self) -> int | None:
+        trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', self.details)
+        return int(trips[1]) if trips else None
+
+    @property
+    def branches(self) -> list[str]:
+        return [name for role in _BRANCHES for name in self.called(role)]
+
 
 _Computation = dict[str, _Instruction]
 
 
 def kernels_of(text: str) -> list[Kernel]:
     """Of a conditional, the branch that moves the most bytes. Of an open-ended loop, one turn."""
+    return list(_launches(_computations(text), "entry", calls=1))
+
+
+def waits_in(text: str) -> int:
+    """How often the host waits for the card to choose a branch, or whether to go on with a loop.
+
+    The outermost open-ended loop counts for one turn. One inside it asks at least twice.
+    """
+    computations = _computations(text)
+
+    def waits(name: str, in_a_loop: bool) -> int:
+        total = 0
+        for each in computations[name].values():
+            if each.operation == "while" and (turns := each.turns) is not None:
+                total += turns * waits(each.called("body")[0], in_a_loop)
+            elif each.operation == "while":
+                total += 1 + in_a_loop + waits(each.called("body")[0], True)
+            elif each.operation in ("call", "conditional"):
+                total += each.operation == "conditional"
+                total += max(waits(branch, in_a_loop) for branch in each.branches)
+        return total
+
+    return waits("entry", False)
+
+
+def _computations(text: str) -> dict[str, _Computation]:
     computations: dict[str, _Computation] = {}
     for entry, name, body in _COMPUTATION.findall(re.sub(r"/\*.*?\*/", "", text)):
         computations["entry" if entry else name] = {
             name: _Instruction(name, result, operation, re.findall(r"%([^\s,]+)", operands), rest)
             for name, result, operation, operands, rest in _INSTRUCTION.findall(body)
         }
-    return list(_launches(computations, "entry", calls=1))
+    return computations
 
 
 def transfer_in(text: str) -> str:
@@ -73,14 +108,10 @@ def _launches(computations: dict[str, _Computation], name: str, calls: int) -> I
     scope = computations[name]
     for each in scope.values():
         if each.operation == "while":
-            trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', each.details)
-            turns = int(trips[1]) if trips else 1
-            yield from _launches(computations, each.called("body")[0], calls * turns)
+            yield from _launches(computations, each.called("body")[0], calls * (each.turns or 1))
         elif each.operation in ("call", "conditional"):
-            branches = [name for role in _BRANCHES for name in each.called(role)]
-            yield from max(
-                (list(_launches(computations, b, calls)) for b in branches), key=bytes_moved
-            )
+            launches = (list(_launches(computations, name, calls)) for name in each.branches)
+            yield from max(launches, key=bytes_moved)
         elif each.operation in ("fusion", "custom-call", "copy"):
             fused = computations[each.called("calls")[0]] if each.operation == "fusion" else None
             yield _kernel(each, scope, fused, calls)

@@ -47,7 +47,11 @@ class DmControl(Environment):
     ) -> None:
         self._shifts = shifts
         gl.load_backend()
-        composer = importlib.import_module("dm_control.composer")
+        self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
+        self._failed_start: tuple[type[Exception], ...] = (self._diverged,)
+        if task not in tasks.suite_tasks():
+            composer = importlib.import_module("dm_control.composer")
+            self._failed_start += (composer.EpisodeInitializationError,)
         # That import turns every DeprecationWarning on, and NumPy 2.5 gives dm_control one a step.
         warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"dm_control\.")
         logging.getLogger("absl").addFilter(_concerns_the_user)
@@ -59,8 +63,6 @@ class DmControl(Environment):
             self._env = manipulation.load(tasks.manipulation_tasks()[task], seed=0)
             self._random = self._env.random_state
         self._unbounded = task.startswith("lqr")
-        self._diverged = importlib.import_module("dm_control.rl.control").PhysicsError
-        self._failed_start = (self._diverged, composer.EpisodeInitializationError)
         self.camera = _find_camera(self.physics, camera or tasks.usual_camera(task))
         self._task, self._renderer_name, self._shadow_size = task, renderer, shadow_size
         if task == "quadruped_escape":  # Its reset would make a GL context by asking for one.

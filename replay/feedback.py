@@ -16,10 +16,11 @@ from drqv2.replay.store.reading import Store
 from drqv2.sampling.draws import Draws, Sample
 from drqv2.sampling.queue import Queue, in_sequences
 from drqv2.sampling.report import Report
-from drqv2.sampling.selectors import Selector, Steps, in_parts
+from drqv2.sampling.selectors import Prioritized, Selector, Steps, in_parts
 from drqv2.specs import BatchSpec
 
 _TRIES = 6  # Each with four times the steps of the one before.
+_OURS = Selector, Prioritized  # Their choices need no check.
 _NEW_SHARE = 1e-3  # Of the steps, after which the rewards are measured again.
 
 
@@ -183,7 +184,7 @@ class FeedbackFeed(Feed):
             return
         for count in ((size + SPARE_DRAWS) * 4**i for i in range(_TRIES)):
             offer = selector.choose(random, held, count, index)
-            if fault := _fault_of(offer, held, count):
+            if type(selector) not in _OURS and (fault := _fault_of(offer, held, count)):
                 raise UserError(
                     f"{type(selector).__name__}.choose {fault}. It should return {count} whole "
                     f"numbers in {held}, and as many weights that are finite and not negative."

@@ -1,5 +1,6 @@
 """The store on disk that keeps what a `Ring` on the device has been given."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class Mirror(OnlineReplay):
         super().__init__(directory, position)
         self._ring = ring
         self._waiting: list[HostRows] = []
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._storing: Future[None] | None = None
 
     def add_rows(self, rows: HostRows) -> None:
         self._waiting.append(rows)
@@ -47,7 +50,19 @@ class Mirror(OnlineReplay):
     def take(self, count: int) -> Samples:
         raise TypeError("Its batches are drawn inside the compiled loop.")
 
+    def store_meanwhile(self) -> None:
+        """Until `prepare`. A GPU's loop holds the thread that called it for as long as it runs."""
+        self._storing = self._thread.submit(self._store_waiting)
+
     def prepare(self, count: int) -> None:
+        storing, self._storing = self._storing, None
+        storing.result() if storing else self._store_waiting()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        super().close()
+
+    def _store_waiting(self) -> None:
         while self._waiting:
             rows = self._waiting.pop(0)
             for index in np.ndindex(rows["kind"].shape):

@@ -14,12 +14,14 @@
 
 `drqv2 COMMAND --help` lists a command's flags."""
 
+import gc
 import importlib
 import sys
 
 import drqv2
 from drqv2.errors import unknown_name
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _MODULES = {
     "train": "train",
     "agents": "agents",
@@ -47,5 +49,13 @@ def main(arguments: list[str] | None = None) -> int:
     return status
 
 
+def run() -> int:
+    """As a process of its own, which need not look for garbage among what JAX loads and traces."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # Or Python would go through it all once more as it ends.
+    return status
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

@@ -27,10 +27,12 @@ from drqv2.doctor.chart import Chart
 from drqv2.doctor.findings import FAULTS, Finding, Unknown
 from drqv2.doctor.images import encoder_inputs
 from drqv2.envs import tasks
+from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.factory import make_environment
 from drqv2.envs.rendering import gl
 from drqv2.errors import UserError
 from drqv2.kernels import library
+from drqv2.launch.resolve import make_config
 from drqv2.launch.task_check import examine
 from drqv2.reporting.video import video_writer
 from drqv2.runs import provenance
@@ -74,6 +76,19 @@ def _renderer(name: str) -> str:
     if gl.IN_SOFTWARE in found:
         return f"{found}.\nIs there an NVIDIA GPU? {gl.NVIDIA_HINT}."
     return found
+
+
+def _warp() -> str:
+    """Also on the card, which `warp_batch` and --simulator=device use."""
+    found = _renderer("warp")
+    if not has_nvidia_gpu():
+        return found
+    config = make_config({"task": "cartpole_swingup", "renderer": "warp_batch"})
+    with contextlib.closing(make_pool(config, 1)) as envs:
+        envs.reset({0: 0})
+        if "CPU" not in envs.renderer_description:
+            return f"{found}, and {envs.renderer_description}"
+    return f"{found}.\nWarp cannot use the GPU. It needs NVIDIA's driver 580 or newer."
 
 
 def _video() -> str:
@@ -151,7 +166,7 @@ def main(arguments: list[str]) -> None:
         "jax": (_jax, "Reinstall JAX, or set JAX_PLATFORMS=cpu."),
         "kernels": (_kernels, "Use --kernels=xla."),
         "gl": (lambda: _renderer("gl"), f"{gl.INSTALL_HINT}."),
-        "warp": (lambda: _renderer("warp"), "Run pip install --upgrade mujoco-warp."),
+        "warp": (_warp, "Run pip install --upgrade mujoco-warp."),
         "video": (_video, "Run pip install --upgrade imageio-ffmpeg pillow."),
     }
     working = set()

@@ -20,17 +20,18 @@ from drqv2.errors import EvaluatorError, UserError
 from drqv2.evaluation.episodes import open_evaluation_envs
 from drqv2.evaluation.eval_tasks import open_tests
 from drqv2.evaluation.evaluators import Evaluation, InlineEvaluator
-from drqv2.evaluation.policy import restore_policy
+from drqv2.evaluation.policy import SideBySide, restore_policy
 from drqv2.reporting.progress import show_messages
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.specs import Spec
 from drqv2.system.child import FIRST_CALL_SECONDS, Child
-from drqv2.system.device import blame_memory, start_jax, takes_several_processes
+from drqv2.system.device import blame_memory, start_jax, takes_several_processes, usable_cores
 from drqv2.system.preemption import Interruptible
 from drqv2.system.processes import follow_parent, shrug_off_signals
 from drqv2.system.user_code import only_here
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
+_CORES_FOR_AN_ENV = 4  # The others are left to the run, and to other seeds.
 _GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
 _OR_INLINE = "--eval_mode=inline needs no second process."
 
@@ -61,6 +62,13 @@ def evaluates_in_background(config: Config) -> bool:
     return True
 
 
+def _envs_at_once(config: Config) -> int:
+    """With one, the evaluations could take longer than the training between them."""
+    if config.num_envs > 1 or is_custom_task(config.task):
+        return config.num_envs
+    return max(min(config.eval_episodes, usable_cores() // _CORES_FOR_AN_ENV), 1)
+
+
 class BackgroundEvaluator:
     """A policy reaches the process as a checkpoint, so it outlasts a kill of either side."""
 
@@ -85,7 +93,9 @@ class BackgroundEvaluator:
         # The same device and arithmetic as here, or the scores would differ.
         device = "cpu" if jax.default_backend() == "cpu" else "gpu"
         options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
-        self._child.send((config, device, options, checkpoints, may_reset, tests))
+        self._child.send(
+            (config, _envs_at_once(config), device, options, checkpoints, may_reset, tests)
+        )
 
     def submit(self, frame: int, params: Params, video: Path | None) -> None:
         if frame not in self._checkpoints.frames("policy"):
@@ -174,20 +184,22 @@ class _Link:
 
 
 def _serve(link: _Link) -> None:
-    config, device, options, checkpoints, may_reset, configs = link.next_request()
+    config, count, device, options, checkpoints, may_reset, configs = link.next_request()
     for name, value in options.items():
         if jax.config.values.get(name, value) != value:
             jax.config.update(name, value)
     show_messages()
     start_jax(device)
     with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(contextlib.closing(open_evaluation_envs(config, may_reset)))
+        envs = open_evaluation_envs(config.updated({"num_envs": count}), may_reset)
+        stack.callback(envs.close)
         evaluator, tests = None, open_tests(configs, config, envs.spec, stack)
         while True:
             frame, video = link.next_request()
             saved = checkpoints.load("policy", frame)
             if evaluator is None:
                 policy, params = restore_policy(config, envs.spec, saved)
+                policy = SideBySide(policy, count) if count > config.num_envs else policy
                 evaluator = InlineEvaluator(config, policy, envs, link, tests)
                 stack.callback(evaluator.close)
             params = jax.device_put(saved.tree("policy", params))

@@ -1,5 +1,6 @@
 """An agent's compiled `act` for several environments, with the frames that each has seen."""
 
+import copy
 import itertools
 from typing import Any
 
@@ -70,6 +71,28 @@ class Policy:
         actions, self.carry, recorded = self._act(params, self.carry, self._key, self._packed)
         self.recorded = {name: np.array(array) for name, array in recorded.items()}
         return np.array(actions)
+
+
+class SideBySide(Policy):
+    """Copies of a policy for one environment, each of which so rounds as that one does."""
+
+    def __init__(self, one: Policy, count: int) -> None:
+        self._copies = [copy.copy(one) for _ in range(count)]
+        for each in self._copies:
+            each._packed = one._packed.copy()
+            like = one._step, one._starting, one._frames
+            each._step, each._starting, each._frames = unpack(each._packed, like)
+
+    @property
+    def observations(self) -> Observation:
+        each = [policy.observations for policy in self._copies]
+        return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+
+    def observe(self, env: int, timestep: Any) -> None:
+        self._copies[env].observe(0, timestep)
+
+    def act(self, params: Params, step: int) -> NDArray[np.float32]:
+        return np.concatenate([policy.act(params, step) for policy in self._copies])
 
 
 class Exploring(Policy):

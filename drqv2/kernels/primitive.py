@@ -1,5 +1,6 @@
 """Makes a kernel a JAX operation that every transformation accepts."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,11 @@ def define(name: str, plain: Function, kernel: Function | None = None, loop: boo
     primitive.multiple_results = True
 
     def shapes(*arrays: Any, **settings: Any) -> list[Any]:
-        likes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
+        return list(shapes_of(tuple((x.shape, x.dtype) for x in arrays), **settings))
+
+    @functools.cache  # An update asks for the same ones many times.
+    def shapes_of(arrays: Any, **settings: Any) -> list[Any]:
+        likes = [jax.ShapeDtypeStruct(*array) for array in arrays]
         results = jax.eval_shape(lambda *arrays: plain(*arrays, **settings), *likes)
         return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 

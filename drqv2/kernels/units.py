@@ -12,12 +12,12 @@ from drqv2.kernels import library
 from drqv2.kernels.primitive import define
 
 EPSILON = 1e-5
-_NARROWEST = 16  # As in native/.
+_SHORTEST_SIDE = 16  # The kernels need such a width. A few rows gain nothing from them.
 
 
 def fits(x: jax.Array) -> bool:
-    wide = library.size_of(x.shape) > 0 and x.ndim > 0 and x.shape[-1] >= _NARROWEST
-    return wide and x.dtype == jnp.float32 and library.in_use(x)
+    large = x.ndim > 1 and min(map(library.size_of, (x.shape[:-1], x.shape[-1:]))) >= _SHORTEST_SIDE
+    return large and x.dtype == jnp.float32 and library.in_use(x)
 
 
 def standardized(x: jax.Array) -> jax.Array:

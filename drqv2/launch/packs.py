@@ -52,7 +52,7 @@ def check_room(mode: Mode, agent: Any, spec: Spec, stack: Stack) -> None:
         remedy += ", or --replay.location=disk" * (mode.config.replay.location == "device")
         raise UserError(
             f"{len(stack.places)} seeds need at least {needed / 1e9:,.1f} GB on the device, which "
-            f"has {room / 1e9:,.1f} GB free. Use fewer --seeds{remedy}."
+            f"has {room / 1e9:,.1f} GB free. Use fewer --seeds{remedy}.{device.more_room()}"
         )
 
 

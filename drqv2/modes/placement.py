@@ -4,8 +4,6 @@ import dataclasses
 import functools
 import logging
 import math
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -170,8 +168,7 @@ def decoding_threads(config: Config) -> int:
         return config.replay.prefetch_threads
     if jax.default_backend() == "cpu":  # The update needs the cores.
         return 2
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(max(cores, 2), _MOST_THREADS)
+    return min(max(device.usable_cores(), 2), _MOST_THREADS)
 
 
 def _steps_in_reach(config: Config, streams: int) -> int:

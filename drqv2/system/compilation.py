@@ -1,11 +1,12 @@
 """Compiles functions ahead of their first call, with the best options for the device."""
 
-import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+from drqv2.system.memory import return_freed_memory
 
 # Each is tried alone, since they are experimental and older JAX lacks some.
 CPU_OPTIONS: dict[str, Any] = {
@@ -27,13 +28,18 @@ _HASTY_CPU_OPTIONS: dict[str, Any] = {  # They save three quarters of the compil
 }
 # For Triton, XLA pads the trunk's inputs and splits small products. cuBLAS needs neither.
 GPU_OPTIONS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
+_REPEATABLE: dict[str, Any] = {
+    "xla_gpu_deterministic_ops": True,
+    # Or XLA would take the kernels that ordinary runs have chosen, repeatable or not.
+    "xla_gpu_per_fusion_autotune_cache_dir": "",
+}
 
 
 @functools.cache
 def compiler_options(deterministic: bool = False) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         options = {name: value for name, value in GPU_OPTIONS.items() if _is_supported(name, value)}
-        return options | ({"xla_gpu_deterministic_ops": True} if deterministic else {})
+        return options | (_REPEATABLE if deterministic else {})
     options = dict(CPU_OPTIONS)
     if jax.__version_info__ < (0, 5):  # Trying a list there prints a fatal error, to no effect.
         options.pop("xla_disable_hlo_passes", None)
@@ -65,6 +71,5 @@ def compile_ahead(
     lowered = jax.jit(function, donate_argnums=donate).lower(*examples)
     options = compiler_options(deterministic) | (_hasty_options() if seldom else {})
     compiled = lowered.compile(options or None)
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)  # Or glibc would keep the 200 MB that the compiler has freed.
+    return_freed_memory()  # Or glibc would keep the 200 MB that the compiler has freed.
     return compiled

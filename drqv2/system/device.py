@@ -14,25 +14,26 @@ from pathlib import Path
 import jax
 
 from drqv2.errors import DeviceMemoryError, UserError
-from drqv2.system.memory import available_bytes
+from drqv2.system.memory import available_bytes, keep_freed_memory
 
 CUDA_HINT = 'Run `pip install -e ".[cuda]"` in the checkout'
 # cuDNN and cuBLAS fail in their own words when another process has filled the card.
+_NO_CUDNN = "dnn library initialization failed"
 _SIGNS_OF_NO_MEMORY = (
     "resource_exhausted",
     "out of memory",
     "out_of_memory",
     "alloc_failed",
-    "dnn library initialization failed",
+    _NO_CUDNN,
 )
+_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 
 def start_jax(device: str = "auto") -> None:
     """Call this before anything is computed."""
     # By default JAX takes three quarters of the card, which leaves none for another seed.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    _cache_compilations()
-    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
+    if usable_cores() == 1:
         # A thread of its own would only take turns with the simulator, and empty its caches.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
     if device == "cpu":
@@ -45,6 +46,9 @@ def start_jax(device: str = "auto") -> None:
         raise UserError(
             f"JAX could not start: {cause:.200}.\n{remedy}, or use --device=cpu."
         ) from error
+    _cache_compilations()
+    if backend == "cpu":
+        keep_freed_memory()
     if device == "gpu" and backend != "gpu":
         raise UserError(
             f"device is gpu, but JAX has no GPU here.\n{CUDA_HINT}, and check `nvidia-smi`, "
@@ -52,6 +56,10 @@ def start_jax(device: str = "auto") -> None:
         )
     if device == "cpu" and backend != "cpu":
         raise UserError("device is cpu, but JAX is on a GPU already. Set JAX_PLATFORMS=cpu.")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def check_devices(count: int, across_hosts: bool = True) -> None:
@@ -74,6 +82,13 @@ def room_bytes() -> float:
     if jax.default_backend() != "cpu":
         return free_bytes()
     return available_bytes() if platform.system() == "Linux" else math.inf
+
+
+def more_room() -> str:
+    """The last sentence of a refusal, if JAX keeps part of a card free."""
+    if jax.default_backend() == "cpu" or _SHARE in os.environ:
+        return ""
+    return f" JAX takes at most three quarters of a card, and {_SHARE}=0.9 lets it take more."
 
 
 def has_nvidia_gpu() -> bool:
@@ -135,7 +150,12 @@ def blame_memory(remedy: str) -> Iterator[None]:
         if not _lacks_memory(error):
             raise
         cause = " ".join(str(error).split())
-        message = f"The device probably ran out of memory ({cause:.100}).\n{remedy}"
+        message = f"The device probably ran out of memory ({cause:.100}).\n{remedy}{more_room()}"
+        if _NO_CUDNN in cause.lower():
+            message += (
+                f"\nIf the card has room, its cuDNN is the wrong one. {CUDA_HINT}, in a new "
+                "environment, and take other copies out of LD_LIBRARY_PATH."
+            )
         raise DeviceMemoryError(message) from error
 
 
@@ -179,9 +199,10 @@ def _cache_compilations() -> None:
 
 def _processor_tag() -> str:
     """A cluster's nodes share a home, but CPU code fits one instruction set and number of cores."""
-    facts = [platform.machine(), str(os.cpu_count())]
+    facts = [platform.machine()]
     if platform.system() == "Linux":
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         facts += sorted({line for line in lines if line.startswith(("flags", "Features"))})
-        facts.append(str(len(os.sched_getaffinity(0))))
+    if jax.default_backend() == "cpu":
+        facts.append(f"{usable_cores()} of {os.cpu_count()}")
     return hashlib.sha256(" ".join(facts).encode()).hexdigest()[:8]

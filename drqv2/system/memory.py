@@ -1,8 +1,10 @@
-"""How much memory the job may still use. Linux only."""
+"""How much memory the job may still use, and what its allocator keeps. Linux only."""
 
 import contextlib
+import ctypes
 from pathlib import Path
 
+_TRIM_THRESHOLD, _MOST_MAPPINGS = -1, -4  # The numbers of glibc's options.
 _CGROUP_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
 
 
@@ -17,3 +19,15 @@ def available_bytes(root: Path = Path("/")) -> int:
             with contextlib.suppress(OSError, ValueError):  # It is absent, or says "max".
                 limits.append(int(path.read_text()))
     return min(limits)
+
+
+def keep_freed_memory() -> None:
+    """XLA allocates its scratch memory for each update, and every page would fault anew."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_MOST_MAPPINGS, 0)
+        tune(_TRIM_THRESHOLD, 2**30)
+
+
+def return_freed_memory() -> None:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -64,6 +64,7 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
                 work.run()
                 for start, array in _in_a_row(results):
                     warp.copy(result, array, dest_offset=start, count=array.size)
+            warp.synchronize_device()  # XLA's stream would not wait for these arrays to be filled.
         return work, capture.graph, source, result
 
     def launch(given: warp.array[warp.uint32], wanted: warp.array[warp.uint32]) -> None:
@@ -72,7 +73,8 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
         warp.capture_launch(graph)
         warp.copy(wanted, result)
 
-    work, _, _, result = recorded(_usual_device())
+    # Here, since recording allocates, which it may not inside XLA's call.
+    (work, _, _, result), *_ = map(recorded, _devices())
     mode = warp.JaxCallableGraphMode.NONE
     call = warp.jax_callable(launch, graph_mode=mode, output_dims=result.shape)
 
@@ -89,8 +91,12 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
     return function
 
 
-def _usual_device() -> str:
-    return "cpu" if jax.default_backend() == "cpu" else "cuda:0"
+def _devices() -> list[str]:
+    """Warp's names for those that the function being traced will run on."""
+    if jax.default_backend() == "cpu":
+        return ["cpu"]
+    count = jax.sharding.get_abstract_mesh().size if hasattr(jax, "shard_map") else 1
+    return [f"cuda:{number}" for number in range(max(count, 1))]
 
 
 def _words(arrays: Mapping[str, Any]) -> list[Any]:

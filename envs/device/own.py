@@ -19,6 +19,11 @@ _USUAL_FRAMES, _USUAL_SECONDS = 1000, 1 / 30
 State = tuple[Any, jax.Array]  # The environment's own, and the frames of its episode so far.
 
 
+def _exact_products() -> Any:
+    """A GPU would multiply with ten bits of each number, which is too few for physics."""
+    return jax.default_matmul_precision("highest")
+
+
 class Functions:
     """For one world, with a time limit."""
 
@@ -64,10 +69,12 @@ class Functions:
         )
 
     def reset(self, key: jax.Array) -> State:
-        return self._typed(self._env.reset(key)), jnp.zeros((), jnp.int32)
+        with _exact_products():
+            return self._typed(self._env.reset(key)), jnp.zeros((), jnp.int32)
 
     def advance(self, state: State, action: jax.Array) -> tuple[State, Result]:
-        own, frames = self._typed(self._env.step(state[0], action)), state[1] + 1
+        with _exact_products():
+            own, frames = self._typed(self._env.step(state[0], action)), state[1] + 1
         done, truncated = own.done != 0, getattr(own, "info", {}).get("truncation", 0) != 0
         reward, terminated = own.reward.astype(jnp.float32), done & jnp.logical_not(truncated)
         sound = all_finite(jax.tree.map(lambda x: x[None], (reward, self.leaves(own))))[0]

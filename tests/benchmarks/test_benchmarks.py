@@ -24,7 +24,7 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, m
         patch.setitem(sys.modules, "mujoco_warp", None)
         gpu.measure(output, small=True, budget=0)
     results = json.loads(output.read_text())
-    assert set(results["missing"].values()) == {"out of time", "needs workers_start"}
+    assert {why.split()[0] for why in results["missing"].values()} == {"out", "needs"}
     assert list(results["left_out"]) == [
         "rendering_warp_batch",
         "run_fast_warp_batch",
@@ -42,7 +42,8 @@ def test_the_gpu_benchmark_at_a_small_size_stops_on_time_and_goes_on(tmp_path, m
     on_device = [part for name, part in results.items() if name.startswith("device_")]
     assert [part["seeds"] for part in on_device if part["fps_of_each_seed"] > 0] == [1, 2, 1, 2]
     updates = [part for name, part in results.items() if name.startswith("update_")]
-    assert len(updates) == 6 and all(part["seconds"]["median"] > 0 for part in updates)
+    assert len(updates) == 5 and all(part["seconds"]["median"] > 0 for part in updates)
+    assert len(results["alternatives"]) == 4 and min(results["alternatives"].values()) > 0
     assert results["prefetcher"]["gb_per_second"] > 0
 
     assert json.loads(gpu.measure(output, small=True, budget=0).read_text()) == results

@@ -8,6 +8,7 @@ from benchmarks import hlo
 from benchmarks.compile_for_gpu import Program, refuse_copies
 from drqv2 import UserError
 from drqv2.kernels.convolutions import Recipe, activations
+from drqv2.system import compilation
 
 
 @pytest.mark.slow
@@ -63,6 +64,29 @@ def test_the_counter_knows_slices_loops_workspaces_and_copies():
         ("product", 2 * (8 * 16 + 16 * 4 + 8 * 4), 2 * 8 * 16 * 4, 3),
         ("copy", 2 * 64_000, 0, 1),
     ]
+
+
+def test_each_branch_and_each_loop_of_unknown_length_is_a_wait():
+    def waits(tick):
+        def loop(x, count):
+            return jax.lax.fori_loop(0, count, lambda _, x: tick(x, count), x)
+
+        return hlo.waits_in(jax.jit(loop).lower(np.ones(999), 5).compile().as_text())
+
+    def branch(x, _=None):
+        return jax.lax.cond(x[0] > 0, jax.numpy.sort, jax.numpy.cumsum, x)
+
+    assert waits(lambda x, _: jax.lax.fori_loop(0, 8, lambda _, x: x * x + 1, x)) == 1
+    assert waits(branch) == 2
+    assert waits(lambda x, n: jax.lax.fori_loop(0, n, lambda _, x: x * x + 1, x)) == 3
+    assert waits(lambda x, _: jax.lax.fori_loop(0, 8, lambda _, x: branch(x), x)) == 9
+
+
+def test_a_repeatable_program_takes_no_kernels_from_ordinary_ones(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    usual, repeatable = (compilation.compiler_options.__wrapped__(each) for each in (False, True))
+    name = "xla_gpu_per_fusion_autotune_cache_dir"
+    assert name not in usual and repeatable[name] == ""
 
 
 def test_a_call_on_the_host_is_found():

@@ -48,6 +48,15 @@ def random_calls():
         a = floats(*(rows, depth)[:: -1 if flipped[0] else 1])
         b = floats(*(depth, columns)[:: -1 if flipped[1] else 1])
         yield "dense", [a, b], {"flipped": flipped}, [floats(rows, columns)]
+    for rows, depth, columns, flipped in ((40, 192, 112, (0, 0)), (96, 41, 256, (1, 0))):
+        a = floats(*(rows, depth)[:: -1 if flipped[0] else 1])
+        flips = {"flipped": np.array(flipped)}
+        yield "dense", [a, floats(depth, columns)], flips, [floats(rows, columns)]
+    for shape in ((16, 16), (17, 50), (900, 401)):
+        x, scales = floats(*shape), floats(shape[0], 1)
+        yield "standardize", [x], {"epsilon": np.float32([1e-5])}, [x, scales]
+        yield "standardize_change", [x, floats(*shape), scales], {}, [x]
+        yield "elu", [x], {}, [x]
     for case in range(10):
         batch, height, width = (150, 50, 50) if case == 1 else random.integers(1, 12, 3)
         depth, colours = 3 if case % 2 else 2, case % 5 + 1

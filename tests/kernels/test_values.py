@@ -1,14 +1,18 @@
 """Seeded properties: each kernel computes what XLA or NumPy does."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from drqv2.kernels import pixels
+from drqv2 import nn
+from drqv2.kernels import pixels, units
 from drqv2.kernels.convolutions import Recipe
 from drqv2.kernels.dense import dot
 from drqv2.kernels.encoder import convolve
+from drqv2.nn.heads import normalized
 from tests.kernels.cases import assert_close, by_xla, kernels_in, random_encoder
 from tests.support.versions import recent_jax
 
@@ -62,11 +66,13 @@ def test_a_weight_that_is_nan_is_not_hidden_by_the_relus(layer):
     assert np.isnan(convolve(images, params, Recipe((2, 1, 1), 0.5, 1, 0))[..., 0]).all()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(18))
 @recent_jax
 def test_the_product_and_its_gradients_over_random_shapes(seed):
     random = np.random.default_rng(seed)
     sides = random.integers(17, 70), random.integers(40, 300), random.integers(400, 9000)
+    if seed >= 12:  # Narrow matrices of whole blocks are read and written where they lie.
+        sides = random.integers(33, 200), *16 * random.integers(6, 17, 2)
     rows, depth, columns = random.permutation(sides)
     x, w, g = (
         random.normal(size=shape).astype(np.float32)
@@ -107,3 +113,38 @@ def test_the_product_takes_several_leading_axes():
     x, w = (random.normal(size=shape).astype(np.float32) for shape in ((6, 11, 67), (67, 90)))
     assert kernels_in(dot, x, w) == {"dense"}
     assert_close(jax.jit(dot)(x, w), x @ w)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@recent_jax
+def test_the_norm_and_the_elu_and_their_derivatives_over_random_shapes(seed):
+    random = np.random.default_rng(seed)
+    shape = [(16, 16), (3, 7, 50), (40, 128), (700, 401), (17, 17), (64, 31)][seed]
+    x, g = (np.float32(random.normal(seed, 3, shape)) for _ in range(2))
+
+    def with_derivatives(standardize, elu):
+        def slope(x):
+            return jax.vjp(lambda x: elu(2 * standardize(x)), x)[1](g)[0]
+
+        def everything(x):
+            changes = jax.jvp(standardize, (x,), (g,)), jax.jvp(elu, (x,), (g,))
+            return changes, slope(x), jax.grad(lambda x: jnp.square(slope(x)).sum())(x)
+
+        return everything
+
+    ours = with_derivatives(units.standardized, units.elu)
+    plain = functools.partial(jax.nn.standardize, epsilon=units.EPSILON)
+    assert kernels_in(ours, x) == {"standardize", "standardize_change", "elu"}
+    assert_close(jax.jit(ours)(x), jax.jit(with_derivatives(plain, jax.nn.elu))(x), 1e-4)
+
+
+@recent_jax
+def test_a_layer_norm_has_haikus_weights_and_values_and_acting_leaves_it_to_haiku():
+    network, random = nn.network(lambda x: normalized(x, "norm")), np.random.default_rng(0)
+    x = np.float32(random.normal(2, 3, (20, 50)))
+    params = network.init(jax.random.PRNGKey(0), x)
+    params = jax.tree.map(lambda w: w + np.float32(random.normal(size=w.shape)), params)
+    assert kernels_in(network.apply, params, x) and not kernels_in(network.apply, params, x[:1])
+    with nn.xla_only():
+        wanted = network.apply(params, x)
+    assert_close(network.apply(params, x), wanted)

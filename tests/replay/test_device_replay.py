@@ -98,6 +98,25 @@ def test_a_long_episodes_copy_is_allocated_once(tmp_path, monkeypatch):
     assert len(sizes) == 1 and sizes[0] < 100
 
 
+@pytest.mark.slow
+def test_a_copy_that_outgrows_the_device_gives_way_to_the_disk(
+    drqv2, tiny_run, tmp_path, monkeypatch
+):
+    allocate, sizes = DeviceBatches._allocate, []
+
+    def only_once(self, rows):
+        sizes.append(rows)
+        allocate(self, 2**45 if sizes[1:] else 60)
+
+    monkeypatch.setattr(device, "BLOCK", 4)
+    monkeypatch.setattr(DeviceBatches, "_allocate", only_once)
+    status, _, err = drqv2(
+        "train", *flags(TINY), "--replay.location=device", f"--run_dir={tmp_path}"
+    )
+    assert status == 0 and len(sizes) == 2 and "now come from the disk" in err
+    runs.assert_same_run(tmp_path, tiny_run)
+
+
 HUGE = {"frames": 2 * 10**9, "replay.capacity": 10**9, "env.image_size": 512, "agent.channels": 1}
 
 

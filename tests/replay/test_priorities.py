@@ -66,7 +66,7 @@ def test_frequencies_and_weights_fit_the_priorities_through_growth_eviction_and_
 
 def test_no_share_lands_on_an_empty_slot():
     random = np.random.default_rng(0)
-    for size in (1, 2, 16, 32, 4096):
+    for size in (1, 2, 16, 4096, 2**13, 2**17):
         tree, slots = SumTree(size), random.integers(size, size=9)
         tree.set(np.arange(size), 1e30)
         tree.set(np.arange(size), 0.0)
@@ -74,6 +74,19 @@ def test_no_share_lands_on_an_empty_slot():
         edges = tree.get(np.arange(size)).cumsum() / tree.total
         shares = np.r_[0, edges, np.nextafter(edges, 0)].clip(0, np.nextafter(1, 0))
         assert set(tree.find(shares)) <= set(slots)
+
+
+@pytest.mark.parametrize("size", [64, 2**13, 2**17])
+def test_a_tree_of_any_depth_finds_what_a_running_sum_finds(size):
+    random, tree, masses = np.random.default_rng(0), SumTree(size), np.zeros(size)
+    for count in (size, 40, 1):
+        slots = random.permutation(size)[:count]
+        masses[slots] = random.integers(5, size=count) * (0.5 if count == 1 else 1)
+        tree.set(slots, masses[slots])
+        shares = random.random(300)
+        expected = masses.cumsum().searchsorted(shares * masses.sum(), "right")
+        assert np.array_equal(tree.find(shares), expected)
+        assert tree.smallest == masses[masses > 0].min()
 
 
 def test_the_examples_rule_halves_a_steps_chance_with_its_age():

@@ -9,6 +9,7 @@ import types
 import jax
 import pytest
 
+from drqv2 import UserError
 from drqv2.envs.rendering.egl_device import index_of_first_cuda_device
 from drqv2.system import device
 from tests.support.runs import DRQV2, TINY, flags
@@ -106,7 +107,8 @@ def test_a_second_run_compiles_nothing_and_no_card_is_reserved(tmp_path):
     program += "print(os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'])"
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
     variables["XDG_CACHE_HOME"], cached = str(tmp_path / "cache"), []
-    command = [sys.executable, "-c", program, "train", *flags(TINY | {"frames": 60})]
+    short = {"frames": 60, "agent.discount": 0.5}  # Then either seed has steps for `q_bias`.
+    command = [sys.executable, "-c", program, "train", *flags(TINY | short)]
     for seed in (1, 2):
         output = subprocess.check_output([*command, f"--seed={seed}"], env=variables, cwd=tmp_path)
         assert output == b"false\n"
@@ -179,3 +181,27 @@ def test_gl_reaches_a_device_past_the_ten_that_dm_control_lists():
     variables["MUJOCO_EGL_DEVICE_ID"] = "11"
     command = [sys.executable, "-c", TWELVE_DEVICES]
     assert subprocess.check_output(command, env=variables) == b"True\n"
+
+
+def test_a_cards_refusals_name_jaxs_share_of_it_and_a_wrong_cudnn(monkeypatch):
+    def said(cause):
+        with pytest.raises(UserError) as refusal, device.blame_memory("Use less."):
+            raise ValueError(cause)
+        return str(refusal.value)
+
+    share = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+    monkeypatch.delenv(share, raising=False)
+    assert share not in said("RESOURCE_EXHAUSTED")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert share in said("RESOURCE_EXHAUSTED") and "cuDNN" not in said("RESOURCE_EXHAUSTED")
+    assert "cuDNN is the wrong one" in said("DNN library initialization failed")
+
+
+@pytest.mark.parametrize(("backend", "folders"), [("cpu", 2), ("gpu", 1)])
+def test_only_a_cpus_cache_depends_on_the_number_of_cores(backend, folders, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    tags = set()
+    for cores in (4, 16):
+        monkeypatch.setattr(device, "usable_cores", lambda cores=cores: cores)
+        tags.add(device._processor_tag())
+    assert len(tags) == folders

@@ -190,3 +190,24 @@ def test_a_signal_to_the_whole_job_spares_an_evaluator_that_is_starting(tmp_path
 
     monkeypatch.setattr("drqv2.system.child.start_child", signalled)
     assert len(table(train(tmp_path, BACKGROUND | {"frames": 40}), "eval")) == 2
+
+
+@pytest.mark.full
+def test_with_cores_to_spare_its_episodes_play_side_by_side_to_the_same_scores(
+    tmp_path, monkeypatch
+):
+    settings = {"task": "cartpole_swingup", "renderer": "warp", "frames": 100, "eval_every": 50}
+    settings |= {"eval_episodes": 3, "eval_max_frames": 40, "agent.discount": 0.5}
+    inline = train(tmp_path / "inline", settings | {"eval_mode": "inline"})
+    monkeypatch.setattr(background, "usable_cores", lambda: 8)
+    workers, close = [], background.BackgroundEvaluator.close
+
+    def counting(self):
+        workers.extend(children_of(self._child.process.pid, "envs.worker"))
+        close(self)
+
+    monkeypatch.setattr(background.BackgroundEvaluator, "close", counting)
+    assert_same_evaluations(
+        train(tmp_path / "wide", settings | {"eval_mode": "background"}), inline
+    )
+    assert len(workers) == 2

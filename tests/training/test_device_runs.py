@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import subprocess
+import time
 
 import jax
 import numpy as np
@@ -10,10 +11,14 @@ import pytest
 
 import drqv2
 from drqv2.agents.registry import AGENTS
+from drqv2.envs.device.own import Functions
+from drqv2.launch.assembly import bare_loop
+from drqv2.modes.device import source
 from drqv2.modes.device.mode import OnDevice
 from drqv2.modes.device.source import DeviceWorlds
 from drqv2.replay.store.chunk import FIRST, LAST
 from drqv2.replay.store.reading import Store
+from examples.jax_environment import Reach
 from tests.support.agents import RUNS_ON_THE_DEVICE
 from tests.support.runs import (
     DRQV2,
@@ -194,3 +199,47 @@ def test_a_tasks_own_action_repeat_is_not_ignored(refused, tmp_path):
     )
     for simulator in ("host", "device"):
         assert "Give --env.action_repeat=4" in refused(*words, f"--simulator={simulator}")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first_updates", [1, 2, 7])
+def test_a_cards_program_for_steady_ticks_gives_the_same_run(first_updates, tmp_path, monkeypatch):
+    settings = {"updates_per_step": 0.4, "first_updates": first_updates}
+    usual, evenly, used = train(tmp_path / "usual", settings), DeviceWorlds._evenly, []
+    monkeypatch.setattr(source, "steady_updates", lambda config: 2)
+    monkeypatch.setattr(DeviceWorlds, "_evenly", lambda *x: used.append(evenly(*x)) or used[-1])
+    steady = train(tmp_path / "steady", settings)
+    ticks = [each for each, planned in used for _ in range(planned.count)]
+    assert ticks.count(None) == 4 + (first_updates != 2) and ticks[5:] == [2] * len(ticks[5:])
+    for name, array in final_state(usual).items():
+        np.testing.assert_allclose(final_state(steady)[name], array, 1e-3, 2e-5, err_msg=name)
+    assert table(steady, "train") == table(usual, "train")
+
+
+@pytest.mark.slow
+def test_rows_are_stored_while_the_call_of_the_loop_holds_its_thread(tmp_path):
+    with bare_loop(drqv2.make_config(ON_DEVICE), tmp_path) as loop:
+        store, run = loop.replay._store, loop.source._runs[None]
+
+        def as_on_a_card(*inputs):
+            deadline = time.monotonic() + 30
+            while store.rows.stop < rows_before and time.monotonic() < deadline:
+                time.sleep(0.01)
+            held.append(store.rows.stop)
+            return run(*inputs)
+
+        loop.tick()
+        rows_before, held = 5 * (loop.source._tick + 1), []
+        loop.source._runs[None] = as_on_a_card
+        loop.tick()
+    assert held == [rows_before] and rows_before > 100
+
+
+def test_a_users_physics_multiplies_in_full_precision():
+    class Turning(Reach):
+        def step(self, state, action):
+            return super().step(state, jax.numpy.eye(2) @ action)
+
+    functions = Functions(Turning())
+    state = functions.reset(jax.random.PRNGKey(0))
+    assert "HIGHEST" in jax.jit(functions.advance).lower(state, np.ones(2, "f")).as_text()

@@ -211,6 +211,7 @@ def _make_ring(config: Config, worlds: Worlds, draws: Draws) -> Ring:
         raise UserError(
             f"The replay needs {needed / 1e9:,.1f} GB on the device, which has {room / 1e9:,.1f} "
             "GB free. Lower --replay.capacity or --env.image_size, or use --simulator=host."
+            + device.more_room()
         )
     return ring
 

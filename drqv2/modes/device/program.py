@@ -63,15 +63,23 @@ class Program:
         """From the key of the episodes to a `Playing`, and the rows of tick 0."""
         return compile_ahead(self._start, jax.random.PRNGKey(0))
 
-    def run(self, learner: Learner, arrays: Arrays, _: Any, ticks: Ticks) -> tuple[Arrays, Any]:
+    def run(
+        self, learner: Learner, each: int | None, arrays: Arrays, _: Any, ticks: Ticks
+    ) -> tuple[Arrays, Any]:
+        """`each` promises so many updates in every tick.
+
+        A GPU waits for the host in each turn of a loop whose length it does not know.
+        """
+
         def tick(index: jax.Array, arrays: Arrays) -> Arrays:
             done = ticks.first + index
             steps = done * self.ring.worlds
             actions, players = self._act(arrays, steps)
             first, stop = ticks.updates[index], ticks.updates[index + 1]
-            made, arrays = jax.lax.while_loop(
-                lambda at: at[0] < stop,
-                lambda at: (at[0] + 1, self._learn(learner, steps, *at)),
+            made, arrays = jax.lax.fori_loop(
+                0,
+                stop - first if each is None else each,
+                lambda _, at: (at[0] + 1, self._learn(learner, steps, *at)),
                 (first, arrays),
             )
             playing = arrays["playing"]._replace(players=players)
@@ -107,7 +115,8 @@ class Program:
             return actions.astype(jnp.float32), after
 
         seeding = steps < (0 if config.inherits_policy else config.seed_steps)
-        result: tuple[jax.Array, Players] = jax.lax.cond(seeding, at_random, by_policy)
+        result: tuple[jax.Array, Players]  # Both are computed, since a GPU would wait at a `cond`.
+        result = jax.tree.map(functools.partial(jnp.where, seeding), at_random(), by_policy())
         return result
 
     def _learn(self, learner: Learner, steps: jax.Array, index: Any, arrays: Arrays) -> Arrays:

@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -32,6 +33,12 @@ from drqv2.training.source import CUT_TOO_LATE, Episode, Source
 _log = logging.getLogger(__name__)
 _ROWS_IN_A_TRANSFER = 512
 _PURPOSES = Purpose.ACTION_NOISE, Purpose.RANDOM_ACTIONS, Purpose.TRAINING_EPISODES, Purpose.BATCHES
+
+
+def steady_updates(config: Config) -> int | None:
+    """Those in each tick after seeding, if they are a whole number and worth a second program."""
+    each = Fraction(str(config.updates_per_step)) * config.num_envs
+    return int(each) if each.denominator == 1 and jax.default_backend() != "cpu" else None
 
 
 class DeviceWorlds(Source):
@@ -67,10 +74,14 @@ class DeviceWorlds(Source):
         place.put("playing", playing)
         place.put("keys", keys)
         place.put("faults", Faults(jnp.zeros((), bool), jnp.zeros(())))
+        self._steady = steady_updates(self.config)
         with xla_only(self.config.xla_only):
-            self._run = place.compile(
-                functools.partial(self._program.run, learner), (), self._ticks(0)
-            )
+            self._runs = {
+                each: place.compile(
+                    functools.partial(self._program.run, learner, each), (), self._ticks(0)
+                )
+                for each in dict.fromkeys([None, self._steady])
+            }
 
     def start(self, replay: Replay, saved: Saved | None) -> list[Episode]:
         assert isinstance(replay, Mirror)
@@ -109,10 +120,17 @@ class DeviceWorlds(Source):
                 f"By {self.clock.at(self.frame)}, the worlds have diverged too often for the "
                 "replay to hold the run. Mend that, or continue it with more --frames."
             )
-        self._planned = self._ticks(count)
+        each, self._planned = self._evenly(self._ticks(count))
+        self._mirror.store_meanwhile()
         with self.timer.stage("updating"):
-            self._count, self._batch = self._run((), self._planned)
+            self._count, self._batch = self._runs[each]((), self._planned)
         return True
+
+    def _evenly(self, ticks: Ticks) -> tuple[int | None, Ticks]:
+        """The first of them that are all steady, or else all not, and their updates if they are."""
+        is_steady = np.diff(ticks.updates[: ticks.count + 1]) == self._steady
+        alike = np.append(is_steady != is_steady[0], True).argmax()
+        return self._steady if is_steady[0] else None, ticks._replace(count=np.int32(alike))
 
     def updates_due(self, done: int) -> int:
         return 0
