@@ -21,8 +21,9 @@ BASELINE_ROWS = {
     "channels_last": (["channels_last"], KEEP_MEMORY | HUGE_PAGES),
     "compiled": (["channels_last", "compile"], KEEP_MEMORY | HUGE_PAGES),
     "bfloat16": (["channels_last", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
+    "compiled_bfloat16": (["channels_last", "compile", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
 }
-_FLOAT32_ROWS = ("as_it_comes", "channels_last", "compiled")
+_CPU_ROWS = ("as_it_comes", "channels_last", "compiled", "bfloat16", "compiled_bfloat16")
 _TIMINGS = {"quick": (11, 8), "paper": (5, 1)}  # How many, and the updates in each.
 _RUNS, _RUN_SECONDS, _MATRIX_SIDE = 3, 25, 2048
 
@@ -62,7 +63,7 @@ def _updates_in_turn(preset: str, peak: float) -> dict[str, Any]:
         row: (("ours:update", settings | {"kernels": kernels}, *counts), {})
         for row, kernels in (("ours", "auto"), ("ours_on_xla", "xla"))
     }
-    for row in _FLOAT32_ROWS:
+    for row in _CPU_ROWS:
         tuning, variables = BASELINE_ROWS[row]
         calls[f"baseline_{row}"] = ("baseline.speed:update", settings, tuning, *counts), variables
     results = in_turns(calls)

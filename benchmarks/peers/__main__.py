@@ -1,14 +1,11 @@
 """`python -m benchmarks.peers` trains each side on cartpole_swingup, in turns, on one core and two.
 
-It needs `make install-peers`, and git's history.
+It needs `make install-peers`.
 """
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
-from benchmarks.released import RELEASED, ROOT, checkout_of
 from benchmarks.speed import HUGE_PAGES, KEEP_MEMORY
 
 _PIXELS = {"preset": "quick", "device": "cpu"}
@@ -25,19 +22,13 @@ _TURNS = 9
 
 def contest(given: dict[str, Any], peer: str, steps: int, turns: int) -> dict[str, Any]:
     settings = in_a_process("ours:resolved", given)
-    with checkout_of(RELEASED) as checkout, tempfile.TemporaryDirectory() as first_on_path:
-        Path(first_on_path, "drqv2").symlink_to(checkout / "drqv2")
-        released = {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{first_on_path}:{ROOT}"}
-        theirs = (f"peers.{peer}:train", settings, steps, turns)
-        calls: dict[str, Any] = {
-            "ours": (("peers.ours:train", given, steps, turns), {}),
-            peer: (theirs, KEEP_MEMORY | HUGE_PAGES),  # Ours runs as it comes.
-        }
-        if settings["observation"] == "pixels":
-            calls[RELEASED] = ("peers.ours:train", given, steps, turns), released
-        results = in_turns(calls)
-    for side, place in (("ours", str(ROOT)), (RELEASED, first_on_path)):
-        assert side not in results or results[side].pop("source").startswith(place)
+    theirs = (f"peers.{peer}:train", settings, steps, turns)
+    calls: dict[str, Any] = {
+        "ours": (("peers.ours:train", given, steps, turns), {}),
+        peer: (theirs, KEEP_MEMORY | HUGE_PAGES),  # Ours runs as it comes.
+    }
+    results = in_turns(calls)
+    del results["ours"]["source"], results["ours"]["settings"]
     # No side may gain by making fewer updates.
     assert {each.pop("updates") for each in results.values()} == {steps * turns}
     ours, frames = results["ours"]["seconds"], steps * settings["env.action_repeat"]

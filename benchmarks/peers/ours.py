@@ -23,4 +23,5 @@ def train(settings: dict[str, Any], steps: int, turns: int) -> dict[str, Any]:
                 loop.tick()
 
         figures = measure(take_steps, lambda: loop.learner.updates, turns)
-    return figures | {"source": drqv2.__file__}
+    defining = {x.name: x.value for x in config.walk() if x.rule.defines_run}
+    return figures | {"source": drqv2.__file__, "settings": defining}

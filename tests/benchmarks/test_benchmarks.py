@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import frames, gpu, importing, speed
+from benchmarks import against_release, frames, gpu, importing, speed
 from benchmarks.measuring import in_a_process
 from drqv2 import UserError
 
@@ -83,3 +83,10 @@ def test_the_import_benchmarks_files_are_taken_as_official_ones(tmp_path, monkey
 def test_each_online_agents_update_is_timed(monkeypatch):
     monkeypatch.setattr(speed, "in_turns", lambda calls: {row: {"seconds": [1]} for row in calls})
     assert {"drqv2", "td3", "sac_re3"} <= (rows := speed.agents().keys()) and "bc" not in rows
+
+
+def test_the_release_and_the_working_tree_are_timed_at_the_same_work():
+    given = against_release.TRAINING["drqv2_cartpole_swingup"] | {"seed_frames": 400}
+    with against_release.both_sides() as sides:
+        assert against_release.training(sides, given, steps=2, turns=2)["times_as_fast"] > 0
+        assert against_release.start(sides, "--version", repeats=1)["times_as_fast"] > 0

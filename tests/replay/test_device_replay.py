@@ -144,8 +144,7 @@ def test_auto_goes_by_free_memory_and_says_so(backend, free, settings, said, tmp
     spec = make_environment("counting", config.env, "gl").spec
     monkeypatch.setattr(placement.jax, "default_backend", lambda: backend)
     monkeypatch.setattr(placement.device, "free_bytes", lambda: free)
-    monkeypatch.setattr(placement.os, "sched_getaffinity", lambda _: set(range(5)), raising=False)
-    monkeypatch.setattr(placement.os, "cpu_count", lambda: 5)
+    monkeypatch.setattr(placement.device, "usable_cores", lambda: 5)
     for level in ("info", "warning"):
         monkeypatch.setattr(placement._log, level, messages.append)
     replay = placement.open_replay(

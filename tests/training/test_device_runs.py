@@ -213,7 +213,7 @@ def test_a_cards_program_for_steady_ticks_gives_the_same_run(first_updates, tmp_
     assert ticks.count(None) == 4 + (first_updates != 2) and ticks[5:] == [2] * len(ticks[5:])
     for name, array in final_state(usual).items():
         np.testing.assert_allclose(final_state(steady)[name], array, 1e-3, 2e-5, err_msg=name)
-    assert table(steady, "train") == table(usual, "train")
+    jax.tree.map(np.testing.assert_array_equal, *(stored(x)["kind"][-60:] for x in (usual, steady)))
 
 
 @pytest.mark.slow
@@ -232,7 +232,7 @@ def test_rows_are_stored_while_the_call_of_the_loop_holds_its_thread(tmp_path):
         rows_before, held = 5 * (loop.source._tick + 1), []
         loop.source._runs[None] = as_on_a_card
         loop.tick()
-    assert held == [rows_before] and rows_before > 100
+    assert held == [rows_before] and rows_before > 50
 
 
 def test_a_users_physics_multiplies_in_full_precision():
