@@ -16,7 +16,7 @@ from drqv2.batch import Batch, abstract_batch
 from drqv2.config.schema import Config
 from drqv2.kernels.dense import dot
 from drqv2.kernels.library import xla_only
-from drqv2.launch.assembly import bare_loop
+from drqv2.launch.assembly import bare_loop, place_for
 from drqv2.launch.profiling import profile
 from drqv2.sampling.draws import abstract_samples
 from drqv2.specs import ArraySpec, Spec
@@ -42,7 +42,8 @@ def update(
         compilation.CPU_OPTIONS = compilation.GPU_OPTIONS = options
     (agent, spec), group = cheetah_agent(config), max(config.updates_per_dispatch, 1)
     with xla_only(config.xla_only):
-        learner, random = Learner(agent, spec, config.seed, group=group), np.random.default_rng(0)
+        learner = Learner(agent, spec, config.seed, place_for(config, agent), group)
+    random = np.random.default_rng(0)
     blank = abstract_samples(spec, draws_of(agent), (group,))
     batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)
     for batch in [batches] if isinstance(batches, Batch) else [x.batch for x in batches.values()]:

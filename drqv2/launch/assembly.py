@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from drqv2.agents import custom
 from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.parts.base import reads_reward
@@ -26,6 +28,7 @@ from drqv2.system.device import check_devices, mesh_of, start_jax
 from drqv2.training.health import Examiner
 from drqv2.training.learner import Learner
 from drqv2.training.loop import Loop
+from drqv2.training.places.bundled import Bundled
 from drqv2.training.places.single import Place
 from drqv2.training.places.spread import Spread
 from drqv2.training.source import Source
@@ -107,11 +110,18 @@ def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
 
 def make_learner(parts: Parts, place: Place | None = None) -> Learner:
     config = parts.mode.config
-    if place is None:
-        mesh, repeats = mesh_of(config.devices), config.deterministic
-        place = Place(repeats) if mesh is None else Spread(mesh, repeats)
+    place = place or place_for(config, parts.agent)
     with xla_only(config.xla_only):
         return Learner(parts.agent, parts.spec, config.seed, place, parts.group, config.agent.name)
+
+
+def place_for(config: Config, agent: Any) -> Place:
+    if mesh := mesh_of(config.devices):
+        return Spread(mesh, config.deterministic)
+    # Elsewhere one call makes many updates.
+    if jax.default_backend() == "cpu" and config.simulator == "host":
+        return Bundled(config.deterministic, agent.policy_params)
+    return Place(config.deterministic)
 
 
 def make_loop(parts: Parts, learner: Learner, folder: Path, saved: Saved | None = None) -> Loop:

@@ -73,3 +73,10 @@ def compile_ahead(
     compiled = lowered.compile(options or None)
     return_freed_memory()  # Or glibc would keep the 200 MB that the compiler has freed.
     return compiled
+
+
+def inputs_read(program: Any) -> set[int]:
+    """The places of the arrays that a jaxpr computes with, or returns."""
+    jaxpr = program.jaxpr
+    read = {id(x) for step in jaxpr.eqns for x in step.invars} | set(map(id, jaxpr.outvars))
+    return {place for place, x in enumerate(jaxpr.invars) if id(x) in read}

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MOST_MAPPINGS = -1, -4  # The numbers of glibc's options.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # The numbers of glibc's options.
 _CGROUP_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Versions 2 and 1.
 
 
@@ -24,8 +24,8 @@ def available_bytes(root: Path = Path("/")) -> int:
 def keep_freed_memory() -> None:
     """XLA allocates its scratch memory for each update, and every page would fault anew."""
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        tune(_MOST_MAPPINGS, 0)
-        tune(_TRIM_THRESHOLD, 2**30)
+        tune(_MMAP_THRESHOLD, 32 << 20)  # Larger blocks would leave holes that nothing fills.
+        tune(_TRIM_THRESHOLD, 64 << 20)
 
 
 def return_freed_memory() -> None:

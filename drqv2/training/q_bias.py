@@ -14,7 +14,7 @@ from drqv2.config.schema import Config
 from drqv2.evaluation.trails import Followed
 from drqv2.kernels.library import xla_only
 from drqv2.specs import Spec
-from drqv2.system.compilation import compile_ahead
+from drqv2.system.compilation import compile_ahead, inputs_read
 from drqv2.training.health import leaving_out
 
 Weights = dict[str, NDArray[Any]]  # The arrays that the critic reads, by their place in the state.
@@ -36,10 +36,8 @@ class Critic:
         self._read: list[int] = []
         with leaving_out("q_bias is"), xla_only(config.xla_only):
             program = jax.make_jaxpr(values)(state, *self._inputs)
-            read = {id(x) for step in program.jaxpr.eqns for x in step.invars}
-            of_state = program.jaxpr.invars[: len(jax.tree.leaves(state))]
             if program.out_avals and hasattr(config.agent, "discount"):
-                self._read = [place for place, x in enumerate(of_state) if id(x) in read]
+                self._read = sorted(inputs_read(program) & set(range(len(jax.tree.leaves(state)))))
                 self._program = program
 
     def weights_in(self, state: Any) -> Weights:
