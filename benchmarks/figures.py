@@ -26,6 +26,7 @@ _OFFLINE = {"bc": "BC", "td3_bc": "TD3+BC"} | {n: n.upper() for n in ("cql", "iq
 _UPDATERS = {
     "ours": "drqv2",
     "ours_on_xla": "drqv2, --kernels=xla",
+    "baseline_bfloat16": "PyTorch, tuned, bfloat16",
     "baseline_channels_last": "PyTorch, tuned",
     "baseline_compiled": "PyTorch, tuned, compiled",
     "baseline_as_it_comes": "PyTorch, defaults",

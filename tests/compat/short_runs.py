@@ -70,6 +70,8 @@ _WHERE_KNOWN = {
     "agent.target_every": 2,
     "agent.refresh_every": 5,
     "kernels": "xla",
+    "agent.clone_by_share": False,  # As they were released.
+    "agent.decay_updates": 10_000,
 }
 _FOR_PIXELS = {"agent.channels": 4, "agent.trunk_size": 5, "env.image_size": SIDE}
 _OWN = {
