@@ -16,7 +16,10 @@ NO_EXTRAS: Extras = MappingProxyType({})
 
 
 class Replay(abc.ABC):
-    location: str  # Where the batches come from.
+    @property
+    @abc.abstractmethod
+    def location(self) -> str:
+        """Where the batches come from."""
 
     def add(
         self, stream: int, action: NDArray[Any] | None, timestep: Any, extras: Extras = NO_EXTRAS

@@ -65,7 +65,11 @@ class FixedReplay(Replay):
                         "it lacks their vectors. Collect it without."
                     )
             self._closing = stack.pop_all()
-        self.location, self._as_of = feed.location, itertools.repeat(store.steps.stop)
+        self._as_of = itertools.repeat(store.steps.stop)
+
+    @property
+    def location(self) -> str:
+        return self._feed.location
 
     def take(self, count: int) -> Samples:
         self._feed.plan(count, self._as_of)

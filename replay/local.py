@@ -45,8 +45,12 @@ class LocalReplay(OnlineReplay):
         except BaseException:
             self._store.close()
             raise
-        self.location, self._lag = self._feed.location, config.lag
+        self._lag = config.lag
         self._as_of = collections.deque[int](position["as_of"])  # For each of the next batches.
+
+    @property
+    def location(self) -> str:
+        return self._feed.location
 
     def add(
         self, stream: int, action: NDArray[Any] | None, timestep: Any, extras: Extras = NO_EXTRAS

@@ -31,7 +31,7 @@ from drqv2.system.processes import follow_parent, shrug_off_signals
 from drqv2.system.user_code import only_here
 
 _BEAT_SECONDS = 0.5  # The process gives a sign of life this often, as long as its episodes move.
-_CORES_FOR_AN_ENV = 4  # The others are left to the run, and to other seeds.
+_CORES_FOR_AN_ENV = 8  # The others are left to the run, and to other seeds.
 _GRACE_SECONDS = 5  # Lets the process tell of a worker that hangs, and shut its simulators.
 _OR_INLINE = "--eval_mode=inline needs no second process."
 

@@ -17,8 +17,8 @@ from drqv2.system.native import build
 _log = logging.getLogger(__name__)
 SOURCES = Path(__file__).parent / "native"
 # As in native/kernels.h.
-NAMES = ("encoder", "encoder_gradient", "dense", "stack", "shift")
-NAMES += ("standardize", "standardize_change", "elu")
+NAMES = ["encoder", "encoder_gradient", "dense", "stack", "shift"]
+NAMES += ["standardize", "standardize_change", "elu"]
 # Unlike a plain variable, it is part of the key under which `jit` keeps what it has traced.
 _wanted: Any = jax.make_user_context(True) if hasattr(jax, "make_user_context") else None
 

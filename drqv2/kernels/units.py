@@ -64,7 +64,7 @@ def _define(name: str, plain: Callable[..., list[jax.Array]], **attributes: Any)
     return define(name, plain, native)
 
 
-_standardize = _define("standardize", _plain_standardize, epsilon=np.float32([EPSILON]))
+_standardize = _define("standardize", _plain_standardize, epsilon=np.array([EPSILON], np.float32))
 _change = _define("standardize_change", _plain_change)
 _elu = _define("elu", lambda x: [jax.nn.elu(x)])
 ad.primitive_jvps[_standardize], ad.primitive_jvps[_elu] = _standardize_jvp, _elu_jvp

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +18,8 @@ class Report:
     @property
     def is_ready(self) -> bool:
         """Whether they could be had without waiting."""
-        return all(isinstance(x, jax.Array) and x.is_ready() for x in self._priorities.values())
+        arrays = self._priorities.values()  # A pack's are stand-ins, which cannot tell.
+        return all(hasattr(x, "is_ready") and x.is_ready() for x in arrays)
 
     @functools.cached_property
     def priorities(self) -> dict[str, NDArray[np.float32]]:

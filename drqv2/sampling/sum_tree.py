@@ -52,7 +52,7 @@ class SumTree:
         """The slots at these places in [0, 1) along the masses. None of them is empty."""
         edges = self._between_roots()
         left = np.minimum(shares * edges[-1], np.nextafter(edges[-1], 0))  # Rounding may pass it.
-        slots = edges[1:].searchsorted(left, "right")
+        slots: Slots = edges[1:].searchsorted(left, "right")
         left -= edges.take(slots)
         rows, ends = np.arange(len(shares)), np.zeros((len(shares), _BRANCHES + 1))
         for sums in self._sums[-2::-1]:

@@ -198,7 +198,10 @@ def _cache_compilations() -> None:
 
 
 def _processor_tag() -> str:
-    """A cluster's nodes share a home, but CPU code fits one instruction set and number of cores."""
+    """A cluster's nodes share a home, but CPU code fits one instruction set.
+
+    It is also tuned to a number of cores, which matters only where the CPU does the training.
+    """
     facts = [platform.machine()]
     if platform.system() == "Linux":
         lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -73,12 +73,13 @@ def _for_count(prepare: Callable[[int], Work], count: int) -> Callable[[Arrays],
         warp.capture_launch(graph)
         warp.copy(wanted, result)
 
-    # Here, since recording allocates, which it may not inside XLA's call.
-    (work, _, _, result), *_ = map(recorded, _devices())
+    work, _, _, result = recorded(_devices()[0])
     mode = warp.JaxCallableGraphMode.NONE
     call = warp.jax_callable(launch, graph_mode=mode, output_dims=result.shape)
 
     def function(inputs: Arrays) -> Arrays:
+        for device in _devices():  # Now, since recording allocates, which XLA's call may not.
+            recorded(device)
         given = [jax.lax.bitcast_convert_type(inputs[k], jnp.uint32).ravel() for k in work.inputs]
         (words,), start, outputs = call(jnp.concatenate(given)), 0, {}
         for name, array in work.outputs.items():

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from drqv2.envs.rendering.stage import SHOWN_GROUPS, Stage
 from drqv2.system.native import build
 
+_log = logging.getLogger(__name__)
 _MOST_GEOMS, _HIDDEN, _PLANE, _SKY, _DIRECTIONAL = 256, -1, 0, 2, 1
 _SHAPES = {_PLANE, 2, 3, 4, 5, 6}  # MuJoCo's numbers, as are those above.
 _PARTS = "geom_xpos geom_size cam_xpos light_xpos light_xdir geom_xquat geom_rgba mat_rgba cam_xmat"
@@ -46,11 +48,12 @@ def can_trace(model: Any, camera: int) -> bool:
     patterned = [geom for geom in shown if _texture_of(model, geom) >= 0]
     shapes = set(model.geom_type[shown]) <= _SHAPES and model.ngeom <= _MOST_GEOMS
     floors = set(patterned) <= set(planes) and (model.geom_size[planes, :2] > 0).all()
-    textures = _SKY in model.tex_type and (model.tex_nchannel == 3).all()
+    textures = _SKY in model.tex_type and ((model.tex_nchannel == 3) & (model.tex_width > 1)).all()
     lights = model.light_active.all() and (model.light_type <= _DIRECTIONAL).all()
     lights = lights and model.vis.headlight.active and (model.light_attenuation == (1, 0, 0)).all()
     pinhole = not (model.cam_projection[camera] or model.cam_sensorsize[camera].any())
-    return bool(shapes and floors and textures and lights and pinhole and not model.nflex)
+    known = shapes and floors and textures and lights and pinhole and not model.nflex
+    return bool(known and _functions())
 
 
 class Tracer:
@@ -95,9 +98,14 @@ class Tracer:
 
 @functools.cache
 def _functions() -> list[Any]:
+    """Empty if they cannot be built."""
     header = Path(__file__).parent / "native" / "tracer.h"
     kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-    return [kind(address) for address in build(header, 2, "-ffp-contract=off -Wno-psabi")]
+    try:
+        return [kind(address) for address in build(header, 2, "-ffp-contract=off -Wno-psabi")]
+    except Exception as error:  # Whatever goes wrong, mujoco-warp may still draw.
+        _log.warning(f"Our ray tracer is off ({error!s:.200}), so pictures take longer.")
+        return []
 
 
 def _surfaces(model: Any) -> NDArray[Any]:
@@ -117,7 +125,7 @@ def _surfaces(model: Any) -> NDArray[Any]:
     return surfaces
 
 
-def _texture_of(model: Any, geom: int) -> int:
+def _texture_of(model: Any, geom: Any) -> int:
     material = model.geom_matid[geom]
     return int(model.mat_texid[material, 1]) if material >= 0 else -1
 

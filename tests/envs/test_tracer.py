@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from drqv2.envs.control import DmControl, warp_renderer
+from drqv2.envs.rendering import tracer
 from drqv2.envs.rendering.shifts import Shifts
 from drqv2.envs.rendering.tracer import Tracer, can_trace
 from drqv2.envs.tasks import WARP_TASKS
@@ -62,3 +63,17 @@ def test_a_scene_of_nans_is_drawn_without_a_crash():
 def test_meshes_and_hills_are_left_to_mujoco_warp(task):
     with contextlib.closing(DmControl(task, "warp")) as env:
         assert not can_trace(env.physics.model.ptr, env.camera)
+
+
+@pytest.mark.full
+def test_if_it_cannot_be_built_mujoco_warp_draws_the_same(monkeypatch):
+    def picture():
+        with contextlib.closing(DmControl("cartpole_swingup", "warp")) as env:
+            env.reset()
+            return env.render(32), isinstance(env._renderer, Tracer)
+
+    ours, traced = picture()
+    monkeypatch.setattr(tracer, "_functions", tracer._functions.__wrapped__)
+    monkeypatch.setattr(tracer, "build", lambda *_: 1 / 0)
+    theirs, still_traced = picture()
+    assert traced and not still_traced and np.array_equal(ours, theirs)

@@ -199,7 +199,7 @@ def test_with_cores_to_spare_its_episodes_play_side_by_side_to_the_same_scores(
     settings = {"task": "cartpole_swingup", "renderer": "warp", "frames": 100, "eval_every": 50}
     settings |= {"eval_episodes": 3, "eval_max_frames": 40, "agent.discount": 0.5}
     inline = train(tmp_path / "inline", settings | {"eval_mode": "inline"})
-    monkeypatch.setattr(background, "usable_cores", lambda: 8)
+    monkeypatch.setattr(background, "usable_cores", lambda: 16)
     workers, close = [], background.BackgroundEvaluator.close
 
     def counting(self):

@@ -243,3 +243,11 @@ def test_a_users_physics_multiplies_in_full_precision():
     functions = Functions(Turning())
     state = functions.reset(jax.random.PRNGKey(0))
     assert "HIGHEST" in jax.jit(functions.advance).lower(state, np.ones(2, "f")).as_text()
+
+
+@pytest.mark.parametrize(("rate", "each"), [(0.2, None), (0.5, None), (0.4, 2), (8, 40)])
+def test_a_card_gets_that_program_for_a_whole_number_of_updates_above_one(rate, each, monkeypatch):
+    config = drqv2.make_config(ON_DEVICE | {"updates_per_step": rate})
+    assert source.steady_updates(config) is None
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert source.steady_updates(config) == each

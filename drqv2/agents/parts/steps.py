@@ -135,7 +135,7 @@ def copied_if(due: jax.Array, copy: Callable[[State], State], state: State) -> S
         state = jax.tree.map(lambda *both: jnp.where(due, *both), copy(state), state)
         return state
     # A loop of one turn or none. The idle branch of a `cond` would copy every array.
-    state = jax.lax.while_loop(lambda at: at[0], lambda at: (False, copy(at[1])), (due, state))[1]
+    _, state = jax.lax.while_loop(lambda at: at[0], lambda at: (~at[0], copy(at[1])), (due, state))
     return state
 
 

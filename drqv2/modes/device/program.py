@@ -115,8 +115,8 @@ class Program:
             return actions.astype(jnp.float32), after
 
         seeding = steps < (0 if config.inherits_policy else config.seed_steps)
-        result: tuple[jax.Array, Players]  # Both are computed, since a GPU would wait at a `cond`.
-        result = jax.tree.map(functools.partial(jnp.where, seeding), at_random(), by_policy())
+        both = at_random(), by_policy()  # A GPU would wait at a `cond`.
+        result: tuple[jax.Array, Players] = jax.tree.map(lambda *x: jnp.where(seeding, *x), *both)
         return result
 
     def _learn(self, learner: Learner, steps: jax.Array, index: Any, arrays: Arrays) -> Arrays:

@@ -36,9 +36,13 @@ _PURPOSES = Purpose.ACTION_NOISE, Purpose.RANDOM_ACTIONS, Purpose.TRAINING_EPISO
 
 
 def steady_updates(config: Config) -> int | None:
-    """Those in each tick after seeding, if they are a whole number and worth a second program."""
+    """Those in each tick after seeding, if they are a whole number and worth a second program.
+
+    XLA would dissolve a loop of one turn, which is what keeps it from copying the ring.
+    """
     each = Fraction(str(config.updates_per_step)) * config.num_envs
-    return int(each) if each.denominator == 1 and jax.default_backend() != "cpu" else None
+    is_fixed = each.denominator == 1 and each > 1
+    return int(each) if is_fixed and jax.default_backend() != "cpu" else None
 
 
 class DeviceWorlds(Source):

@@ -27,10 +27,11 @@ class Bundled(Place):
         self._often = often
 
     def put(self, name: str, tree: Any) -> None:
-        if name == "state":
+        if name == "state" and name not in self._arrays:
             self._like, self._structure = jax.tree.flatten(jax.eval_shape(whole, tree))
             read = inputs_read(jax.make_jaxpr(self._often)(tree))
             self._apart = [i for i, x in enumerate(self._like) if i in read or not _is_small(x)]
+        if name == "state":
             apart, small = self._sorted(tree)
             tree = _Bundle(apart, jax.device_put(np.concatenate(small, axis=None)))
         super().put(name, tree)
@@ -43,7 +44,7 @@ class Bundled(Place):
             leaves = self._like.copy()  # It reads none of those that stay mere shapes.
             for place, array in zip(self._apart, apart, strict=True):
                 leaves[place] = array
-            return pick(self._structure.unflatten(leaves))
+            return pick(jax.tree.unflatten(self._structure, leaves))
         return jax.device_put(pick(self._state(apart, np.array(joined))))
 
     def compile(self, program: Program, own: Any, shared: Any) -> Callable[[Any, Any], Any]:
@@ -69,7 +70,7 @@ class Bundled(Place):
         for place, like in enumerate(self._like):
             if place not in leaves:
                 leaves[place] = joined[start : (start := start + like.size)].reshape(like.shape)
-        return self._structure.unflatten([leaves[place] for place in sorted(leaves)])
+        return jax.tree.unflatten(self._structure, [leaves[place] for place in sorted(leaves)])
 
 
 def _is_small(x: Any) -> bool:
