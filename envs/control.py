@@ -19,6 +19,7 @@ from drqv2.envs.rendering import gl
 from drqv2.envs.rendering.shifts import Shifts
 from drqv2.envs.tolerance import speed_up
 from drqv2.errors import PhysicsError, UserError, unknown_name
+from drqv2.system.warp_runtime import start_warp
 
 if TYPE_CHECKING:
     from drqv2.envs.rendering.stage import Stage
@@ -76,6 +77,15 @@ class DmControl(Environment):
             return gl.GLRenderer(self.physics, self.camera, self._shadow_size)
         from drqv2.envs.rendering.tracer import Tracer, can_trace
 
+        try:
+            start_warp()
+        except OSError as error:
+            raise UserError(
+                f"Warp cannot keep what it builds ({error}).\n"
+                "Set WARP_CACHE_PATH to a folder that you may write in, or use --renderer=gl."
+            ) from error
+        except ImportError:
+            warp_renderer()  # It says what to install.
         if can_trace(self.stage.model, self.camera):
             return Tracer(self.stage, self.camera)
         renderer: Renderer = warp_renderer().WarpRenderer(self.stage, self.camera)

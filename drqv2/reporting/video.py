@@ -138,7 +138,12 @@ def _mp4(path: Path, fps: float) -> Iterator[Callable[[Image], None]]:
     imageio = importlib.import_module("imageio.v2")
     options = {"fps": fps, "macro_block_size": 2, "quality": 7, "ffmpeg_log_level": "error"}
     with imageio.get_writer(path, format="FFMPEG", **options) as writer:
-        yield writer.append_data
+        yield lambda image: writer.append_data(_with_even_sides(image))
+
+
+def _with_even_sides(image: Image) -> Image:
+    """As H.264 needs them."""
+    return np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], "edge")
 
 
 @contextlib.contextmanager

@@ -78,7 +78,7 @@ def test_with_nowhere_to_build_the_run_and_doctor_say_so_and_xla_does_the_work(t
     assert recorded(tmp_path / "run") == "xla"
     assert_same_weights(tmp_path / "run", train(tmp_path / "forced", SHORT | {"kernels": "xla"}))
     doctor = subprocess.run([*DRQV2, "doctor"], env=variables, capture_output=True, text=True)
-    assert "kernels MISSING" in doctor.stdout and "Set WARP_CACHE_PATH" in doctor.stdout
+    assert "kernels MISSING" in doctor.stdout and doctor.stdout.count("Set WARP_CACHE_PATH") == 2
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ def random_state(random):
 @pytest.mark.parametrize("seed", range(5))
 def test_it_gives_back_what_a_plain_place_gives(seed):
     def often(state):
+        state = jax.tree.map(lambda x: x.astype(x.dtype).reshape(x.shape), state)
         return state["a"], state["b"] * state["c"].size
 
     def program(arrays, own, _):

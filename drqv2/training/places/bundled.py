@@ -31,6 +31,9 @@ class Bundled(Place):
             self._like, self._structure = jax.tree.flatten(jax.eval_shape(whole, tree))
             read = inputs_read(jax.make_jaxpr(self._often)(tree))
             self._apart = [i for i, x in enumerate(self._like) if i in read or not _is_small(x)]
+            self._stale = [
+                None if i in self._apart else x for i, x in enumerate(jax.tree.leaves(tree))
+            ]
         if name == "state":
             apart, small = self._sorted(tree)
             tree = _Bundle(apart, jax.device_put(np.concatenate(small, axis=None)))
@@ -41,7 +44,7 @@ class Bundled(Place):
             return super().get(name, pick)
         apart, joined = super().get(name)
         if pick == self._often:
-            leaves = self._like.copy()  # It reads none of those that stay mere shapes.
+            leaves = self._stale.copy()  # It may touch these, but their values never reach it.
             for place, array in zip(self._apart, apart, strict=True):
                 leaves[place] = array
             return pick(jax.tree.unflatten(self._structure, leaves))
