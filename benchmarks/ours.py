@@ -42,7 +42,7 @@ def update(
         compilation.CPU_OPTIONS = compilation.GPU_OPTIONS = options
     (agent, spec), group = cheetah_agent(config), max(config.updates_per_dispatch, 1)
     with xla_only(config.xla_only):
-        learner = Learner(agent, spec, config.seed, place_for(config, agent), group)
+        learner = Learner(agent, spec, config.seed, place_for(config, agent, group), group)
     random = np.random.default_rng(0)
     blank = abstract_samples(spec, draws_of(agent), (group,))
     batches = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), blank)

@@ -110,16 +110,15 @@ def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
 
 def make_learner(parts: Parts, place: Place | None = None) -> Learner:
     config = parts.mode.config
-    place = place or place_for(config, parts.agent)
+    place = place or place_for(config, parts.agent, parts.group)
     with xla_only(config.xla_only):
         return Learner(parts.agent, parts.spec, config.seed, place, parts.group, config.agent.name)
 
 
-def place_for(config: Config, agent: Any) -> Place:
+def place_for(config: Config, agent: Any, group: int) -> Place:
     if mesh := mesh_of(config.devices):
         return Spread(mesh, config.deterministic)
-    # Elsewhere one call makes many updates.
-    if jax.default_backend() == "cpu" and config.simulator == "host":
+    if jax.default_backend() == "cpu" and group == 1:  # Or one call makes many updates.
         return Bundled(config.deterministic, agent.policy_params)
     return Place(config.deterministic)
 
