@@ -158,7 +158,7 @@ def test_a_diverged_simulation_raises_and_then_resets():
 
 def test_a_failed_start_is_tried_again(monkeypatch):
     with contextlib.closing(DmControl("cartpole_swingup", "warp")) as env:
-        failure = importlib.import_module("dm_control.composer").EpisodeInitializationError
+        failure = importlib.import_module("dm_control.rl.control").PhysicsError
         task, failures = env._env.task, [failure("no room")] * 13
         initialize = task.initialize_episode
 
