@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import in_turns, median_ratio, on_cores, save, spread
+from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
 from benchmarks.released import RELEASED, ROOT, checkout_of
 
 _QUICK = {"preset": "quick", "device": "cpu"}
@@ -25,7 +25,7 @@ COMMANDS = {
     "ten_updates": "train --preset=quick --frames=4080 --eval_episodes=0 --video_size=0",
     "one_episode": "evaluate --run_dir=pretrained:cartpole_pixels --episodes=1",
 }
-_STEPS_IN_A_TURN, _TURNS, _STARTS = 40, 50, 5
+_STEPS_IN_A_TURN, _TURNS, _STARTS = 40, 30, 3
 Sides = dict[str, dict[str, str]]  # The variables that make Python import each one's drqv2.
 
 
@@ -38,6 +38,8 @@ def both_sides() -> Iterator[Sides]:
 
 
 def training(sides: Sides, given: dict[str, Any], steps: int, turns: int) -> dict[str, Any]:
+    for variables in sides.values():  # Or the compiler's memory would count.
+        in_a_process("peers.ours:train", given | {"seed_frames": 400}, 2, 0, variables=variables)
     call = "peers.ours:train", given, steps, turns
     results = in_turns({side: (call, variables) for side, variables in sides.items()})
     ours, theirs = results.values()

@@ -20,11 +20,19 @@ SCRATCH = Path("runs/benchmarks")
 _TURN = "BENCHMARK_WAITS_ITS_TURN"
 
 
-def timings(call: Callable[[], object], repeats: int, warm_up: int = 1) -> list[float]:
+def timings(
+    call: Callable[[], object], repeats: int, warm_up: int = 1, lead_in: bool = False
+) -> list[float]:
+    """With `lead_in`, each turn begins with a call that is not timed.
+
+    A virtual machine gives back the memory that a process has freed while the others had turns.
+    """
     seconds = []
-    for _ in range(warm_up + repeats):
+    for turn in range(warm_up + repeats):
         if os.environ.get(_TURN):
             input(f"{_TURN}\n")
+            if lead_in and turn >= warm_up:
+                call()
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)

@@ -57,7 +57,7 @@ def update(
             learner.update(batches, step=0)
         learner.wait()
 
-    seconds = [total / burst / group for total in timings(updates, repeats, warm_up=2)]
+    seconds = [total / burst / group for total in timings(updates, repeats, 2, lead_in=True)]
     return {"seconds": seconds} | _memory()
 
 

@@ -21,9 +21,8 @@ BASELINE_ROWS = {
     "channels_last": (["channels_last"], KEEP_MEMORY | HUGE_PAGES),
     "compiled": (["channels_last", "compile"], KEEP_MEMORY | HUGE_PAGES),
     "bfloat16": (["channels_last", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
-    "compiled_bfloat16": (["channels_last", "compile", "bfloat16"], KEEP_MEMORY | HUGE_PAGES),
 }
-_CPU_ROWS = ("as_it_comes", "channels_last", "compiled", "bfloat16", "compiled_bfloat16")
+_CPU_ROWS = ("as_it_comes", "channels_last", "compiled", "bfloat16")
 _TIMINGS = {"quick": (11, 8), "paper": (5, 1)}  # How many, and the updates in each.
 _RUNS, _RUN_SECONDS, _MATRIX_SIDE = 3, 25, 2048
 

@@ -34,7 +34,7 @@ def update(settings: Settings, tuning: list[str], repeats: int, burst: int) -> d
             losses = agent.update(batch, step=0)
         float(losses["actor_loss"])  # Waits for the device.
 
-    seconds = [total / burst for total in timings(updates, repeats, warm_up=2)]
+    seconds = [total / burst for total in timings(updates, repeats, 2, lead_in=True)]
     on_device = torch.cuda.max_memory_allocated() if agent.device == "cuda" else 0
     memory = {"peak_mb": megabytes("VmHWM"), "peak_gpu_mb": round(on_device / 1e6)}
     return {"seconds": seconds, "torch": torch.__version__} | memory
