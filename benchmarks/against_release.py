@@ -25,7 +25,7 @@ COMMANDS = {
     "ten_updates": "train --preset=quick --frames=4080 --eval_episodes=0 --video_size=0",
     "one_episode": "evaluate --run_dir=pretrained:cartpole_pixels --episodes=1",
 }
-_STEPS_IN_A_TURN, _TURNS, _STARTS = 40, 30, 3
+_STEPS_IN_A_TURN, _TURNS, _STARTS = 40, 50, 5
 Sides = dict[str, dict[str, str]]  # The variables that make Python import each one's drqv2.
 
 
