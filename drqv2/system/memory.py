@@ -24,8 +24,9 @@ def available_bytes(root: Path = Path("/")) -> int:
 def keep_freed_memory() -> None:
     """XLA allocates its scratch memory for each update, and every page would fault anew."""
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        tune(_MMAP_THRESHOLD, 32 << 20)  # Larger blocks would leave holes that nothing fills.
-        tune(_TRIM_THRESHOLD, 64 << 20)
+        for megabytes in (32, 60):  # An older glibc refuses the second.
+            tune(_MMAP_THRESHOLD, megabytes << 20)  # Larger blocks would leave costly holes.
+        tune(_TRIM_THRESHOLD, 128 << 20)
 
 
 def return_freed_memory() -> None:
