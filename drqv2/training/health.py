@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 Readings = dict[str, jax.Array]
 Examine = Callable[[Any, Samples, Any], Readings]  # Of a state, one batch and the step.
 
-UPDATES_BETWEEN = 250  # An examination costs about one update.
+UPDATES_BETWEEN = 250  # An examination is compiled in haste, and costs about four updates.
 LONG_STUCK = 5000  # Updates. At the paper's settings, many healthy seeds are stuck for 4,000.
 _DORMANT = 0.025  # Of the layer's mean size: Xu et al., 2023 (arXiv 2310.19668).
 
