@@ -118,7 +118,8 @@ def make_learner(parts: Parts, place: Place | None = None) -> Learner:
 def place_for(config: Config, agent: Any, group: int) -> Place:
     if mesh := mesh_of(config.devices):
         return Spread(mesh, config.deterministic)
-    if jax.default_backend() == "cpu" and group == 1:  # Or one call makes many updates.
+    # A call of many updates gains little. With --kernels=xla, it would change the rounding.
+    if jax.default_backend() == "cpu" and group == 1 and not config.xla_only:
         return Bundled(config.deterministic, agent.policy_params)
     return Place(config.deterministic)
 

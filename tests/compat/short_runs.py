@@ -48,7 +48,9 @@ FEEDS = [
     "agent=td3_bc observation=state preset=quick demos=data updates_per_dispatch=5",
     "agent=bc observation=pixels preset=quick replay.location=disk",
     "agent=sac observation=state preset=quick seeds=2",
-    "agent=drqv2 observation=pixels preset=quick kernels=auto",
+    # In pairs, since a call of one update bundles the small arrays, and then rounds otherwise.
+    "agent=drqv2 observation=pixels preset=quick kernels=auto updates_per_step=2 "
+    "updates_per_dispatch=2",
     f"agent=sac observation=state preset=quick {_JAX_TASK}",
     f"agent=td3 observation=state preset=quick {_JAX_TASK} agent.prioritized_replay=true seeds=2",
 ]
