@@ -16,8 +16,6 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cse_barrier_expander",
     # Halves the scratch memory, each page of which faults anew in every update.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # XLA would leave half of AVX-512's lanes idle.
-    "xla_cpu_prefer_vector_width": 512,
     # Or bfloat16 would skip roundings that a GPU makes.
     "xla_allow_excess_precision": False,
 }
@@ -66,10 +64,15 @@ def compile_ahead(
     donate: tuple[int, ...] = (),
     deterministic: bool = False,
     seldom: bool = False,
+    wide: bool = False,
 ) -> Callable[..., Any]:
-    """A function that `seldom` runs is compiled in haste."""
+    """A function that `seldom` runs is compiled in haste.
+
+    A `wide` one uses all of AVX-512's lanes, and so may round otherwise.
+    """
     lowered = jax.jit(function, donate_argnums=donate).lower(*examples)
     options = compiler_options(deterministic) | (_hasty_options() if seldom else {})
+    options |= {"xla_cpu_prefer_vector_width": 512} if wide else {}
     compiled = lowered.compile(options or None)
     return_freed_memory()  # Or glibc would keep the 200 MB that the compiler has freed.
     return compiled

@@ -22,6 +22,8 @@ class _Bundle(NamedTuple):
 class Bundled(Place):
     """What `often` picks of the state stays apart, so that getting it costs nothing."""
 
+    wide = True  # It rounds otherwise in any case.
+
     def __init__(self, deterministic: bool, often: Callable[[Any], Any]) -> None:
         super().__init__(deterministic)
         self._often = often
@@ -36,7 +38,8 @@ class Bundled(Place):
             ]
         if name == "state":
             apart, small = self._sorted(tree)
-            tree = _Bundle(apart, jax.device_put(np.concatenate(small, axis=None)))
+            # Copied, since an update overwrites it, and NumPy's memory is not JAX's to free.
+            tree = _Bundle(apart, jnp.array(np.concatenate(small, axis=None)))
         super().put(name, tree)
 
     def get(self, name: str, pick: Callable[[Any], Any] = whole) -> Any:

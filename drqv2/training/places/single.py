@@ -21,7 +21,7 @@ def whole(tree: Any) -> Any:
 class Place:
     """A program overwrites the arrays, so what `get` gave lasts only until the next one runs."""
 
-    in_pack = False
+    in_pack = wide = False
 
     def __init__(self, deterministic: bool = False) -> None:
         self._deterministic = deterministic
@@ -53,7 +53,9 @@ class Place:
         Every array must have been put by now.
         """
         examples = self._arrays, own, shared
-        compiled = compile_ahead(program, *examples, donate=(0,), deterministic=self._deterministic)
+        compiled = compile_ahead(
+            program, *examples, donate=(0,), deterministic=self._deterministic, wide=self.wide
+        )
 
         def run(own: Any, shared: Any) -> Any:
             self._arrays, outputs = compiled(self._arrays, own, shared)
