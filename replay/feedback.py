@@ -84,7 +84,7 @@ class FeedbackFeed(Feed):
         super().__init__(store, longest, config, first, device_steps)
 
     def plan(self, count: int, as_of: Iterable[int]) -> None:
-        """Also those that need no wait, since a plan takes half as long straight after another."""
+        """Also those that need no wait, since a plan is quicker straight after another."""
         if self.planned < count:
             while count < self._lag and self._has_arrived(self.taken + count - self._lag):
                 count += 1

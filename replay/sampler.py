@@ -173,7 +173,7 @@ class Sampler:
 
 
 def _side_by_side(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    """As `np.stack` along a last axis, in a third of its time."""
+    """As `np.stack` along a last axis, with less Python around it."""
     return np.array(arrays).transpose(*range(1, arrays[0].ndim + 1), 0)
 
 

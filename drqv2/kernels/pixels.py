@@ -1,13 +1,10 @@
 """Stacking and shifting, on native/pixels.h if the arrays are images in a compiled function."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from drqv2.kernels import library
-from drqv2.kernels.primitive import define
+from drqv2.kernels.primitive import define_native
 
 
 def stack(frames: jax.Array, starts: jax.Array, depth: int) -> jax.Array:
@@ -52,11 +49,4 @@ def _plain_shift(images: jax.Array, offsets: jax.Array) -> list[jax.Array]:
     return [jax.vmap(crop)(images, offsets)]
 
 
-def _define(name: str, plain: Callable[..., list[jax.Array]]) -> Any:
-    def native(*arrays: jax.Array, **settings: Any) -> Any:
-        return library.call(name, jax.eval_shape(lambda: plain(*arrays, **settings)))(*arrays)
-
-    return define(name, plain, native)
-
-
-_stack, _shift = _define("stack", _plain_stack), _define("shift", _plain_shift)
+_stack, _shift = define_native("stack", _plain_stack), define_native("shift", _plain_shift)

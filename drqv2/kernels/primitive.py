@@ -8,6 +8,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from drqv2.kernels import library
+
 Function = Callable[..., Sequence[jax.Array]]  # (*arrays, **hashable settings) -> arrays
 
 
@@ -70,3 +72,13 @@ def define(name: str, plain: Function, kernel: Function | None = None, loop: boo
     ad.primitive_jvps[primitive] = differentiate
     batching.primitive_batchers[primitive] = one_by_one if loop else at_once
     return primitive
+
+
+def define_native(name: str, plain: Function, **attributes: Any) -> Any:
+    """For a kernel of that name, which takes the arrays as they are."""
+
+    def kernel(*arrays: jax.Array, **settings: Any) -> Any:
+        results = jax.eval_shape(lambda: plain(*arrays, **settings))
+        return library.call(name, results)(*arrays, **attributes)
+
+    return define(name, plain, kernel)

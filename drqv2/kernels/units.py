@@ -1,6 +1,5 @@
 """LayerNorm's arithmetic and the ELU on native/units.h, with their derivatives."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from jax.interpreters import ad
 
 from drqv2.kernels import library
-from drqv2.kernels.primitive import define
+from drqv2.kernels.primitive import define_native
 
 EPSILON = 1e-5
 _SHORTEST_SIDE = 16  # The kernels need such a width. A few rows gain nothing from them.
@@ -57,15 +56,10 @@ def _change_transpose(cotangents: Any, _: Any, *fixed: jax.Array) -> list[Any]:
     return [*_change.bind(ad.instantiate_zeros(cotangents[0]), *fixed), None, None]
 
 
-def _define(name: str, plain: Callable[..., list[jax.Array]], **attributes: Any) -> Any:
-    def native(*arrays: jax.Array) -> Any:
-        return library.call(name, jax.eval_shape(plain, *arrays))(*arrays, **attributes)
-
-    return define(name, plain, native)
-
-
-_standardize = _define("standardize", _plain_standardize, epsilon=np.array([EPSILON], np.float32))
-_change = _define("standardize_change", _plain_change)
-_elu = _define("elu", lambda x: [jax.nn.elu(x)])
+_standardize = define_native(
+    "standardize", _plain_standardize, epsilon=np.array([EPSILON], np.float32)
+)
+_change = define_native("standardize_change", _plain_change)
+_elu = define_native("elu", lambda x: [jax.nn.elu(x)])
 ad.primitive_jvps[_standardize], ad.primitive_jvps[_elu] = _standardize_jvp, _elu_jvp
 ad.primitive_transposes[_change] = _change_transpose

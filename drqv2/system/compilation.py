@@ -50,6 +50,12 @@ def _hasty_options() -> dict[str, Any]:
     return {name: value for name, value in options if _is_supported(name, value)}
 
 
+@functools.cache
+def _wide_options() -> dict[str, Any]:
+    name, bits = "xla_cpu_prefer_vector_width", 512
+    return {name: bits} if _is_supported(name, bits) else {}
+
+
 def _is_supported(name: str, value: Any) -> bool:
     try:
         jax.jit(jax.lax.optimization_barrier).lower(0.0).compile({name: value})
@@ -72,7 +78,7 @@ def compile_ahead(
     """
     lowered = jax.jit(function, donate_argnums=donate).lower(*examples)
     options = compiler_options(deterministic) | (_hasty_options() if seldom else {})
-    options |= {"xla_cpu_prefer_vector_width": 512} if wide else {}
+    options |= _wide_options() if wide else {}
     compiled = lowered.compile(options or None)
     return_freed_memory()  # Or glibc would keep the 200 MB that the compiler has freed.
     return compiled
