@@ -24,7 +24,9 @@ _log = logging.getLogger(__name__)
 Readings = dict[str, jax.Array]
 Examine = Callable[[Any, Samples, Any], Readings]  # Of a state, one batch and the step.
 
-UPDATES_BETWEEN = 250  # An examination is compiled in haste, and costs about four updates.
+# An examination is compiled in haste, and costs about four updates. So as a run goes on, and its
+# networks change more slowly, the gap grows to four times this.
+UPDATES_BETWEEN = 250
 LONG_STUCK = 5000  # Updates. At the paper's settings, many healthy seeds are stuck for 4,000.
 _DORMANT = 0.025  # Of the layer's mean size: Xu et al., 2023 (arXiv 2310.19668).
 
@@ -76,7 +78,8 @@ class Health:
 
     def _offer(self, batch: Callable[[], Samples], step: int) -> None:
         learner, memory = self._learner, self._memory
-        if self._readings is None and learner.updates >= memory.examined + UPDATES_BETWEEN:
+        gap = min(max(memory.examined // 4, UPDATES_BETWEEN), 4 * UPDATES_BETWEEN)
+        if self._readings is None and learner.updates >= memory.examined + gap:
             examine = self._examiner.compiled_for(learner)
             self._readings = examine(learner.state, batch(), np.int32(step))
             memory.examined = learner.updates

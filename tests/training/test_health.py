@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import types
 
 import jax
 import jax.numpy as jnp
@@ -148,6 +149,21 @@ def test_a_users_agent_gets_the_defined_values(often, tmp_path):
     assert column(tmp_path, "q_value", "eval") == [0, 40, 90]  # Its updates by then.
     returns = np.subtract([0, 40, 90], column(tmp_path, "q_bias", "eval"))
     assert returns == pytest.approx([returns[0]] * 3) and returns[0] > 3
+
+
+def test_readings_come_further_apart_as_a_run_goes_on(often):
+    examined = []
+
+    def examine(state, batch, step):
+        examined.append(int(step))
+        return {}
+
+    learner = types.SimpleNamespace(state=None, metric_names=[], updates=0)
+    watch = health.Health(types.SimpleNamespace(compiled_for=lambda _: examine), learner, {})
+    for learner.updates in range(300):
+        learner.on_batch(lambda: None, learner.updates)
+        watch.row()
+    assert examined == [10, 20, 30, 40, 50, 62, 77, 96, 120, 150, 187, 227, 267]
 
 
 def test_an_agent_that_cannot_be_examined_trains_and_keeps_its_own_metric(often, tmp_path, capfd):
