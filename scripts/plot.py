@@ -13,14 +13,13 @@ from absl import flags
 
 from drqv2.analysis import figure, tables
 from drqv2.analysis.baselines import baseline_groups
-from drqv2.analysis.curves import Curve, group_curve, published_curves
-from drqv2.analysis.groups import Group, group_runs, split_by
+from drqv2.analysis.groups import Group, group_runs
 from drqv2.analysis.metric import RETURN, Metric, read_metric, with_tests
 from drqv2.analysis.names import read_renames, renamed
 from drqv2.analysis.normalizing import normalized, read_range
-from drqv2.analysis.published import unlike_published
 from drqv2.analysis.runs import LOGS, Run, find_runs, with_task_from
 from drqv2.analysis.scores import EPISODES, score_rows
+from drqv2.analysis.views import VIEWS, Request
 from drqv2.config.settings import Rule, Setting
 from drqv2.errors import UserError
 from drqv2.scripts.command import command, parse
@@ -36,6 +35,12 @@ def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     flags.DEFINE_string("output", None, "The figure: .pdf, .png or .svg.", values)
     flags.DEFINE_string("table", None, "The table: .csv, .md or .tex.", values)
+    kinds = (
+        "tasks has a panel of curves for each task, and mean and iqm one across them. profile and "
+        "improvement compare the table's scores."
+    )
+    flags.DEFINE_enum("figure", "tasks", list(VIEWS), kinds, values)
+    flags.DEFINE_bool("wide", False, "A table with the tasks down and the groups across.", values)
     metric = "A column of eval.csv, train.csv or metrics.csv. train/COLUMN chooses the log."
     flags.DEFINE_string("metric", RETURN, metric, values)
     flags.DEFINE_enum("x", "frames", ["frames", "time"], "The x axis: frames or time.", values)
@@ -55,7 +60,7 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("normalize", None, scale, values)
     flags.DEFINE_string("xlim", None, "LOW,HIGH of the x axis, in frames or seconds.", values)
     flags.DEFINE_string("ylim", None, "LOW,HIGH of the y axis.", values)
-    flags.DEFINE_string("curves", None, "A .csv file for the curves' means and intervals.", values)
+    flags.DEFINE_string("curves", None, "A .csv file for the figure's numbers.", values)
     return values
 
 
@@ -79,40 +84,6 @@ def _caption(metric: Metric, frame: int | None, unit: str) -> str:
         f"{metric.title} {episodes}at {when}: the mean and the interquartile mean (IQM) over "
         "seeds, with 95% stratified bootstrap intervals."
     )
-
-
-def _curves(
-    groups: Sequence[Group], metric: Metric, names: dict[str, str], by_time: bool
-) -> tuple[list[Curve], str]:
-    """Also returns what the runs count."""
-    unit, *others = {run.unit for group in groups for run in group.runs}
-    if others and not by_time:
-        raise UserError(
-            "Runs on a dataset count updates and the others frames, so they share no axis. "
-            "Give the folders of one kind, or use --x=time."
-        )
-    curves = []
-    for group in groups:
-        curve, notes = group_curve(group, metric, by_time)
-        curves += [curve._replace(title=names.get(curve.task, ""))] if curve else []
-        for note in notes:
-            _log.warning(tables.printable(f"{group.task} ({group.name}): {note}."))
-    if not curves:
-        raise UserError(f"No run has a finite {metric.column} to draw. Choose another --metric.")
-    return curves, unit
-
-
-def _tasks_with_published(groups: Sequence[Group], by_time: bool, wanted: bool | None) -> set[str]:
-    """Unless they are `wanted` anyway, those on which some run has the published runs' problem."""
-    ours = split_by((g.runs[0] for g in groups if not g.runs[0].part), lambda run: run.task)
-    covered = {task for task in ours if any(published_curves(task, by_time, float("inf")))}
-    unlike = {task: set(map(unlike_published, ours[task])) for task in covered}
-    drawn = covered if wanted else {task for task in covered if "" in unlike[task]}
-    if how := " or ".join(sorted({why for task in covered - drawn for why in unlike[task]})):
-        _log.info(f"Runs that {how} get no published curves, unless you give --published.")
-    if how := " or ".join(sorted({why for task in drawn for why in unlike[task]} - {""})):
-        _log.warning(f"The published curves are no fair baseline for the runs that {how}.")
-    return drawn
 
 
 def _compared(runs: Sequence[Run], values: flags.FlagValues) -> tuple[list[Group], Metric]:
@@ -146,6 +117,8 @@ def compare(arguments: list[str]) -> None:
     limits = tuple(
         read_range(n, str(values[n].value)) if values[n].value else None for n in ("xlim", "ylim")
     )
+    if values.each_seed and values.figure != "tasks":
+        raise UserError("A seed belongs to one task, so --each_seed needs --figure=tasks.")
     frame = None if values.frame is None else _FRAME.parsed(values.frame)
 
     runs = find_runs([Path(directory).expanduser() for directory in directories])
@@ -159,7 +132,8 @@ def compare(arguments: list[str]) -> None:
     runs = with_task_from(values.task_argument, runs) if values.task_argument else runs
     groups, metric = _compared(runs, values)
     if output:
-        figure.check_size(len({g.task for g in groups}), len({g.name for g in groups}))
+        panels = len({group.task for group in groups}) if values.figure == "tasks" else 1
+        figure.check_size(panels, len({group.name for group in groups}))
     known = {values.metric, *(name for group in groups for name in (group.task, group.name))}
     names = read_renames(values.rename, known)
     groups = renamed(groups, names)
@@ -171,24 +145,22 @@ def compare(arguments: list[str]) -> None:
         cause = tables.printable(f"{rows[0].task} ({rows[0].group}): {rows[0].notes[-1]}")
         raise UserError(f"No run has a score. Choose another --frame or --metric.\n{cause}")
 
-    files, by_time = {}, values.x == "time"
-    curves, unit = _curves(groups, metric, names, by_time) if output or exported else ([], unit)
-    if output:
-        fits = metric.is_evaluation_return and not values.normalize and (by_time or unit == "frame")
-        wanted = fits and values.published is not False
-        published = _tasks_with_published(groups, by_time, values.published) if wanted else ()
-        how = by_time, published, output.suffix.lower(), unit, limits, values.each_seed
-        files[output] = figure.render(curves, metric.title, *how)
-    if exported:
-        files[exported] = tables.curves_as_csv(curves, "seconds" if by_time else unit).encode()
+    files, view = dict[Path, bytes](), None
+    if output or exported or values.figure == "improvement":
+        published = values.published if metric.is_evaluation_return else False
+        published = False if values.normalize else published
+        how = names, values.x == "time", published, limits, values.each_seed
+        view = VIEWS[values.figure](Request(groups, metric, rows, *how))
+        files |= {output: figure.render(view.draw, output.suffix.lower())} if output else {}
+        files |= {exported: view.numbers.encode()} if exported else {}
     if table:
-        files[table] = tables.FORMATS[table.suffix.lower()](rows, caption).encode()
+        files[table] = tables.FORMATS[table.suffix.lower()](rows, caption, values.wide).encode()
     for path, content in files.items():
         with atomic_write(path) as file:
             file.write(content)
     for warning in tables.warnings(rows):
         _log.warning(warning)
-    print(tables.as_text(rows, caption), end="")
+    print(tables.as_text(rows, caption, values.wide) + (view.text if view else ""), end="")
 
 
 main = command(compare)

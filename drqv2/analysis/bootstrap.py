@@ -1,7 +1,7 @@
 """Estimates over seeds with 95% percentile bootstrap intervals, as in Agarwal et al. (2021)."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,10 +35,39 @@ def mean_and_iqm(tasks: Sequence[Sequence[float]]) -> tuple[Estimate, Estimate]:
 
 def mean_and_band(curves: Floats) -> tuple[Floats, Floats, Floats]:
     """The mean of (seeds, points), and its interval at each point."""
-    seeds = len(curves)
-    counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _DRAWS)
-    low, high = np.percentile(counts @ curves / seeds, _PERCENTILES, axis=0)
+    (counts,) = _times_drawn([len(curves)])
+    low, high = np.percentile(counts @ curves / len(curves), _PERCENTILES, axis=0)
     return curves.mean(axis=0), low, high
+
+
+def across_tasks(tasks: Sequence[NDArray[Any]], statistic: str) -> tuple[Floats, Floats, Floats]:
+    """The "mean" or "iqm" of each task's (seeds, points), and its interval at each point."""
+    which, random = ("mean", "iqm").index(statistic), np.random.default_rng(0)
+    drawn = [random.integers(len(task), size=(_DRAWS, len(task))) for task in tasks]
+    found = []
+    for point in range(tasks[0].shape[1]):
+        strata = [task[:, point].astype(np.float64) for task in tasks]
+        resampled = _statistics([a[seeds] for a, seeds in zip(strata, drawn, strict=True)])
+        found.append([_statistics(strata)[which], *np.percentile(resampled[which], _PERCENTILES)])
+    value, low, high = np.array(found).T
+    return value, low, high
+
+
+def improvement(ours: Sequence[Floats], theirs: Sequence[Floats]) -> Estimate:
+    """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
+    wins = [(np.sign(a[:, None] - b) + 1) / 2 for a, b in zip(ours, theirs, strict=True)]
+    value = float(np.mean([each.mean() for each in wins]))
+    if min(map(len, [*ours, *theirs])) < 2:
+        return Estimate(value)
+    counts = iter(_times_drawn([seeds for each in wins for seeds in each.shape]))
+    resampled = [((next(counts) @ each) * next(counts)).sum(axis=1) / each.size for each in wins]
+    return Estimate(value, *np.percentile(np.mean(resampled, axis=0), _PERCENTILES).tolist())
+
+
+def _times_drawn(sizes: Sequence[int]) -> list[NDArray[np.int64]]:
+    """For each set of seeds, how often each is in each resample: (resamples, seeds)."""
+    random = np.random.default_rng(0)
+    return [random.multinomial(size, np.full(size, 1 / size), _DRAWS) for size in sizes]
 
 
 def _statistics(strata: list[Floats]) -> Floats:

@@ -1,6 +1,6 @@
 """The lines of the figure: groups' means, the seeds that outlast them, and the published curves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +21,14 @@ Line = tuple[Floats, Floats]
 class Curve(NamedTuple):
     task: str
     name: str
-    lines: list[Line]  # Each seed's.
+    seeds: int  # Across tasks, the fewest that any has.
+    lines: list[Line]  # Each seed's, if it is of one task.
     x: Floats  # Frames or seconds. Every seed covers all of it.
     mean: Floats
     low: Floats
     high: Floats
     loose: list[Line]  # What single seeds have outside `x`.
     title: str = ""  # Of its panel, if that is not the task.
-
-    @property
-    def seeds(self) -> int:
-        return len(self.lines)
 
 
 def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | None, list[str]]:
@@ -40,16 +37,19 @@ def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | No
     lines = [line for run in group.runs if (line := _line(run, metric, by_time, notes))]
     if not lines:
         return None, notes
-    start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
-    grid = np.unique(np.concatenate([x[(start <= x) & (x <= end)] for x, _ in lines]))
-    if len(grid) > _MOST_POINTS:
-        grid = np.linspace(start, end, _MOST_POINTS)
-    loose = []
+    grid, loose = common_grid(lines), []
     for x, y in lines:
-        outside = [(x[0], start), (end, x[-1])] if len(grid) else [(x[0], x[-1])]
+        outside = [(x[0], grid[0]), (grid[-1], x[-1])] if len(grid) else [(x[0], x[-1])]
         loose += [_between(x, y, a, b) for a, b in outside if a < b or not len(grid)]
     band = mean_and_band(np.array([np.interp(grid, x, y) for x, y in lines]))
-    return Curve(group.task, group.name, lines, grid, *band, loose), notes
+    return Curve(group.task, group.name, len(lines), lines, grid, *band, loose), notes
+
+
+def common_grid(lines: Sequence[Line]) -> Floats:
+    """The points in the range that all of them cover. It may be empty."""
+    start, end = max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines)
+    grid = np.unique(np.concatenate([x[(start <= x) & (x <= end)] for x, _ in lines]))
+    return np.linspace(start, end, _MOST_POINTS) if len(grid) > _MOST_POINTS else grid
 
 
 def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
@@ -63,7 +63,7 @@ def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
                 _between(x, y, x[0], end) for y in mean_and_band(returns)
             ]
             lines = [_between(a, y, a[0], end) for a, y in zip(xs, returns, strict=True)]
-            yield Curve(task, name, lines, x, mean, low, high, [])
+            yield Curve(task, name, len(lines), lines, x, mean, low, high, [])
 
 
 def _between(x: Floats, y: Floats, start: float, end: float) -> Line:

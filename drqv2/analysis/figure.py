@@ -6,7 +6,7 @@ import logging
 import math
 import textwrap
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from drqv2.analysis.curves import Curve, published_curves
@@ -28,7 +28,9 @@ FORMATS: dict[str, dict[str, None]] = {
 }
 # Okabe and Ito's colours for colour-blind readers, less yellow and black, and two of Paul Tol's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
-_STYLES = [{"color": c, "marker": m} for m, c in itertools.product(("", "o", "^", "s"), COLOURS)]
+STYLES: list[dict[str, Any]] = [
+    {"color": c, "marker": m} for m, c in itertools.product(("", "o", "^", "s"), COLOURS)
+]
 _PUBLISHED_STYLES: tuple[dict[str, Any], ...] = (
     {"color": "0.15", "linestyle": "--"},
     {"color": "0.45", "linestyle": ":"},
@@ -62,31 +64,21 @@ Limits = tuple[tuple[float, float] | None, ...]  # Of x, in frames or seconds, a
 
 
 def check_size(tasks: int, names: int) -> None:
-    if tasks > _MOST_PANELS or names > len(_STYLES):
+    if tasks > _MOST_PANELS or names > len(STYLES):
         raise UserError(
-            f"A figure holds {_MOST_PANELS} tasks and {len(_STYLES)} groups, and these runs have "
+            f"A figure holds {_MOST_PANELS} tasks and {len(STYLES)} groups, and these runs have "
             f"{tasks} and {names}. Give fewer folders, or leave --output out."
         )
 
 
-def render(
-    curves: Sequence[Curve],
-    title: str,
-    by_time: bool,
-    published: Collection[str],
-    suffix: str,
-    counted: str,
-    limits: Limits,
-    each_seed: bool,
-) -> bytes:
+def render(drawing: Callable[[], "Figure"], suffix: str) -> bytes:
     from matplotlib import style
 
     file = io.BytesIO()
     # "default" sets a user's matplotlibrc aside, which might send labels to TeX.
     with style.context(["default", STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        figure = draw(curves, title, by_time, published, counted, limits, each_seed)
-        figure.savefig(file, format=suffix[1:], metadata=FORMATS[suffix], bbox_inches="tight")
+        drawing().savefig(file, format=suffix[1:], metadata=FORMATS[suffix], bbox_inches="tight")
     if messages := [str(each.message) for each in caught if each.category is UserWarning]:
         _log.warning(f"Check the figure: {printable(messages[0])}")  # As for a missing glyph.
     return file.getvalue()
@@ -100,6 +92,7 @@ def draw(
     counted: str = "frame",
     limits: Limits = (None, None),
     each_seed: bool = False,
+    theirs_on: Callable[[str, bool, float], Iterable[Curve]] = published_curves,
 ) -> "Figure":
     """`published` are the tasks that get those curves."""
     from matplotlib.figure import Figure
@@ -110,7 +103,7 @@ def draw(
     size = (3.4, 2.4) if len(tasks) == 1 else (7, rows * min(2.3, 0.3 + 5 / columns))
     figure = Figure(figsize=size, layout="constrained")
     names = dict.fromkeys(curve.name for curve in curves)
-    styles: dict[str, dict[str, Any]] = dict(zip(names, _STYLES, strict=False))
+    styles: dict[str, dict[str, Any]] = dict(zip(names, STYLES, strict=False))
     their_styles = dict(zip(PUBLISHED, _PUBLISHED_STYLES, strict=True))
     across, up = limits
     ends = {task: across[1] if across else max(map(_end, tasks[task])) for task in tasks}
@@ -118,7 +111,7 @@ def draw(
     theirs: list[Curve] = []
     for index, task in enumerate(sorted(tasks)):
         axes = figure.add_subplot(rows, columns, index + 1)
-        for curve in published_curves(task, by_time, ends[task]) if task in published else ():
+        for curve in theirs_on(task, by_time, ends[task]) if task in published else ():
             # Its last point is where our runs end, and a marker would pass that off as measured.
             style = their_styles[curve.name] | {"linewidth": 1, "marker": "none"}
             _draw_curve(axes, curve, unit, style, 0.1, each_seed)
@@ -126,7 +119,7 @@ def draw(
         for curve in tasks[task]:
             shade = min(0.2, 0.8 / len(tasks[task]))
             _draw_curve(axes, curve, unit, styles[curve.name], shade, each_seed)
-        axes.set_title(_wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
+        axes.set_title(wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
         axes.set_xlim(across[0] / unit if across else 0, ends[task] / unit or 1)
         if up:
             axes.set_ylim(*up)
@@ -138,20 +131,20 @@ def draw(
         if index + columns >= len(tasks):
             axes.set_xlabel(x_title)
         if index % columns == 0:
-            axes.set_ylabel(_wrapped(title, 28))
+            axes.set_ylabel(wrapped(title, 28))
     entries = [
-        (f"{name} ({_seeds(each)})", styles[name])
+        (f"{name} ({seeds_of(each)})", styles[name])
         for name, each in split_by(curves, lambda curve: curve.name).items()
     ]
     entries += [
-        (f"{name}, published (pixels, {_seeds(each)})", their_styles[name] | {"linewidth": 1})
+        (f"{name}, published (pixels, {seeds_of(each)})", their_styles[name] | {"linewidth": 1})
         for name, each in split_by(theirs, lambda curve: curve.name).items()
     ]
     if each_seed:
         entries.append(("single seeds", {"color": "0.3", **_LOOSE}))
     elif any(curve.loose for curve in curves):
         entries.append(("single seeds, where not all have data", {"color": "0.3", **_LOOSE}))
-    _add_legend(figure, entries)
+    add_legend(figure, entries)
     return figure
 
 
@@ -169,12 +162,12 @@ def _draw_curve(
         axes.plot(x / unit, y, marker="." if len(x) == 1 else "", **thin)
 
 
-def _add_legend(figure: "Figure", entries: list[tuple[str, dict[str, Any]]]) -> None:
+def add_legend(figure: "Figure", entries: list[tuple[str, dict[str, Any]]]) -> None:
     """Hangs below the panels, so that a long one does not shrink them."""
     from matplotlib.lines import Line2D
 
     room = int(figure.get_figwidth() * 16)  # In characters.
-    labels = [_wrapped(label, room) for label, _ in entries]
+    labels = [wrapped(label, room) for label, _ in entries]
     columns = max(1, room // (max(map(len, labels)) + 4))
     legend = figure.legend(
         [Line2D([], [], **style) for _, style in entries],
@@ -204,10 +197,10 @@ def _short(frames: float) -> str:
     return f"{frames / size:g}{suffix}"
 
 
-def _seeds(curves: Sequence[Curve]) -> str:
+def seeds_of(curves: Sequence[Curve]) -> str:
     least, most = min(curve.seeds for curve in curves), max(curve.seeds for curve in curves)
     return f"{least} to {most} seeds" if least < most else f"{most} seed{'s' * (most > 1)}"
 
 
-def _wrapped(text: str, width: int) -> str:
+def wrapped(text: str, width: int) -> str:
     return textwrap.fill(printable(text), width, max_lines=6)

@@ -31,6 +31,10 @@ class Row(NamedTuple):
     iqm: Estimate | None
     notes: list[str]
 
+    @property
+    def is_across_tasks(self) -> bool:
+        return len({score.run.task for score in self.scores}) > 1
+
 
 def score_rows(groups: Sequence[Group], metric: Metric, frame: int | None) -> list[Row]:
     """A row for each group, by task, and then one for each name across tasks."""
