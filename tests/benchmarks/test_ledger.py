@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks import ledger, reproduce, runs, staleness, tables
+from benchmarks import ledger, reproduce, runs, staleness, suite, tables
 from benchmarks.released import ROOT, commit_of
 from tests.support.runs import table
 
@@ -117,3 +118,39 @@ def test_a_row_runs_until_its_verdict_resumes_and_is_not_run_again(own_files, mo
     reproduce.reproduce(["tiny"], "HEAD", 2)
     assert not runs.SCRATCH.exists()
     assert head == subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"])
+
+
+def test_the_suite_gives_no_mean_until_every_run_is_there(own_files):
+    like = ledger.entries()[0]
+    with ledger.rewriting(ledger.LEDGER) as lines:
+        lines.clear()
+    for tasks, score in ((suite.HELD_OUT, 300), (suite.TUNING, 900)):
+        assert f"All 18 tasks: {36 if score == 300 else 12} runs are missing" in suite.report()
+        for task, seed in itertools.product(tasks, suite.SEEDS):
+            command = f"drqv2 train --preset=quick --agent=mrq --task={task} --seed={seed}"
+            entry = dataclasses.replace(
+                like, experiment=f"suite_{task}", seed=seed, command=command
+            )
+            ledger.add(dataclasses.replace(entry, figures={"score": score, "cpu_seconds": 90}))
+            with ledger.rewriting(staleness.FINGERPRINTS) as lines:
+                lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
+    *seeds, whole, held_out = suite.report().splitlines()
+    assert len(seeds) == 36 and seeds[0].endswith("1.5 CPU minutes.")
+    assert whole == "All 18 tasks: mean 500 [500, 500], IQM 400 [400, 400]."
+    assert held_out.startswith("The held-out 12 tasks: mean 300")
+
+
+@pytest.mark.full
+def test_the_suite_scores_the_last_policy_and_runs_nothing_twice(own_files, monkeypatch, drqv2):
+    tiny = {"FLAGS": (*FLAGS, "--frames=400"), "SEEDS": (2,), "EPISODES": 3}
+    for name, value in tiny.items():
+        monkeypatch.setattr(suite, name, value)
+    suite.train(["cartpole_swingup"])
+    (entry,) = suite.results("cartpole_swingup")
+    folder = runs.SCRATCH / "suite_cartpole_swingup_seed2"
+    scored = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=3", "--json")[1])
+    assert entry.figures["score"] == pytest.approx(scored["mean_return"], rel=1e-3)
+    assert scored["frame"] == 400 and len(entry.figures["evaluated_at"]) == 2
+    shutil.rmtree(runs.SCRATCH)
+    suite.train(["cartpole_swingup"])
+    assert not runs.SCRATCH.exists()
