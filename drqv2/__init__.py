@@ -16,7 +16,7 @@ Call `help` on any of these names to learn more, as in `help(drqv2.make_config)`
     Agents by hand:     load_agent, make_agent, save_policy
     Stored experience:  StoreReader, ReplayBuffer, Prefetcher, as_tf_dataset, write_dataset
     Shapes and batches: Spec, ArraySpec, BatchSpec, Batch, Transition
-    Sampling rules:     Draw, Sample, Selector, Prioritized
+    Sampling rules:     Draw, Sample, Selector, Prioritized, Fading
     Custom agents:      AgentConfig, setting, and the modules drqv2.agents and drqv2.nn
 
 The manual is in the repository's docs/ folder. Begin with docs/tutorial.md.
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from drqv2.replay.tf_data import as_tf_dataset
     from drqv2.reporting.callbacks import Event
     from drqv2.sampling.draws import Draw, Sample
-    from drqv2.sampling.selectors import Prioritized, Selector
+    from drqv2.sampling.selectors import Fading, Prioritized, Selector
     from drqv2.specs import ArraySpec, BatchSpec, Spec
 
 __version__ = "0.2.0"
@@ -57,6 +57,7 @@ __all__ = [
     "Config",
     "Draw",
     "Event",
+    "Fading",
     "Preempted",
     "Prefetcher",
     "Prioritized",
@@ -93,7 +94,7 @@ _MODULES = {
     "replay.tf_data": ("as_tf_dataset",),
     "reporting.callbacks": ("Event",),
     "sampling.draws": ("Draw", "Sample"),
-    "sampling.selectors": ("Prioritized", "Selector"),
+    "sampling.selectors": ("Fading", "Prioritized", "Selector"),
     "specs": ("ArraySpec", "BatchSpec", "Spec"),
     "datasets.from_arrays": ("write_dataset",),
     "launch.resolve": ("make_config",),

@@ -16,11 +16,11 @@ from drqv2.replay.store.reading import Store
 from drqv2.sampling.draws import Draws, Sample
 from drqv2.sampling.queue import Queue, in_sequences
 from drqv2.sampling.report import Report
-from drqv2.sampling.selectors import Prioritized, Selector, Steps, in_parts
+from drqv2.sampling.selectors import Fading, Prioritized, Selector, Steps, in_parts
 from drqv2.specs import BatchSpec
 
 _TRIES = 6  # Each with four times the steps of the one before.
-_OURS = Selector, Prioritized  # Their choices need no check.
+_OURS = Selector, Prioritized, Fading  # Their choices need no check.
 _NEW_SHARE = 1e-3  # Of the steps, after which the rewards are measured again.
 
 
@@ -159,7 +159,8 @@ class FeedbackFeed(Feed):
             batch = sampler.without_images(rows[name], windows.mask[None])
             actions = rows[name][..., -sampler.batch_spec.steps :]
             extras = {k: self._store.rows.get(f"extra/{k}", actions) for k in self._extras[name]}
-            samples[name] = Sample(batch, weights[None], extras, chosen.reward_scale[None])
+            start = (chosen.steps[name][None] % 2**31).astype(np.int32)
+            samples[name] = Sample(batch, weights[None], extras, chosen.reward_scale[None], start)
         self._chosen[index] = chosen
         return Plan(samples, rows, self.sampler.oldest_row(np.array([as_of])))
 

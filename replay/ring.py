@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from drqv2.batch import Batch
 from drqv2.replay.store.chunk import FIRST, MID, MISSING
 from drqv2.sampling.draws import Draws, Priorities, Sample, Samples, plain_samples
+from drqv2.sampling.selectors import Fading
 from drqv2.specs import ArraySpec, Spec
 
 Rows = dict[str, jax.Array]  # [..., worlds, ...], under the store's names for its columns.
@@ -98,20 +99,22 @@ class Ring:
         return (newest_first[0] >= MID) & ~((newest_first == MISSING) & in_episode).any(axis=0)
 
     def sample(
-        self, ring: Rows, masses: Mapping[str, Masses], key: jax.Array
+        self, ring: Rows, masses: Mapping[str, Masses], key: jax.Array, tick: Any
     ) -> tuple[Samples, dict[str, jax.Array]]:
-        """Also returns where each draw's windows start, for `prioritize`."""
+        """`tick` is the newest. Also returns where each draw's windows start, for `prioritize`."""
         samples, places = {}, {}
         is_step = ring["kind"] >= MID
         scale = jnp.abs(ring["reward"]).mean(where=is_step)
         for number, (name, draw) in enumerate(self._draws.items()):
             flat = masses[self._masses_of[name]].of_rows.ravel()
+            if isinstance(draw.select, Fading):
+                flat *= draw.select.share_left(self._ages(is_step, tick))
             places[name] = chosen = _choose(jax.random.fold_in(key, number), flat, draw.size)
             weight = jnp.ones(draw.size)
             if correction := getattr(draw.select, "correction", 0):
                 weight = (flat[chosen] / flat.min(where=flat > 0, initial=jnp.inf)) ** -correction
             batch, extras = self._windows(ring, *jnp.divmod(chosen, self.worlds), draw.steps)
-            samples[name] = Sample(batch, weight, extras, scale)
+            samples[name] = Sample(batch, weight, extras, scale, chosen)
         return plain_samples(batch) if self._plain else samples, places
 
     def prioritize(
@@ -127,6 +130,12 @@ class Ring:
                     self._masses_of[name]: Masses(of_rows, jnp.maximum(largest, new.max()))
                 }
         return masses
+
+    def _ages(self, is_step: jax.Array, tick: Any) -> jax.Array:
+        """For each row, flat, the steps of all worlds that were stored after it."""
+        up_to = is_step.ravel().cumsum()
+        newest = (tick % self.slots + 1) * self.worlds - 1
+        return jnp.where(jnp.arange(len(up_to)) > newest, up_to[-1], 0) + up_to[newest] - up_to
 
     def _windows(
         self, ring: Rows, slot: jax.Array, world: jax.Array, steps: int

@@ -70,6 +70,13 @@ BEFORE: dict[str, Any] = {
     # Commit 86ffd23 lacks these.
     "env.state_order": "",
     "re3.uniform_neighbours": False,
+    "agent.early_noise": 0.0,
+    "agent.noise_steps": 100_000,
+    "agent.noise_hold": 1,
+    "agent.contrastive_weight": 0.0,
+    "agent.contrastive_temperature": 0.1,
+    "agent.priority_floor": 1.0,
+    "agent.fading_steps": 23_000,
 }
 
 

@@ -1,7 +1,7 @@
 """What an agent asks its replay for, and what it gets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -46,16 +46,18 @@ class Sample:
         extras: What the agent's `recorded` gave with each action, by name: [B, T, ...].
         reward_scale: One number, the mean absolute reward of all the steps in the replay. It is
             measured again whenever a thousandth of them are new.
+        start: int32 [B], equal for just those windows that start at the same stored step.
     """
 
     batch: Batch
     weight: Array
     extras: dict[str, Array]
     reward_scale: Array
+    start: Array = None
 
 
 # Neither is a tuple, so that a later field breaks no program that unpacks one.
-jax.tree_util.register_dataclass(Sample, ["batch", "weight", "extras", "reward_scale"], [])
+jax.tree_util.register_dataclass(Sample, [field.name for field in fields(Sample)], [])
 
 
 class Draws(NamedTuple):
@@ -103,7 +105,7 @@ def abstract_samples(spec: Spec, draws: Draws, leading: tuple[int, ...] = ()) ->
         batch = abstract_batch(spec, BatchSpec(size, steps), leading)
         kept = draws.extras.items() if draw.source != "demos" else ()
         extras = {key: array(size, steps, *x.shape, dtype=x.dtype) for key, x in kept}
-        samples[name] = Sample(batch, array(size), extras, array())
+        samples[name] = Sample(batch, array(size), extras, array(), array(size, dtype="int32"))
     return plain_samples(batch) if draws.plain else samples
 
 
@@ -133,6 +135,7 @@ def mix(first: Samples, second: Samples) -> Samples:
         batch, weight, extras = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *by_window)
         scales = a.reward_scale, b.reward_scale
         scale = jax.tree.map(lambda x, y: (1 - share) * x + share * y, *scales)
-        return Sample(batch, weight, extras, scale)
+        start = jax.tree.map(lambda x, y: jnp.concatenate([x, -1 - y], 1), a.start, b.start)
+        return Sample(batch, weight, extras, scale, start)
 
     return first | second | {n: both(first[n], second[n]) for n in first.keys() & second.keys()}

@@ -14,6 +14,7 @@ from drqv2.sampling.sum_tree import SumTree
 Steps = NDArray[np.int64]
 _STEPS_AT_ONCE = 65_536  # Keeps the scratch memory small.
 _AS_JSON = ".json"
+MOST_FADING_STEPS = 1_000_000
 
 
 class Selector:
@@ -93,7 +94,7 @@ class Prioritized(Selector):
             It is also an attribute, which a subclass may change as training goes on.
     """
 
-    _saved_apart = ("_held", "_tree")
+    _saved_apart: tuple[str, ...] = ("_held", "_tree")
 
     def __init__(self, exponent: float = 0.6, correction: float = 0.4) -> None:
         self._exponent = check_number("exponent", exponent, 0.0, 1.0)
@@ -157,6 +158,45 @@ class Prioritized(Selector):
         for steps in in_parts(max(before.stop, held.start), held.stop):
             self._tree.set(steps % self._tree.size, self._largest)
         self._held = held
+
+
+class Fading(Prioritized):
+    """Priorities that fade as a step gets older: Lyu et al., 2026 (arXiv 2605.11711).
+
+    A step is drawn in proportion to `priority ** exponent`, times a share that falls from 1 by the
+    same factor with each newer step, until it reaches the floor. Every importance weight is 1.
+
+    Args:
+        exponent: As for `Prioritized`.
+        steps: How many newer steps it takes to reach the floor.
+        floor: The share that an old step keeps. It is above 0, and at most 1.
+    """
+
+    _saved_apart = (*Prioritized._saved_apart, "_above_floor")
+
+    def __init__(self, exponent: float = 0.4, steps: int = 23_000, floor: float = 0.1) -> None:
+        super().__init__(exponent, correction=0)
+        self._steps = check_number("steps", steps, 1, MOST_FADING_STEPS)
+        self._floor = check_number("floor", floor, 1e-6, 1.0)
+        self._above_floor = self.share_left(np.arange(self._steps)[::-1]) - self._floor
+
+    def share_left(self, ages: Any) -> Any:
+        """Returns the share for each age, as NumPy's or JAX's array, whichever `ages` is."""
+        return self._floor ** (ages / self._steps).clip(max=1)
+
+    def choose(
+        self, random: np.random.Generator, held: range, count: int, index: int
+    ) -> tuple[ArrayLike, ArrayLike]:
+        """As for `Prioritized`."""
+        # Every step has the floor's share, and only the young ones have more.
+        steps, weights = map(np.asarray, super().choose(random, held, count, index))
+        young = np.arange(max(held.start, held.stop - self._steps), held.stop)
+        more = (self._tree.get(young % self._tree.size) * self._above_floor[-len(young) :]).cumsum()
+        if more[-1]:
+            points = random.random(count) * (more[-1] + self._floor * self._tree.total)
+            among = points < more[-1]
+            steps[among] = young[more.searchsorted(points[among], "right")]
+        return steps, weights
 
 
 def _as_json(value: Any) -> str:

@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import drqv2
 from drqv2.agents import MRQ, MRQConfig, transition_of
-from drqv2.agents.online.mrq import REWARD_BINS
+from drqv2.agents.online.mrq import REWARD_BINS, contrastive_errors
 from drqv2.agents.registry import make_agent
 from drqv2.nn.two_hot import two_hot
 from drqv2.specs import ArraySpec, Spec
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
+from tests.support.runs import assert_same_weights, frames_of, signal_at, table, train_on_states
 
 
 def small(**changes):
@@ -132,7 +134,12 @@ def test_the_embeddings_and_the_targets_change_only_at_a_refresh():
 @pytest.mark.slow
 def test_the_models_losses_are_those_of_a_plain_unroll():
     agent = small()
-    state, batch, update = drawn_state(agent), random_batch(agent), jax.jit(agent.update_model)
+    state, batch = drawn_state(agent), random_batch(agent)
+
+    @jax.jit
+    def update(state, batch, key):
+        return agent.update_model(state, drqv2.Sample(batch, None, {}, None), key)
+
     batch.mask[1, 2:] = False
     frames = batch.frames["state"]
 
@@ -158,6 +165,79 @@ def test_the_models_losses_are_those_of_a_plain_unroll():
     endless = batch._replace(discount=np.ones_like(batch.discount))
     assert update(state, endless, KEY)[1]["termination_loss"] == 0
     assert update(after, endless, KEY)[1]["termination_loss"] > 0
+
+
+def plain_contrastive_errors(guesses, targets, real, start):
+    errors = np.zeros(real.shape)
+    for t, i in np.ndindex(*real.shape):
+        kept = [j for j in range(len(start)) if j == i or (real[t, j] and start[j] != start[i])]
+        p, lengths = guesses[t, i], np.linalg.norm(targets[t], axis=1)
+        c = np.float64(targets[t] @ p / lengths / np.linalg.norm(p)) / 0.1
+        errors[t, i] = np.log(np.exp(c[kept]).sum()) - c[i]
+    return errors
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_contrastive_errors_leave_out_ended_and_repeated_steps(seed):
+    random = np.random.default_rng(seed)
+    guesses, targets = np.float32(random.normal(size=(2, 3, 12, 5)))
+    rest = random.random((3, 12)) < 0.7, random.integers(8, size=12)
+    wanted = plain_contrastive_errors(guesses, targets, *rest)
+    np.testing.assert_allclose(contrastive_errors(guesses, targets, *rest, 0.1), wanted, atol=2e-5)
+    total = jax.grad(lambda *both: contrastive_errors(*both, *rest, 0.1).sum(), (0, 1))
+    of_guesses, of_targets = total(guesses, targets)
+    assert np.abs(of_guesses).max() > 0.1 and not np.any(of_targets)
+
+
+@pytest.mark.parametrize("size", [0.0, 3.0])
+def test_equal_embeddings_have_the_logarithm_of_the_batch_as_their_error(size):
+    same, real = jnp.full((2, 40, 5), size), np.ones((2, 40), bool)
+    for start in (np.arange(40), None):
+        np.testing.assert_allclose(
+            contrastive_errors(same, same, real, start, 0.1), np.log(40), 1e-5
+        )
+
+
+@pytest.mark.slow
+def test_the_contrastive_loss_is_added_to_the_models_by_its_weight():
+    agents = [small(contrastive_weight=weight) for weight in (0.0, 0.1, 0.3)]
+    agent, start = agents[1], np.int32([0, 1, 1, 3, 4, 5, 0, 7])
+    state, batch = drawn_state(agent), random_batch(agent)
+    batch.mask[2, 2:] = False
+    sample = drqv2.Sample(batch, None, {}, None, start)
+    states, metrics = zip(
+        *(jax.jit(x.update_model)(state, sample, KEY) for x in agents), strict=True
+    )
+    frames, guesses, targets = batch.frames["state"], [], []
+    zs = agent.encoder.apply(state.learning_encoder, {"state": frames[:, 0]})
+    for t in range(5):
+        guesses.append(
+            zs := agent.model.apply(state.learning_model, zs, batch.action[:, t]).next_zs
+        )
+        targets.append(agent.encoder.apply(state.encoder, {"state": frames[:, t + 1]}))
+    errors = plain_contrastive_errors(np.array(guesses), np.array(targets), batch.mask.T, start)
+    assert metrics[1]["contrastive_loss"] == pytest.approx((errors * batch.mask.T).sum() / 8, 1e-4)
+    assert "contrastive_loss" not in metrics[0]
+    none, some, more = (x.learning_model_optimizer[0].mu[1]["zsa"]["w"] for x in states)
+    assert np.abs(some - none).max() > 1e-3
+    np.testing.assert_allclose(more - none, 3 * (some - none), rtol=1e-2, atol=1e-5)
+
+
+def test_noise_is_held_for_k_steps_with_a_chance_of_1_over_k_squared():
+    agent = small(noise_hold=4, noise_scale=0.01, early_noise=0.04, noise_steps=100)
+    params, seen = agent.policy_params(drawn_state(agent)), agent.spec.blank_observations(3000)
+    act, carry, taken = jax.jit(agent.act, static_argnums=5), agent.initial_carry(3000), []
+    centre, unchanged = act(params, carry, KEY, seen, 0, False)
+    for key in jax.random.split(KEY, 5):
+        actions, carry = act(params, carry, key, seen, 50, True)
+        taken.append(actions - centre)
+    counts = np.bincount((np.array(taken) == taken[0]).all(axis=-1).sum(axis=0))[1:]
+    chances = np.arange(1.0, 5) ** -2
+    assert stats.chisquare(counts, 3000 * chances / chances.sum()).pvalue > 1e-3
+    late = act(params, carry, KEY, seen, 500, True)[0] - centre
+    free = np.abs(centre[0]) < 0.85
+    assert np.std(taken[0][:, free]) == pytest.approx(0.03, rel=0.05)
+    assert np.std(late[:, free]) == pytest.approx(0.01, rel=0.05) and not unchanged.noise.any()
 
 
 @pytest.mark.parametrize(
@@ -205,3 +285,22 @@ def test_wrappers_reach_both_draws():
         assert abs(sample.batch.frames["state"].mean()) < 1
         assert (sample.batch.reward > samples[name].batch.reward).all()
     assert seen["value"].reward_scale == 2 + metrics["re3_bonus"] and len(seen) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", [{"replay.location": "disk"}, {"simulator": "device"}])
+def test_a_run_with_drqs_changes_and_held_noise_resumes_exactly(where, tmp_path, monkeypatch):
+    settings = {"agent": "mrq", "agent.latent_size": 8, "agent.refresh_every": 5} | where
+    settings |= {"frames": 160, "eval_episodes": 0, "agent.noise_hold": 16, "agent.early_noise": 1}
+    settings |= {"agent.contrastive_weight": 0.1, "agent.priority_floor": 0.1}
+    settings |= {"agent.fading_steps": 20, "log_every": 20, "observation": "state"}
+    settings |= {"num_envs": 4} if "simulator" in where else {"env.replay_on_resume": True}
+    task = "tests.support.jax_tasks:Counting"
+    train_on_states(tmp_path / "whole", task, settings)
+    with monkeypatch.context() as patch, pytest.raises(drqv2.Preempted):
+        signal_at(patch, 90)
+        train_on_states(tmp_path / "parts", task, settings)
+    assert frames_of(tmp_path / "parts", "state")[-1] < 160
+    train_on_states(tmp_path / "parts", task, settings)
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    assert 0 < float(table(tmp_path / "parts", "metrics")[-1]["contrastive_loss"]) < 30

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import pytest
 
-from drqv2 import Draw, Prioritized, Selector, UserError
+from drqv2 import Draw, Fading, Prioritized, Selector, UserError
 from drqv2.config.schema import ReplayConfig
 from drqv2.replay.feedback import open_feed
 from drqv2.replay.store.writer import StoreWriter
 from drqv2.runs.checkpoints import named_leaves
-from drqv2.sampling.draws import Draws
+from drqv2.sampling.draws import Draws, mix
 from drqv2.sampling.report import Report
 from drqv2.sampling.sum_tree import SumTree
 from examples.recent_replay import Recent
@@ -89,6 +89,36 @@ def test_a_tree_of_any_depth_finds_what_a_running_sum_finds(size):
         assert tree.smallest == masses[masses > 0].min()
 
 
+@pytest.mark.parametrize(("steps", "floor"), [(20, 0.1), (1, 0.5), (500, 0.01), (20, 1.0)])
+def test_a_fading_priority_is_drawn_by_the_formula(steps, floor):
+    selector, random = Fading(0.5, steps, floor), np.random.default_rng(0)
+    for held in (range(10), range(50), range(30, 94), range(90, 140)):
+        selector.choose(random, held, 1, 0)
+        priorities = random.choice(np.float32([0, 1, 4, 25]), len(held))
+        selector.update(np.array(held), priorities)
+        masses = {
+            step: priority**0.5 * max(floor, (floor ** (1 / steps)) ** (held[-1] - step))
+            for step, priority in zip(held, priorities.tolist(), strict=True)
+        }
+        chosen, weights = selector.choose(random, held, 100_000, 0)
+        assert_fits(chosen, masses)
+        assert (weights == 1).all()
+
+
+def test_with_a_floor_of_1_nothing_fades():
+    rules = Fading(0.4, 20, 1.0), Prioritized(0.4, 0)
+    np.testing.assert_equal(*(x.choose(np.random.default_rng(0), range(50), 99, 0) for x in rules))
+
+
+def test_windows_have_the_same_start_only_if_they_are_the_same_step(tmp_path):
+    store, _ = filled(tmp_path, 30)
+    with contextlib.closing(store), feed_of(store, {"a": Draw(50, 2)}) as feed:
+        samples = take(feed, itertools.repeat(30))
+    start, numbers = mix(samples, samples)["a"].start[0], numbers_of(samples["a"])[0]
+    numbers = np.r_[numbers, numbers + 100]  # As if the others came from demonstrations.
+    np.testing.assert_array_equal(start[:, None] == start, numbers[:, None] == numbers)
+
+
 def test_the_examples_rule_halves_a_steps_chance_with_its_age():
     steps, _ = Recent(10).choose(np.random.default_rng(0), range(70, 95), 50_000, 0)
     assert_fits(steps, {step: 2 ** (step / 10) for step in range(70, 95)})
@@ -159,7 +189,7 @@ def test_the_disk_the_device_groups_and_a_resume_all_give_the_same_samples(seed,
     store, _ = filled(tmp_path, 300, streams=3, commit_every=70, seed=seed)
     shared, lengths = Prioritized(), [100 + 8 * index for index in range(24)]
     draws = {"a": Draw(6, 4, shared), "b": Draw(5, 2, shared), "c": Draw(4, 1, Counting())}
-    draws["d"] = Draw(3, 1, Annealed())
+    draws |= {"d": Draw(3, 1, Annealed()), "e": Draw(5, 2, Fading(steps=30))}
 
     def run(first, stop, group, device_steps, saved=None):
         with feed_of(store, draws, 4, 90, device_steps, first, streams=3) as feed:
@@ -168,7 +198,7 @@ def test_the_disk_the_device_groups_and_a_resume_all_give_the_same_samples(seed,
             taken = []
             for index in range(first, stop, group):
                 taken.append(take(feed, lengths[index:], group))
-                report(feed, b=taken[-1]["b"].batch.reward[..., 0])
+                report(feed, **{name: taken[-1][name].batch.reward[..., 0] for name in "be"})
             return taken, named_leaves(feed.snapshot(lengths[stop:]))
 
     def whole(taken):

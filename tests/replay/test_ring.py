@@ -16,6 +16,7 @@ from drqv2.replay.sampler import Sampler
 from drqv2.replay.store.chunk import FIRST, LAST, MID
 from drqv2.sampling.draws import Draws
 
+KEY = jax.random.PRNGKey(0)
 ARRAYS = {"pixels": drqv2.ArraySpec((2, 2, 1), "uint8"), "state": drqv2.ArraySpec((1,), "float32")}
 
 
@@ -46,7 +47,7 @@ def test_it_draws_evenly_the_very_windows_that_the_store_has(
     ring = Ring(spec, Draws.of_one(needs), worlds, held * worlds, ticks)
     with contextlib.closing(Mirror(tmp_path, empty_position(spec, {}), ring)) as mirror:
         arrays, masses = filled(ring, ticks, np.random.default_rng(0), mirror)
-        batch = jax.jit(ring.sample)(arrays, masses, jax.random.PRNGKey(0))[0]["batch"].batch
+        batch = jax.jit(ring.sample)(arrays, masses, KEY, ticks - 1)[0]["batch"].batch
         mirror.commit()
         store, drawn = mirror._store, np.asarray(batch.reward[:, 0], int)
         step_rows = store.steps.get("row", np.arange(store.steps.stop))
@@ -67,13 +68,31 @@ def test_priorities_set_the_frequencies_and_the_weights_of_the_draws_that_share_
     arrays, masses = filled(ring, 20, np.random.default_rng(1))
     live = np.flatnonzero(masses["by_a"].of_rows)
     masses = ring.prioritize(masses, {"b": live[:2]}, {"b": jnp.array([16.0, 0.0])})
-    samples, places = jax.jit(ring.sample)(arrays, masses, jax.random.PRNGKey(0))
+    samples, places = jax.jit(ring.sample)(arrays, masses, KEY, 19)
     wanted = np.array([4.0] + [1.0] * (len(live) - 2))
     found, counts = np.unique(places["a"], return_counts=True)
     assert found.tolist() == np.delete(live, 1).tolist() and masses["by_a"].largest == 4
     assert stats.chisquare(counts, wanted * 5000 / wanted.sum()).pvalue > 1e-3
     np.testing.assert_allclose(samples["a"].weight, np.where(places["a"] == live[0], 0.25, 1))
     assert np.unique(places["c"]).tolist() == live.tolist()
+
+
+@pytest.mark.parametrize("ticks", [9, 14, 30])
+def test_priorities_fade_with_the_steps_of_all_worlds(ticks):
+    draws = {"a": drqv2.Draw(50_000, 2, drqv2.Fading(0.5, steps=9, floor=0.1))}
+    ring = Ring(drqv2.Spec(ARRAYS, 2), Draws(draws, {}), 3, 33, ticks)
+    arrays, masses = filled(ring, ticks, random := np.random.default_rng(ticks))
+    live = np.flatnonzero(masses["by_a"].of_rows)
+    priorities = random.uniform(1, 9, len(live))
+    masses = ring.prioritize(masses, {"a": live}, {"a": jnp.array(priorities)})
+    sample = jax.jit(ring.sample)(arrays, masses, KEY, ticks - 1)[0]["a"]
+    numbers, is_step = np.ravel(arrays["reward"]), np.ravel(arrays["kind"]) >= MID
+    ages = np.array([(is_step & (numbers > numbers[row])).sum() for row in live])
+    wanted = np.sqrt(priorities) * np.maximum(0.1, (0.1 ** (1 / 9)) ** ages)
+    found, counts = np.unique(sample.start, return_counts=True)
+    assert found.tolist() == live.tolist() and (sample.weight == 1).all()
+    assert (numbers[sample.start] == sample.batch.reward[:, 0]).all()
+    assert stats.chisquare(counts, 50_000 * wanted / wanted.sum()).pvalue > 1e-3
 
 
 def test_a_choice_among_many_follows_the_masses_and_never_takes_a_zero():

@@ -1,6 +1,9 @@
-"""MR.Q: Fujimoto, D'Oro, Zhang, Tian and Rabbat, 2025 (arXiv 2501.16142), from the paper alone."""
+"""MR.Q: Fujimoto, D'Oro, Zhang, Tian and Rabbat, 2025 (arXiv 2501.16142), from the paper alone.
 
-from typing import NamedTuple
+The contrastive loss and the fading priorities are DR.Q's: Lyu et al., 2026 (arXiv 2605.11711).
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +12,7 @@ import optax
 
 from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Observations, Params, Preset
+from drqv2.agents.parts.held_noise import HeldNoise
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import copied, copied_if, critic_metrics, fit, transition_of
 from drqv2.agents.parts.vision import augmented, encoder_layers, observations_along
@@ -22,7 +26,7 @@ from drqv2.nn.marks import hidden_units
 from drqv2.nn.transform import network
 from drqv2.nn.two_hot import cross_entropy
 from drqv2.sampling.draws import Draw, Priorities, Sample, Samples
-from drqv2.sampling.selectors import Prioritized
+from drqv2.sampling.selectors import MOST_FADING_STEPS, Fading, Prioritized
 from drqv2.specs import BatchSpec, Spec
 
 _EVEN = np.linspace(-10, 10, 65)
@@ -69,6 +73,29 @@ class MRQConfig(AgentConfig):
     shift: int = 4
     # These are not in the paper.
     motion_gain: float = 0.0
+    early_noise: float = setting(
+        0.0, "Is added to noise_scale at first, and falls to 0 over noise_steps.", minimum=0
+    )
+    noise_steps: int = 100_000
+    noise_hold: int = setting(
+        1, "The most steps for which the same exploration noise is held.", minimum=1, maximum=1000
+    )
+    contrastive_weight: float = setting(
+        0.0, "Weight of the model's contrastive loss. DR.Q has 0.1.", minimum=0
+    )
+    contrastive_temperature: float = setting(0.1, "That loss's temperature.", minimum=1e-3)
+    priority_floor: float = setting(
+        1.0,
+        "The share of its priority that a step keeps when it is old. DR.Q has 0.1.",
+        minimum=1e-6,
+        maximum=1,
+    )
+    fading_steps: int = setting(
+        23_000,
+        "A priority fades to that floor while so many more steps are stored.",
+        minimum=1,
+        maximum=MOST_FADING_STEPS,
+    )
 
 
 QUICK: Preset = presets.QUICK_STATES | {
@@ -125,6 +152,24 @@ def _blocks(x: jax.Array, *sizes: int, name: str = "block", relu: bool = False) 
     return x
 
 
+def contrastive_errors(
+    guesses: jax.Array, targets: jax.Array, real: jax.Array, start: Any, temperature: float
+) -> jax.Array:
+    """How poorly each of [T, B, latent] guesses picks its own target from its batch's: [T, B].
+
+    A target is no rival if it is not `real`, or if its window has the same `start` as the guess's.
+    """
+
+    def unit(x: jax.Array) -> jax.Array:
+        x = x.astype(jnp.float32)
+        return x * jax.lax.rsqrt(jnp.square(x).sum(axis=-1, keepdims=True) + 1e-12)
+
+    own, targets = jnp.eye(real.shape[1], dtype=bool), jax.lax.stop_gradient(targets)
+    rivals = real[:, None, :] & (~own if start is None else start[:, None] != start)
+    likeness = jnp.einsum("tid,tjd->tij", unit(guesses), unit(targets)) / temperature
+    return jax.nn.logsumexp(likeness, axis=-1, where=rivals | own) - (likeness * own).sum(axis=-1)
+
+
 class MRQ(Algorithm):
     """TD3 on embeddings that are trained to make the dynamics and the reward linear."""
 
@@ -175,6 +220,8 @@ class MRQ(Algorithm):
             optax.clip_by_global_norm(_CRITIC_GRADIENT_NORM), self.actor_optimizer
         )
         by_error = Prioritized(config.priority_exponent, correction=0)
+        if config.priority_floor < 1:
+            by_error = Fading(config.priority_exponent, config.fading_steps, config.priority_floor)
         self.draws = {
             "model": Draw(config.batch_size, config.horizon, by_error),
             "value": Draw(config.batch_size, config.n_step, by_error),
@@ -203,7 +250,27 @@ class MRQ(Algorithm):
         )
 
     def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
-        return Noisy(jnp.tanh(output), self.config.noise_scale)
+        early = self.config.early_noise * jnp.maximum(1 - step / self.config.noise_steps, 0)
+        return Noisy(jnp.tanh(output), self.config.noise_scale + early)
+
+    def initial_carry(self, count: int) -> Any:
+        return HeldNoise.none(count, self.spec.action_size) if self.config.noise_hold > 1 else ()
+
+    def act(
+        self,
+        params: Params,
+        carry: Any,
+        key: jax.Array,
+        observations: Observations,
+        step: jax.Array,
+        explore: bool,
+    ) -> tuple[jax.Array, Any]:
+        zs = self.encoder.apply(params["encoder"], observations)
+        actions = self._actions(self.actor.apply(params["actor"], zs), step)
+        if not explore or self.config.noise_hold == 1:
+            return actions.choose(key, explore), carry
+        carry = carry.advanced(key, self.config.noise_hold)
+        return jnp.clip(actions.mean + actions.scale * carry.noise, -1, 1), carry
 
     def critic_values(
         self, state: State, observations: Observations, actions: jax.Array
@@ -218,7 +285,7 @@ class MRQ(Algorithm):
         """One step for the encoder and the model, one for the critic, and one for the actor."""
         model_key, augment_key, noise_key = jax.random.split(key, 3)
         state = self.refresh(state, samples["value"].reward_scale)
-        state, model_metrics = self.update_model(state, samples["model"].batch, model_key)
+        state, model_metrics = self.update_model(state, samples["model"], model_key)
         transition = transition_of(samples["value"].batch, self.config, self.spec)
         transition = augmented(augment_key, transition, self.config, self.spec)
         zs = self.encoder.apply(state.encoder, transition.observation)
@@ -256,9 +323,9 @@ class MRQ(Algorithm):
 
         return copied_if(state.updates % self.config.refresh_every == 0, refreshed, state)
 
-    def update_model(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+    def update_model(self, state: State, sample: Sample, key: jax.Array) -> tuple[State, Metrics]:
         """The fixed encoder gives the targets: it is the learning one as of the last refresh."""
-        config, batch = self.config, batch.shortened(self.config.horizon)
+        config, batch = self.config, sample.batch.shortened(self.config.horizon)
         first, later = observations_along(key, batch, config, self.spec)
         targets = self.encoder.apply(state.encoder, later).reshape(*batch.mask.T.shape, -1)
         ended = batch.mask & (batch.discount == 0)
@@ -267,6 +334,7 @@ class MRQ(Algorithm):
             "dynamics_loss": 1.0,
             "reward_loss": config.reward_weight,
             "termination_loss": config.termination_weight,
+            "contrastive_loss": config.contrastive_weight,
         }
 
         def loss(encoder: Params, model: Params) -> tuple[jax.Array, Metrics]:
@@ -280,6 +348,14 @@ class MRQ(Algorithm):
                 "reward_loss": cross_entropy(guess.reward_logits, batch.reward.T, REWARD_BINS),
                 "termination_loss": state.terminations * jnp.square(guess.termination - ended.T),
             }
+            if config.contrastive_weight:
+                errors["contrastive_loss"] = contrastive_errors(
+                    guess.next_zs,
+                    targets,
+                    batch.mask.T,
+                    sample.start,
+                    config.contrastive_temperature,
+                )
             losses = {name: (x * batch.mask.T).mean(axis=1).sum() for name, x in errors.items()}
             return jnp.sum(jnp.array([weights[name] * x for name, x in losses.items()])), losses
 

@@ -32,7 +32,7 @@ from drqv2.replay.ring import Ring
 from drqv2.reporting.timer import StageTimer
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.sampling.draws import Draws
-from drqv2.sampling.selectors import Prioritized
+from drqv2.sampling.selectors import Fading, Prioritized
 from drqv2.specs import Spec
 from drqv2.system import device
 from drqv2.system.preemption import StopRequest
@@ -140,11 +140,11 @@ class OnDevice(Mode):
     def check_draws(self, draws: Draws) -> None:
         super().check_draws(draws)
         for name, draw in draws.by_name.items():
-            if type(draw.select) not in (type(None), Prioritized):
+            if type(draw.select) not in (type(None), Prioritized, Fading):
                 raise UserError(
                     f"{self.config.agent.name} draws {name!r} with {type(draw.select).__name__}, "
                     "which runs on the host. The device draws only uniformly or with "
-                    "drqv2.Prioritized itself. Use --simulator=host."
+                    "drqv2.Prioritized or drqv2.Fading itself. Use --simulator=host."
                 )
         if self.config.devices > 1:
             raise UserError(

@@ -90,7 +90,8 @@ class Program:
             return arrays | {"playing": playing, "ring": ring, "masses": masses}
 
         arrays = jax.lax.fori_loop(0, ticks.count, tick, arrays)
-        to_examine, _ = self.ring.sample(arrays["ring"], arrays["masses"], jax.random.PRNGKey(0))
+        key, done = jax.random.PRNGKey(0), ticks.first + ticks.count
+        to_examine, _ = self.ring.sample(arrays["ring"], arrays["masses"], key, done)
         return arrays, (ticks.count, to_examine)
 
     def _start(self, key: jax.Array) -> tuple[Playing, Rows]:
@@ -122,7 +123,7 @@ class Program:
     def _learn(self, learner: Learner, steps: jax.Array, index: Any, arrays: Arrays) -> Arrays:
         masses, (starved, wrong) = arrays["masses"], arrays["faults"]
         key = jax.random.fold_in(arrays["keys"].batches, index)
-        batch, places = self.ring.sample(arrays["ring"], masses, key)
+        batch, places = self.ring.sample(arrays["ring"], masses, key, steps // self.ring.worlds)
         arrays, priorities = learner.learn(arrays, batch, index, steps)
         for each in masses.values():
             starved |= ~(each.of_rows > 0).any()
