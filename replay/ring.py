@@ -106,9 +106,10 @@ class Ring:
         is_step = ring["kind"] >= MID
         scale = jnp.abs(ring["reward"]).mean(where=is_step)
         for number, (name, draw) in enumerate(self._draws.items()):
-            flat = masses[self._masses_of[name]].of_rows.ravel()
+            of_rows = masses[self._masses_of[name]].of_rows
             if isinstance(draw.select, Fading):
-                flat *= draw.select.share_left(self._ages(is_step, tick))
+                of_rows = self._faded(of_rows, draw.select, ring["kind"], tick)
+            flat = of_rows.ravel()
             places[name] = chosen = _choose(jax.random.fold_in(key, number), flat, draw.size)
             weight = jnp.ones(draw.size)
             if correction := getattr(draw.select, "correction", 0):
@@ -131,11 +132,13 @@ class Ring:
                 }
         return masses
 
-    def _ages(self, is_step: jax.Array, tick: Any) -> jax.Array:
-        """For each row, flat, the steps of all worlds that were stored after it."""
-        up_to = is_step.ravel().cumsum()
-        newest = (tick % self.slots + 1) * self.worlds - 1
-        return jnp.where(jnp.arange(len(up_to)) > newest, up_to[-1], 0) + up_to[newest] - up_to
+    def _faded(self, of_rows: jax.Array, rule: Fading, kinds: jax.Array, tick: Any) -> jax.Array:
+        """A step's age counts the later steps of all worlds, and no resets."""
+        ticks = min(2 * math.ceil(rule.steps / self.worlds) + 2, self.slots)  # Half may be resets.
+        young = (tick - jnp.arange(ticks)[::-1]) % self.slots
+        up_to = (kinds[young] >= MID).cumsum().reshape(ticks, self.worlds)
+        shares = rule.floor ** jnp.minimum((up_to[-1, -1] - up_to) / rule.steps, 1)
+        return (rule.floor * of_rows).at[young].set(shares * of_rows[young], unique_indices=True)
 
     def _windows(
         self, ring: Rows, slot: jax.Array, world: jax.Array, steps: int

@@ -119,6 +119,8 @@ def compare(arguments: list[str]) -> None:
     )
     if values.each_seed and values.figure != "tasks":
         raise UserError("A seed belongs to one task, so --each_seed needs --figure=tasks.")
+    if values.figure in ("mean", "iqm", "profile") and not (output or exported):
+        raise UserError(f"--figure={values.figure} needs a file. Give --output or --curves.")
     frame = None if values.frame is None else _FRAME.parsed(values.frame)
 
     runs = find_runs([Path(directory).expanduser() for directory in directories])

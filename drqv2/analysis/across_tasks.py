@@ -10,7 +10,7 @@ import numpy as np
 from drqv2.analysis import bootstrap
 from drqv2.analysis.bootstrap import Estimate, Floats
 from drqv2.analysis.curves import Curve, Line, common_grid, published_curves
-from drqv2.analysis.groups import split_by
+from drqv2.analysis.groups import Group, split_by
 from drqv2.analysis.scores import Row
 from drqv2.analysis.tables import printable
 from drqv2.errors import UserError
@@ -36,10 +36,9 @@ def on_shared_tasks(by_name: Mapping[str, Sequence[Part]]) -> dict[str, list[Par
             printable(f"No task has runs of every group: {fewest} has {min(tasks[fewest])}. ")
             + "Give fewer folders, or give one method's runs the same --label."
         )
-    if others := sorted(set.union(*tasks.values()) - shared):
-        _log.warning(
-            printable(f"The figure leaves out {', '.join(others)}, which some groups lack.")
-        )
+    for name, own in tasks.items():
+        if lacking := ", ".join(sorted(set.union(*tasks.values()) - own)):
+            _log.warning(printable(f"The figure leaves out {lacking}, which {name} lacks."))
     return {
         name: sorted((part for part in parts if part.task in shared), key=lambda part: part.task)
         for name, parts in by_name.items()
@@ -62,6 +61,11 @@ def overall_curve(curves: Sequence[Curve], statistic: str) -> Curve:
     return Curve(title_of(curves), curves[0].name, min(map(len, tasks)), [], x, *band, [])
 
 
+def held_to(curve: Curve, end: float) -> Curve:
+    """Each seed keeps its last value until `end`."""
+    return curve._replace(lines=[(np.r_[x, end], np.r_[y, y[-1]]) for x, y in curve.lines])
+
+
 def published_overall(
     tasks: Collection[str], statistic: str, by_time: bool, end: float
 ) -> Iterator[Curve]:
@@ -77,15 +81,17 @@ def published_overall(
             yield overall_curve([c._replace(lines=[*map(cut, c.lines)]) for c in curves], statistic)
 
 
-def scores_by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    of_one_task = (row for row in rows if row.scores and not row.is_across_tasks)
-    return on_shared_tasks(split_by(of_one_task, lambda row: row.group))
+def scores_by_group(rows: Sequence[Row], groups: Sequence[Group]) -> dict[str, list[Row]]:
+    """In the order of `groups`, which gives each its colour."""
+    found = split_by((r for r in rows if r.scores and not r.is_across_tasks), lambda r: r.group)
+    return on_shared_tasks({g.name: found[g.name] for g in groups if g.name in found})
 
 
 def profiles(groups: Mapping[str, Sequence[Row]]) -> list[Curve]:
     """The share of each group's runs that score above x. It holds from one x up to the next."""
     scores = np.unique([s.value for rows in groups.values() for r in rows for s in r.scores])
-    x = np.r_[scores[0] - 0.03 * (np.ptp(scores) or 1), scores]
+    margin = 0.03 * (np.ptp(scores) or 1)
+    x = np.r_[scores[0] - margin, scores, scores[-1] + margin]
     return [
         Curve(title_of(rows), name, min(len(row.scores) for row in rows), [], x, *band, [])
         for name, rows in groups.items()

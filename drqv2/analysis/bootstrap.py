@@ -42,14 +42,15 @@ def mean_and_band(curves: Floats) -> tuple[Floats, Floats, Floats]:
 
 def across_tasks(tasks: Sequence[NDArray[Any]], statistic: str) -> tuple[Floats, Floats, Floats]:
     """The "mean" or "iqm" of each task's (seeds, points), and its interval at each point."""
-    which, random = ("mean", "iqm").index(statistic), np.random.default_rng(0)
-    drawn = [random.integers(len(task), size=(_DRAWS, len(task))) for task in tasks]
-    found = []
-    for point in range(tasks[0].shape[1]):
-        strata = [task[:, point].astype(np.float64) for task in tasks]
-        resampled = _statistics([a[seeds] for a, seeds in zip(strata, drawn, strict=True)])
-        found.append([_statistics(strata)[which], *np.percentile(resampled[which], _PERCENTILES)])
-    value, low, high = np.array(found).T
+    counts, tasks = _times_drawn([*map(len, tasks)]), [task.astype(np.float64) for task in tasks]
+    if statistic == "mean":
+        value = np.mean([task.mean(axis=0) for task in tasks], axis=0)
+        resampled = np.hstack([x / x.shape[1] for x in counts]) @ np.vstack(tasks) / len(tasks)
+    else:
+        pooled, times = np.vstack(tasks), np.hstack(counts)
+        runs = np.tile(np.arange(len(pooled)), _DRAWS).repeat(times.ravel()).reshape(_DRAWS, -1)
+        value, resampled = _iqm(pooled.T), np.stack([_iqm(x[runs]) for x in pooled.T], axis=1)
+    low, high = np.percentile(resampled, _PERCENTILES, axis=0)
     return value, low, high
 
 
@@ -73,6 +74,10 @@ def _times_drawn(sizes: Sequence[int]) -> list[NDArray[np.int64]]:
 def _statistics(strata: list[Floats]) -> Floats:
     """The mean of the tasks' means, and the mean of the middle half of all their scores."""
     mean = np.mean([scores.mean(axis=-1) for scores in strata], axis=0)
-    pooled = np.sort(np.concatenate(strata, axis=-1))
-    cut = pooled.shape[-1] // 4
-    return np.stack([mean, pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1)])
+    return np.stack([mean, _iqm(np.concatenate(strata, axis=-1))])
+
+
+def _iqm(scores: Floats) -> Floats:
+    cut = scores.shape[-1] // 4
+    middle: Floats = np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+    return middle

@@ -16,20 +16,24 @@ def draw_profiles(curves: Sequence[Curve], title: str, limits: Limits) -> "Figur
 
     figure = Figure(figsize=(3.4, 2.4), layout="constrained")
     axes, entries = figure.add_subplot(), []
+    start, end = limits[0] or curves[0].x[[0, -1]]
     for curve, style in zip(curves, STYLES, strict=False):
-        every = max(1, len(curve.x) // 6)
-        axes.plot(curve.x, curve.mean, drawstyle="steps-post", markevery=every, **style)
+        x, every = curve.x.copy(), max(1, len(curve.x) // 6)
+        x[[0, -1]] = min(x[0], start), max(x[-1], end)
+        axes.plot(x, curve.mean, drawstyle="steps-post", markevery=every, **style)
         if curve.seeds > 1:
-            band = curve.x, curve.low, curve.high
-            axes.fill_between(*band, step="post", color=style["color"], alpha=0.15, linewidth=0)
+            band, shade = (x, curve.low, curve.high), min(0.2, 0.6 / len(curves))
+            axes.fill_between(*band, step="post", color=style["color"], alpha=shade, linewidth=0)
         entries.append((f"{curve.name} ({seeds_of([curve])})", style))
-    axes.set(title=curves[0].task, xlabel=wrapped(title, 45), ylabel="Share of runs above it")
-    axes.set(xlim=limits[0] or curves[0].x[[0, -1]], ylim=limits[1] or (0, 1.02))
+    axes.set(
+        title=curves[0].task, xlabel=wrapped(title, 45), ylabel="Share of runs that score more"
+    )
+    axes.set(xlim=(start, end), ylim=limits[1] or (0, 1.02))
     add_legend(figure, entries)
     return figure
 
 
-def draw_improvements(pairs: Sequence[Improvement], tasks: str, limits: Limits) -> "Figure":
+def draw_improvements(pairs: Sequence[Improvement], title: str, limits: Limits) -> "Figure":
     from matplotlib.figure import Figure
 
     labels = [f"{wrapped(pair.group, 30)}\nover {wrapped(pair.over, 25)}" for pair in pairs]
@@ -42,6 +46,6 @@ def draw_improvements(pairs: Sequence[Improvement], tasks: str, limits: Limits) 
             axes.hlines(place, low, high, color=COLOURS[0], alpha=0.35, linewidth=7)
         axes.plot(value, place, "o", color=COLOURS[0], clip_on=bool(limits[0]))
     axes.set_yticks(range(len(pairs)), labels)
-    axes.set(title=tasks, xlabel="Probability of improvement")
+    axes.set(title=wrapped(title, 40), xlabel="Probability that it is higher")
     axes.set(xlim=limits[0] or (0, 1), ylim=(len(pairs) - 0.5, -0.5))
     return figure

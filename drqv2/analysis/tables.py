@@ -134,8 +134,10 @@ def _numbered_notes(rows: Sequence[Row]) -> dict[str, int]:
 def _by_task(rows: Sequence[Row]) -> dict[tuple[str, str], dict[str, Row]]:
     """The lines of a wide table, each by its title and its statistic, with its groups' rows."""
     lines: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    sets = {frozenset(s.run.task for s in row.scores) for row in rows if row.is_across_tasks}
     for row in rows:
-        titles = [(f"Mean of {row.task}", "mean"), (f"IQM of {row.task}", "iqm")]
+        tasks = row.task if len(sets) < 2 else f"the {row.task} of {row.group}"
+        titles = [(f"Mean of {tasks}", "mean"), (f"IQM of {tasks}", "iqm")]
         for title in titles if row.is_across_tasks else [(row.task, "mean")]:
             lines[title][row.group] = row
     return lines
@@ -186,7 +188,7 @@ def _layout(rows: Sequence[Row], escape: Callable[[str], str], wide: bool) -> La
     cells = [["Task", *map(escape, groups), "Notes"]]
     for (title, statistic), found in _by_task(rows).items():
         estimates = (getattr(found.get(group), statistic, None) for group in groups)
-        shown = (with_interval(estimate, decimals) for estimate in estimates)
+        shown = (with_interval(each, decimals) if each else "" for each in estimates)
         cells.append([escape(title), *shown, marks(found.values())])
     seeds, frames = zip(*map(seeds_and_frames, groups.values()), strict=True)
     cells += [["Seeds", *seeds, ""], [unit.capitalize(), *frames, ""]]

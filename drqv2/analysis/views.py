@@ -5,11 +5,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from drqv2.analysis import across_tasks, figure, tables
 from drqv2.analysis.curves import Curve, group_curve, published_curves
 from drqv2.analysis.groups import Group, split_by
 from drqv2.analysis.metric import Metric
 from drqv2.analysis.published import unlike_published
+from drqv2.analysis.runs import Run
 from drqv2.analysis.score_figures import draw_improvements, draw_profiles
 from drqv2.analysis.scores import Row
 from drqv2.errors import UserError
@@ -51,11 +54,8 @@ def _each_task(asked: Request) -> View:
 def _overall(statistic: str, asked: Request) -> View:
     by_task, unit = _curves(asked)
     groups = across_tasks.on_shared_tasks(split_by(by_task, lambda curve: curve.name))
-    curves = [across_tasks.overall_curve(each, statistic) for each in groups.values()]
+    curves = [_one_curve(each, statistic, asked) for each in groups.values()]
     tasks = {curve.task for each in groups.values() for curve in each}
-    for curve, each in zip(curves, groups.values(), strict=True):
-        if max(x[-1] for part in each for x, _ in part.lines) > 1.05 * curve.x[-1]:
-            _log.warning(tables.printable(f"The curve of {curve.name} ends with its shortest run."))
 
     def draw() -> "Figure":
         published = [curves[0].task] * (tasks <= _tasks_with_published(asked, unit))
@@ -71,23 +71,47 @@ def _overall(statistic: str, asked: Request) -> View:
     return View(draw, tables.curves_as_csv(curves, "seconds" if asked.by_time else unit, statistic))
 
 
+def _one_curve(curves: Sequence[Curve], statistic: str, asked: Request) -> Curve:
+    """One group's. A finished run's last score stands while the others go on."""
+
+    def is_finished(run: Run) -> bool:
+        column = asked.metric.columns[run.key]
+        reached = column.frames[np.isfinite(column.values)].max(initial=0)
+        return bool(run.frames and reached >= run.frames)
+
+    runs = {group.task: group.runs for group in asked.groups if group.name == curves[0].name}
+    end = max(x[-1] for curve in curves for x, _ in curve.lines)
+    held = [
+        across_tasks.held_to(c, end) if all(map(is_finished, runs[c.task])) else c for c in curves
+    ]
+    overall = across_tasks.overall_curve(held, statistic)
+    reach, task = min((x[-1], curve.task) for curve in held for x, _ in curve.lines)
+    if reach < 0.95 * end:
+        cut = (
+            f"The curve of {curves[0].name} ends early, with a run of {task} that goes no further."
+        )
+        _log.warning(tables.printable(cut))
+    return overall
+
+
 def _profile(asked: Request) -> View:
-    curves = across_tasks.profiles(across_tasks.scores_by_group(asked.rows))
+    curves = across_tasks.profiles(across_tasks.scores_by_group(asked.rows, asked.groups))
     draw = functools.partial(draw_profiles, curves, asked.metric.title, asked.limits)
     return View(draw, tables.curves_as_csv(curves, "score", "share_above"))
 
 
 def _improvement(asked: Request) -> View:
-    groups = across_tasks.scores_by_group(asked.rows)
+    groups = across_tasks.scores_by_group(asked.rows, asked.groups)
     pairs = across_tasks.improvements(groups)
     tasks = across_tasks.title_of(groups[pairs[0].group])
     header = ["group", "over", "probability", "low", "high"]
     lines = [f"{one} over {other}: {tables.with_interval(p, 2)}" for one, other, p in pairs]
-    text = ["", f"The probability of improvement, on {tasks}:", *map(tables.printable, lines), ""]
+    title = f"{asked.metric.title} on {tasks}"
+    lines = [f"{title}: the probability that it is higher.", *lines]
     return View(
-        functools.partial(draw_improvements, pairs, tasks, asked.limits),
+        functools.partial(draw_improvements, pairs, title, asked.limits),
         tables.numbers_as_csv([header, *([one, other, *p] for one, other, p in pairs)]),
-        "\n".join(text),
+        "\n".join(["", *map(tables.printable, lines), ""]),
     )
 
 

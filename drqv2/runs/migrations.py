@@ -71,7 +71,7 @@ BEFORE: dict[str, Any] = {
     "env.state_order": "",
     "re3.uniform_neighbours": False,
     "agent.early_noise": 0.0,
-    "agent.noise_steps": 100_000,
+    "agent.early_steps": 50_000,
     "agent.noise_hold": 1,
     "agent.contrastive_weight": 0.0,
     "agent.contrastive_temperature": 0.1,

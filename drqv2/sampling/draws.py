@@ -46,7 +46,8 @@ class Sample:
         extras: What the agent's `recorded` gave with each action, by name: [B, T, ...].
         reward_scale: One number, the mean absolute reward of all the steps in the replay. It is
             measured again whenever a thousandth of them are new.
-        start: int32 [B], equal for just those windows that start at the same stored step.
+        start: int32 [B], equal for just those windows that start at the same stored step. It is
+            None in a sample that was made without it.
     """
 
     batch: Batch

@@ -1,5 +1,6 @@
 """The rules by which a replay chooses the steps that windows start at."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -94,7 +95,7 @@ class Prioritized(Selector):
             It is also an attribute, which a subclass may change as training goes on.
     """
 
-    _saved_apart: tuple[str, ...] = ("_held", "_tree")
+    _saved_apart = ("_held", "_tree")
 
     def __init__(self, exponent: float = 0.6, correction: float = 0.4) -> None:
         self._exponent = check_number("exponent", exponent, 0.0, 1.0)
@@ -172,17 +173,20 @@ class Fading(Prioritized):
         floor: The share that an old step keeps. It is above 0, and at most 1.
     """
 
-    _saved_apart = (*Prioritized._saved_apart, "_above_floor")
-
     def __init__(self, exponent: float = 0.4, steps: int = 23_000, floor: float = 0.1) -> None:
         super().__init__(exponent, correction=0)
         self._steps = check_number("steps", steps, 1, MOST_FADING_STEPS)
         self._floor = check_number("floor", floor, 1e-6, 1.0)
-        self._above_floor = self.share_left(np.arange(self._steps)[::-1]) - self._floor
 
-    def share_left(self, ages: Any) -> Any:
-        """Returns the share for each age, as NumPy's or JAX's array, whichever `ages` is."""
-        return self._floor ** (ages / self._steps).clip(max=1)
+    @property
+    def steps(self) -> int:
+        """As it was given."""
+        return self._steps
+
+    @property
+    def floor(self) -> float:
+        """As it was given."""
+        return self._floor
 
     def choose(
         self, random: np.random.Generator, held: range, count: int, index: int
@@ -191,12 +195,19 @@ class Fading(Prioritized):
         # Every step has the floor's share, and only the young ones have more.
         steps, weights = map(np.asarray, super().choose(random, held, count, index))
         young = np.arange(max(held.start, held.stop - self._steps), held.stop)
-        more = (self._tree.get(young % self._tree.size) * self._above_floor[-len(young) :]).cumsum()
+        shares = _above_floor(self._steps, self._floor)[-len(young) :]
+        more = (self._tree.get(young & (self._tree.size - 1)) * shares).cumsum()
         if more[-1]:
             points = random.random(count) * (more[-1] + self._floor * self._tree.total)
             among = points < more[-1]
             steps[among] = young[more.searchsorted(points[among], "right")]
         return steps, weights
+
+
+@functools.lru_cache(4)
+def _above_floor(steps: int, floor: float) -> NDArray[np.float64]:
+    """For the steps that have not faded yet, the oldest first."""
+    return floor ** (np.arange(steps)[::-1] / steps) - floor
 
 
 def _as_json(value: Any) -> str:

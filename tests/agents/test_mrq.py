@@ -134,12 +134,7 @@ def test_the_embeddings_and_the_targets_change_only_at_a_refresh():
 @pytest.mark.slow
 def test_the_models_losses_are_those_of_a_plain_unroll():
     agent = small()
-    state, batch = drawn_state(agent), random_batch(agent)
-
-    @jax.jit
-    def update(state, batch, key):
-        return agent.update_model(state, drqv2.Sample(batch, None, {}, None), key)
-
+    state, batch, update = drawn_state(agent), random_batch(agent), jax.jit(agent.update_model)
     batch.mask[1, 2:] = False
     frames = batch.frames["state"]
 
@@ -204,9 +199,8 @@ def test_the_contrastive_loss_is_added_to_the_models_by_its_weight():
     agent, start = agents[1], np.int32([0, 1, 1, 3, 4, 5, 0, 7])
     state, batch = drawn_state(agent), random_batch(agent)
     batch.mask[2, 2:] = False
-    sample = drqv2.Sample(batch, None, {}, None, start)
     states, metrics = zip(
-        *(jax.jit(x.update_model)(state, sample, KEY) for x in agents), strict=True
+        *(jax.jit(x.update_model)(state, batch, KEY, start) for x in agents), strict=True
     )
     frames, guesses, targets = batch.frames["state"], [], []
     zs = agent.encoder.apply(state.learning_encoder, {"state": frames[:, 0]})
@@ -224,7 +218,7 @@ def test_the_contrastive_loss_is_added_to_the_models_by_its_weight():
 
 
 def test_noise_is_held_for_k_steps_with_a_chance_of_1_over_k_squared():
-    agent = small(noise_hold=4, noise_scale=0.01, early_noise=0.04, noise_steps=100)
+    agent = small(noise_hold=4, noise_scale=0.01, early_noise=0.04, early_steps=100)
     params, seen = agent.policy_params(drawn_state(agent)), agent.spec.blank_observations(3000)
     act, carry, taken = jax.jit(agent.act, static_argnums=5), agent.initial_carry(3000), []
     centre, unchanged = act(params, carry, KEY, seen, 0, False)

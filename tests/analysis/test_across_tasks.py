@@ -89,11 +89,24 @@ def test_only_shared_tasks_count_and_each_as_much(run, numbers, drqv2, tmp_path)
         ("b", "0", "0", ""),
         ("b", "1000", "1.5", ""),
         ("b", "2000", "3", ""),
+        ("b", "4000", "4", ""),  # Its run of x is finished, and counts with its last score.
     ]
     assert ("a", "0", "0.5") in cells(numbers("--figure=profile"), "group", "score", "share_above")
     assert cells(numbers("--figure=improvement"), "probability", "low") == [("0.5", "")]
+    run({0: 0, 1000: 2}, task="x", label="b")
     said = drqv2("plot", tmp_path / "runs", "--figure=mean", f"--curves={tmp_path}/c.csv")[2]
-    assert "leaves out z" in said and "b ends with its shortest run" in said
+    assert "leaves out z, which b lacks" in said and "b ends early, with a run of x" in said
+    assert numbers("--figure=mean")[-1]["frame"] == "1000"
+
+
+def test_groups_keep_their_order_and_means_over_other_tasks_stay_apart(run, numbers, table):
+    for label, tasks in {"a": "yz", "b": "xy"}.items():
+        for task in tasks:
+            run(task=task, label=label)
+    assert [numbers(f"--figure={x}")[0]["group"] for x in ("iqm", "profile")] == ["a", "a"]
+    assert cells(table("--wide")[-2:], "task", "a") == [
+        (f"{name} of the 2 tasks of b", "") for name in ("Mean", "IQM")
+    ]
 
 
 def test_published_curves_are_averaged_over_the_same_tasks(run, numbers, monkeypatch):
@@ -133,7 +146,8 @@ def test_what_cannot_be_compared_is_refused(run, refused, tmp_path):
     folder, output = run(task="x", label="a").parent, f"--output={tmp_path}/f.png"
     assert "compares 2 to 10 groups" in refused("plot", folder, "--figure=improvement")
     assert "needs --figure=tasks" in refused("plot", folder, "--figure=iqm", "--each_seed")
-    run({3000: 1}, task="y", label="a")
+    assert "needs a file" in refused("plot", folder, "--figure=profile")
+    run({0: 1, 500: 1}, task="x", label="a"), run({3000: 1}, task="y", label="a")
     assert "end before others begin" in refused("plot", folder, "--figure=iqm", output)
     run(task="z", label="b")
     assert "No task has runs of every group" in refused("plot", folder, "--figure=profile", output)

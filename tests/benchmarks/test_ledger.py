@@ -134,7 +134,7 @@ def test_the_suite_gives_no_mean_until_every_run_is_there(own_files):
             ledger.add(dataclasses.replace(entry, figures={"score": score, "cpu_seconds": 90}))
             with ledger.rewriting(staleness.FINGERPRINTS) as lines:
                 lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
-    *seeds, whole, held_out = suite.report().splitlines()
+    *seeds, whole, held_out, _ = suite.report().splitlines()
     assert len(seeds) == 36 and seeds[0].endswith("1.5 CPU minutes.")
     assert whole == "All 18 tasks: mean 500 [500, 500], IQM 400 [400, 400]."
     assert held_out.startswith("The held-out 12 tasks: mean 300")

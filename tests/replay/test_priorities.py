@@ -105,6 +105,15 @@ def test_a_fading_priority_is_drawn_by_the_formula(steps, floor):
         assert (weights == 1).all()
 
 
+def test_a_restored_rule_fades_as_it_did():
+    saved, other = Fading(0.4, 100, 0.1), Fading(0.9, 50, 0.5)
+    saved.choose(np.random.default_rng(0), range(500), 1, 0)
+    other.restore({name: np.array(value) for name, value in saved.snapshot().items()})
+    np.testing.assert_equal(
+        *(x.choose(np.random.default_rng(1), range(500), 99, 1) for x in (saved, other))
+    )
+
+
 def test_with_a_floor_of_1_nothing_fades():
     rules = Fading(0.4, 20, 1.0), Prioritized(0.4, 0)
     np.testing.assert_equal(*(x.choose(np.random.default_rng(0), range(50), 99, 0) for x in rules))

@@ -73,10 +73,8 @@ class MRQConfig(AgentConfig):
     shift: int = 4
     # These are not in the paper.
     motion_gain: float = 0.0
-    early_noise: float = setting(
-        0.0, "Is added to noise_scale at first, and falls to 0 over noise_steps.", minimum=0
-    )
-    noise_steps: int = 100_000
+    early_noise: float = setting(0.0, "Is added to noise_scale at the start of a run.", minimum=0)
+    early_steps: int = setting(50_000, "Steps over which early_noise falls to 0.", minimum=1)
     noise_hold: int = setting(
         1, "The most steps for which the same exploration noise is held.", minimum=1, maximum=1000
     )
@@ -86,13 +84,13 @@ class MRQConfig(AgentConfig):
     contrastive_temperature: float = setting(0.1, "That loss's temperature.", minimum=1e-3)
     priority_floor: float = setting(
         1.0,
-        "The share of its priority that a step keeps when it is old. DR.Q has 0.1.",
+        "The share of its chance to be drawn that an old step keeps. DR.Q has 0.1.",
         minimum=1e-6,
         maximum=1,
     )
     fading_steps: int = setting(
         23_000,
-        "A priority fades to that floor while so many more steps are stored.",
+        "With a floor under 1, a step reaches it when so many newer ones are stored.",
         minimum=1,
         maximum=MOST_FADING_STEPS,
     )
@@ -250,7 +248,7 @@ class MRQ(Algorithm):
         )
 
     def _actions(self, output: jax.Array, step: jax.Array) -> Noisy:
-        early = self.config.early_noise * jnp.maximum(1 - step / self.config.noise_steps, 0)
+        early = self.config.early_noise * jnp.maximum(1 - step / self.config.early_steps, 0)
         return Noisy(jnp.tanh(output), self.config.noise_scale + early)
 
     def initial_carry(self, count: int) -> Any:
@@ -285,7 +283,9 @@ class MRQ(Algorithm):
         """One step for the encoder and the model, one for the critic, and one for the actor."""
         model_key, augment_key, noise_key = jax.random.split(key, 3)
         state = self.refresh(state, samples["value"].reward_scale)
-        state, model_metrics = self.update_model(state, samples["model"], model_key)
+        windows = samples["model"]
+        start = [windows.start] if self.config.contrastive_weight else []
+        state, model_metrics = self.update_model(state, windows.batch, model_key, *start)
         transition = transition_of(samples["value"].batch, self.config, self.spec)
         transition = augmented(augment_key, transition, self.config, self.spec)
         zs = self.encoder.apply(state.encoder, transition.observation)
@@ -323,9 +323,11 @@ class MRQ(Algorithm):
 
         return copied_if(state.updates % self.config.refresh_every == 0, refreshed, state)
 
-    def update_model(self, state: State, sample: Sample, key: jax.Array) -> tuple[State, Metrics]:
+    def update_model(
+        self, state: State, batch: Batch, key: jax.Array, start: jax.Array | None = None
+    ) -> tuple[State, Metrics]:
         """The fixed encoder gives the targets: it is the learning one as of the last refresh."""
-        config, batch = self.config, sample.batch.shortened(self.config.horizon)
+        config, batch = self.config, batch.shortened(self.config.horizon)
         first, later = observations_along(key, batch, config, self.spec)
         targets = self.encoder.apply(state.encoder, later).reshape(*batch.mask.T.shape, -1)
         ended = batch.mask & (batch.discount == 0)
@@ -349,12 +351,9 @@ class MRQ(Algorithm):
                 "termination_loss": state.terminations * jnp.square(guess.termination - ended.T),
             }
             if config.contrastive_weight:
+                temperature, real = config.contrastive_temperature, batch.mask.T
                 errors["contrastive_loss"] = contrastive_errors(
-                    guess.next_zs,
-                    targets,
-                    batch.mask.T,
-                    sample.start,
-                    config.contrastive_temperature,
+                    guess.next_zs, targets, real, start, temperature
                 )
             losses = {name: (x * batch.mask.T).mean(axis=1).sum() for name, x in errors.items()}
             return jnp.sum(jnp.array([weights[name] * x for name, x in losses.items()])), losses

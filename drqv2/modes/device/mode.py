@@ -69,7 +69,8 @@ def _an_episode(task: str) -> int:
 def for_many_worlds(config: Config) -> dict[str, Any]:
     """As many updates, spread over more frames, since each world plays only a few episodes."""
     values = values_of(config)
-    lengths = "frames", "eval_every", "checkpoint_every", "video_every", "agent.noise_steps"
+    lengths = ["frames", "eval_every", "checkpoint_every", "video_every"]
+    lengths += ["agent.noise_steps", "agent.early_steps", "agent.fading_steps"]
     return {
         "num_envs": _WORLDS,
         "stagger_frames": _an_episode(config.task),
