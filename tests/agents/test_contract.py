@@ -11,6 +11,7 @@ import pytest
 from dm_env import specs
 
 import drqv2 as package
+from drqv2.agents.imitation import value_dice
 from drqv2.agents.parts import steps as losses
 from drqv2.agents.registry import make_agent
 from drqv2.envs import tasks
@@ -274,7 +275,14 @@ def test_it_misses_the_optimum_with_its_main_loss_flipped(agent, tmp_path, monke
 
         return gradients(opposite, *arguments)
 
-    monkeypatch.setattr(losses, "_gradients", flipping)
+    def not_reversed(actor):
+        flipped.append(True)
+        return actor
+
+    if agent == "value_dice":  # Its players share a loss. With both flipped, it ends anywhere.
+        monkeypatch.setattr(value_dice, "_reversed_gradient", not_reversed)
+    else:
+        monkeypatch.setattr(losses, "_gradients", flipping)
     most = 0.7 if agent == "bcq" else 0.5
     with contextlib.suppress(DivergedError):
         assert returns_on_aim(agent, "state", tmp_path, monkeypatch)[1] < most

@@ -156,6 +156,6 @@ def test_the_guides_functions_train_resume_and_are_recorded(drqv2, tmp_path, mon
     assert any("pixels_layers" in name for name in first)
     assert all(np.array_equal(first[name], second[name]) for name in first)
     recorded = json.loads((whole / "config.json").read_text())["provenance"]
-    assert list(recorded["sources"]) == ["vision"]
+    assert list(recorded["sources"]) == ["vision", "drqv2.agents"]
     assert package.load_policy(whole)(np.zeros((16, 16, 3), np.uint8)).shape == (2,)
     assert drqv2("train", "--run_dir=whole", "--agent.augment=shift")[0] == 1
