@@ -26,7 +26,7 @@ def test_it_gives_back_what_a_plain_place_gives(seed):
 
     def program(arrays, own, _):
         state = jax.tree.map(lambda x: x + own.astype(x.dtype), arrays["state"])
-        return {"state": state}, state["d"].sum()
+        return {"state": state}, state["d"] * 2
 
     found = []
     for place in (Place(), Bundled(False, often)):
