@@ -35,6 +35,10 @@ class EvaluatorError(WorkerError):
     """The background evaluator is lost. The learner is sound, and can still be saved."""
 
 
+class ControllerError(WorkerError):
+    """The robot's controller has stopped. The learner is sound, and can still be saved."""
+
+
 class TaskError(UserError):
     """A user's environment gave something that cannot be stored."""
 

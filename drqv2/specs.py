@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 Observation = dict[str, NDArray[Any]]
 Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
 OBJECTIVES = "reward.objectives"  # Among a step's extras. No name that an agent records has a dot.
+CORRECTED = "action.corrected"  # Among them too: whether a person chose the action.
 MOST_OBJECTIVES = 32
 LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 _LATER_FIELDS = ("objectives", "part_sizes")  # Of a `Spec`. They are stored only if they are set.

@@ -11,6 +11,7 @@ from drqv2.envs.base import Environment
 from drqv2.envs.control import DmControl
 from drqv2.envs.custom.environment import CustomEnvironment
 from drqv2.envs.rendering.shifts import Shifts
+from drqv2.envs.success import Judged
 from drqv2.envs.wrappers import (
     SCENE,
     ActionRepeat,
@@ -75,7 +76,13 @@ def _with_its_own_actions(
         raise UserError("The run has no task. Name one with --task.")
     if tasks.is_custom_task(task):
         own = CustomEnvironment(task, config, observation, rendering_stopwatch)
-        seen = Observed(ActionRepeat(own, config.action_repeat), own.observe)
+        seen: Environment = Observed(ActionRepeat(own, config.action_repeat, own.spec), own.observe)
+        if config.success_classifier:
+            try:
+                seen = Judged(seen, config, own.spec)
+            except BaseException:
+                own.close()
+                raise
         return _in_order(Task(seen, own.spec), task, config.state_order)
     env: Environment
     fake = tasks.FAKE_TASKS.get(task)

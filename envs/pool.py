@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from drqv2.config.schema import Config
 from drqv2.envs.base import Environment, Traits
 from drqv2.envs.factory import make_environment
+from drqv2.envs.metronome import Metronome
 from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.envs.worker import Recipe, Worker
 from drqv2.envs.wrappers import Stopwatch
@@ -57,6 +58,7 @@ class EnvironmentPool:
         recipe = config.task, config.env, config.renderer, config.observation
         self._members: list[_InProcess | Worker] = []
         self._stepping: list[int] = []
+        self.metronome = Metronome(config.control_rate)
         try:
             if count > 1:
                 self._start_workers(recipe, count, quiet=beside_training)
@@ -78,12 +80,14 @@ class EnvironmentPool:
         return len(self._members)
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, dm_env.TimeStep]:
+        self.metronome.restart()
         for env, seed in seeds.items():
             self._members[env].send("reset_with_seed", seed)
         return {env: self._members[env].receive() for env in seeds}
 
     def begin_step(self, actions: Mapping[int, NDArray[np.float32]]) -> None:
-        """Returns at once, while the workers step."""
+        """Returns as soon as the step is due, while the workers take it."""
+        self.metronome.wait()
         for env, action in actions.items():
             self._members[env].send("step", action.tolist())  # A list pickles faster.
         self._stepping = list(actions)

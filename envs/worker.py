@@ -10,6 +10,7 @@ import dm_env
 import numpy as np
 
 from drqv2.config.schema import EnvConfig
+from drqv2.envs.corrections import corrected, executed_in
 from drqv2.envs.factory import make_environment
 from drqv2.envs.link import Link, serve
 from drqv2.envs.tasks import is_custom_task
@@ -44,8 +45,9 @@ class Worker:
         if isinstance(result, Spec):
             self._observation = _map_observation(self._memory, result)
         if type(result) is tuple:
-            kind, reward, discount = result
-            return dm_env.TimeStep(_STEP_TYPES[kind], reward, discount, self._observation)
+            kind, reward, discount, executed = result
+            timestep = dm_env.TimeStep(_STEP_TYPES[kind], reward, discount, self._observation)
+            return corrected(timestep, executed)
         return result
 
     def answers_within(self, seconds: int) -> bool:
@@ -84,17 +86,17 @@ class _Shared:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
 
-    def reset_with_seed(self, seed: int) -> tuple[int, Any, Any]:
+    def reset_with_seed(self, seed: int) -> tuple[int, Any, Any, Any]:
         return self._share(self._env.reset_with_seed(seed))
 
-    def step(self, action: Any) -> tuple[int, Any, Any]:
+    def step(self, action: Any) -> tuple[int, Any, Any, Any]:
         return self._share(self._env.step(action))
 
-    def _share(self, timestep: dm_env.TimeStep) -> tuple[int, Any, Any]:
+    def _share(self, timestep: dm_env.TimeStep) -> tuple[int, Any, Any, Any]:
         for name, view in self._views.items():
             view[...] = timestep.observation[name]
         # Plain numbers, which are much quicker to unpickle than classes.
-        return int(timestep.step_type), timestep.reward, timestep.discount
+        return int(timestep.step_type), timestep.reward, timestep.discount, executed_in(timestep)
 
 
 def _make(memory: int, *recipe: Any) -> tuple[_Shared, Spec]:

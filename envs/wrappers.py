@@ -11,6 +11,7 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from drqv2.envs.base import Environment, Wrapper
+from drqv2.envs.corrections import corrected, executed_in
 from drqv2.envs.rewards import RewardVector
 from drqv2.specs import Observation, Spec
 
@@ -33,23 +34,28 @@ class ScaledActions(Wrapper):
 
 
 class ActionRepeat(Wrapper):
-    """Holds an action for several frames, or to the episode's end, and sums the rewards."""
+    """Holds an action for several frames, or to the episode's end, and sums the rewards.
 
-    def __init__(self, inner: Environment, repeat: int) -> None:
+    If any of the frames was corrected, the step's action is the mean of those that were executed.
+    """
+
+    def __init__(self, inner: Environment, repeat: int, spec: Spec | None = None) -> None:
+        """One that can be corrected gives its `spec`."""
         super().__init__(inner)
-        self._repeat = repeat
+        self._repeat, self._spec = repeat, spec
 
     def seconds_per_step(self) -> float:
         return self._inner.seconds_per_step() * self._repeat
 
     def step(self, action: NDArray[Any]) -> dm_env.TimeStep:
-        reward, discount = 0.0, 1.0
+        reward, discount, corrections = 0.0, 1.0, []
         for _ in range(self._repeat):
             timestep = self._inner.step(action)
             if timestep.first():  # dm_env resets when stepped after an episode's end.
                 return timestep
             reward += getattr(timestep.reward, "objectives", timestep.reward) * discount
             discount *= timestep.discount
+            corrections.append(executed_in(timestep))
             if timestep.last():
                 break
         total = (
@@ -57,7 +63,11 @@ class ActionRepeat(Wrapper):
             if isinstance(reward, np.ndarray) and reward.size > 1
             else float(reward)
         )
-        return timestep._replace(reward=total, discount=float(discount))
+        timestep = timestep._replace(reward=total, discount=float(discount))
+        if self._spec and any(each is not None for each in corrections):
+            own = self._spec.unscale_action(action)
+            return corrected(timestep, np.mean([own if x is None else x for x in corrections], 0))
+        return timestep
 
 
 class Observed(Wrapper):

@@ -24,7 +24,7 @@ class Replay(abc.ABC):
     def add(
         self, stream: int, action: NDArray[Any] | None, timestep: Any, extras: Extras = NO_EXTRAS
     ) -> None:
-        """Stores a dm_env time step, and the action that led to it."""
+        """Stores a dm_env time step, and the action that led to it, or else its `executed` one."""
         raise TypeError("This replay is only read.")
 
     @abc.abstractmethod

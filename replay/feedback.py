@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import EmptyReplayError, UserError
+from drqv2.replay.corrected import CorrectedSteps
 from drqv2.replay.feed import Feed
 from drqv2.replay.sampler import SPARE_DRAWS, Plan, Sampler, Windows
 from drqv2.replay.store.reading import Store
+from drqv2.sampling.corrections import Corrections
 from drqv2.sampling.draws import Draws, Sample
 from drqv2.sampling.queue import Queue, in_sequences
 from drqv2.sampling.report import Report
@@ -20,7 +22,7 @@ from drqv2.sampling.selectors import Fading, Prioritized, Selector, Steps, in_pa
 from drqv2.specs import BatchSpec
 
 _TRIES = 6  # Each with four times the steps of the one before.
-_OURS = Selector, Prioritized, Fading  # Their choices need no check.
+_OURS = Selector, Prioritized, Fading, Corrections  # Their choices need no check.
 _NEW_SHARE = 1e-3  # Of the steps, after which the rewards are measured again.
 
 
@@ -77,6 +79,7 @@ class FeedbackFeed(Feed):
             for name, draw in draws.by_name.items()
         }
         self._selectors = copy.deepcopy(selectors)  # Those that were one object still are.
+        self._corrected = CorrectedSteps(store)
         self._chosen: dict[int, _Chosen] = {}  # By update, until it has been heard from.
         self._reports: dict[int, tuple[Report, int, Mapping[str, int]]] = {}
         self._reward_scale, self._measured_as_of = np.zeros((), np.float32), 0
@@ -183,6 +186,8 @@ class FeedbackFeed(Feed):
             rows = self._store.steps.get("row", steps)
             yield in_sequences(steps, get("stream", rows), rows, get("previous", rows))
             return
+        if isinstance(selector, Corrections):
+            yield from self._corrected.offers(random, held, size + SPARE_DRAWS)
         for count in ((size + SPARE_DRAWS) * 4**i for i in range(_TRIES)):
             offer = selector.choose(random, held, count, index)
             if type(selector) not in _OURS and (fault := _fault_of(offer, held, count)):

@@ -15,6 +15,7 @@ from drqv2.replay.base import NO_EXTRAS, Extras, Position
 from drqv2.replay.feedback import open_feed
 from drqv2.replay.online import OnlineReplay
 from drqv2.sampling.draws import Draws, Samples
+from drqv2.sampling.queue import queues_of
 from drqv2.sampling.report import Report
 from drqv2.specs import OBJECTIVES, Spec
 
@@ -39,6 +40,7 @@ class LocalReplay(OnlineReplay):
     ) -> None:
         super().__init__(directory, position)
         self._needs_objectives = OBJECTIVES in draws.extras
+        self._needs_own_actions = bool(queues_of(draws))
         how = spec.frame_stack, config, seed, streams, position["batches"], device_steps
         try:
             self._feed = open_feed(self._store, draws, *how)

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import TaskError
 from drqv2.replay.base import NO_EXTRAS, Extras, Position, Replay
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.writer import StoreWriter
-from drqv2.specs import OBJECTIVES, ArraySpec, Spec
+from drqv2.specs import CORRECTED, OBJECTIVES, ArraySpec, Spec
 
 
 def empty_position(
@@ -26,7 +27,7 @@ def empty_position(
 class OnlineReplay(Replay):
     """Wherever its batches come from, it keeps its steps in a store, which checkpoints commit."""
 
-    _needs_objectives = False
+    _needs_objectives = _needs_own_actions = False
 
     def __init__(self, directory: Path, position: Position) -> None:
         self._store = StoreWriter(directory, Manifest.from_json(position["store"]))
@@ -34,14 +35,21 @@ class OnlineReplay(Replay):
     def add(
         self, stream: int, action: NDArray[Any] | None, timestep: Any, extras: Extras = NO_EXTRAS
     ) -> None:
-        observation = timestep.observation
+        observation, executed = timestep.observation, getattr(timestep, "executed", None)
         if action is None:
             self._store.add_reset(stream, observation)
         else:
             result = timestep.reward, timestep.discount, observation, timestep.last()
-            if OBJECTIVES in self._store.manifest.extras:
+            if OBJECTIVES in self._store.manifest.extras and OBJECTIVES not in extras:
                 extras = {**extras, OBJECTIVES: self._objectives_of(timestep.reward)}
-            self._store.add_step(stream, action, *result, extras)
+            if CORRECTED in self._store.manifest.extras:
+                extras = {**extras, CORRECTED: np.array(executed is not None)}
+            if executed is not None and self._needs_own_actions:
+                raise TaskError(
+                    "The environment carried out a person's action, and this agent can learn only "
+                    "from its own. Use another, such as rlpd, or no operator."
+                )
+            self._store.add_step(stream, action if executed is None else executed, *result, extras)
 
     def _objectives_of(self, reward: float) -> Any:
         """A wrapper may have made one number of the vector that its environment declares."""

@@ -9,6 +9,9 @@
   sweep      Train a grid of runs.
   plot       Draw learning curves, and write a table of scores.
   dataset    Import, export, describe or verify episodes.
+  record     Record a person's demonstrations on a robot.
+  reward     Train a classifier of success, for a task with no reward.
+  replay     Train a robot's run again, without the robot.
   doctor     Check this machine, a task, or why a run fails.
   trust      Allow the code that someone else's run names.
 
@@ -32,6 +35,9 @@ _MODULES = {
     "sweep": "sweep",
     "plot": "plot",
     "dataset": "dataset",
+    "record": "record",
+    "reward": "reward",
+    "replay": "replay",
     "doctor": "doctor",
     "trust": "trust",
 }

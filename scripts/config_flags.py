@@ -16,11 +16,12 @@ from drqv2.scripts.command import parse, parse_known
 
 _GROUPS = {
     "The usual flags": "task agent preset observation frames seed seeds run_dir config label",
-    "The agent": "agent.* seed_frames updates_per_step first_updates policy_average",
+    "The agent": "agent.* seed_frames random_start updates_per_step first_updates policy_average",
     "The task": "env.* renderer",
     "Evaluation and videos": "eval_* video_*",
     "Logs and checkpoints": "log_every checkpoint_every keep_every wandb_project",
     "Datasets, demonstrations and fine-tuning": "dataset updates demos demo_share init_*",
+    "A real robot": "control_rate stall_seconds steps_from",
     "Exploration": "exploration re3.*",
     "The replay": "replay.*",
     "Speed and hardware": "device devices kernels deterministic num_envs stagger_frames simulator "
@@ -78,6 +79,9 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_string(
         "renderer", None, "gl, warp or warp_batch, instead of the run's own.", values
     )
+    flags.DEFINE_float("control_rate", None, "Another rate. 0 never waits.", flag_values=values)
+    classifier = "Another learned reward, or empty for the task's own."
+    flags.DEFINE_string("env.success_classifier", None, classifier, values)
     flags.DEFINE_bool("explore", False, "Act with training's noise, not the mean action.", values)
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
@@ -86,8 +90,10 @@ def open_playback(values: flags.FlagValues, most_envs: int, to_record: bool = Fa
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
     of_env = ("camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds")
-    names = ("task", "renderer", "seed", *(f"env.{name}" for name in of_env))
+    of_env += ("success_classifier",)
+    names = ("task", "renderer", "seed", "control_rate", *(f"env.{name}" for name in of_env))
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)
+    given |= {"env.success_sha256": ""} if "env.success_classifier" in given else {}
     return Playback(values.run_dir, values.checkpoint, given, most_envs, values.explore, to_record)

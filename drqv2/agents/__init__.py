@@ -29,6 +29,7 @@ from drqv2.agents.online.mo_mpo import MOMPO as MOMPO, MOMPOConfig as MOMPOConfi
 from drqv2.agents.online.mpo import MPO as MPO, MPOConfig as MPOConfig
 from drqv2.agents.online.mrq import MRQ as MRQ, MRQConfig as MRQConfig
 from drqv2.agents.online.pets import PETS as PETS, PETSConfig as PETSConfig
+from drqv2.agents.online.rlpd import RLPD as RLPD, RLPDConfig as RLPDConfig
 from drqv2.agents.online.sac import SAC as SAC, SACConfig as SACConfig
 from drqv2.agents.online.sac_ae import SACAE as SACAE, SACAEConfig as SACAEConfig
 from drqv2.agents.online.svg0 import SVG0 as SVG0, SVG0Config as SVG0Config

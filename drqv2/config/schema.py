@@ -108,6 +108,15 @@ class EnvConfig(Settings):
         minimum=1,
         defines_run=False,
     )
+    success_classifier: str = setting(
+        "",
+        "A file from `drqv2 reward`. It replaces a custom task's reward with 1 when it sees "
+        "success, and ends the episode there.",
+        defines_run=False,
+    )
+    success_sha256: str = setting(
+        "", "The SHA-256 of that file. A run records it, and then refuses another."
+    )
     color_shift: float = setting(
         0.0,
         "How far a dm_control task's colours change at random in each episode.",
@@ -270,8 +279,11 @@ class Config(Settings):
     frames: int = setting(1_100_000, "Length of the run, in frames.", minimum=1, defines_run=False)
     seed_frames: int = setting(
         4000,
-        "Frames before the first update. Their actions are random, unless init_from has a policy.",
+        "Frames before the first update.",
         minimum=1,
+    )
+    random_start: bool = setting(
+        True, "Take random actions in the seed frames, unless init_from has a policy."
     )
     updates_per_step: float = setting(
         0.5, "Gradient updates for each step of the environment.", above=0, maximum=1000
@@ -396,6 +408,27 @@ class Config(Settings):
         minimum=0,
         maximum=1_000_000,
     )
+    control_rate: float = setting(
+        0.0,
+        "Steps a second on the real clock, for a robot. Learning then runs beside acting, and "
+        "updates_per_step is the most that it makes. 0 for off.",
+        minimum=0,
+        maximum=1000,
+    )
+    stall_seconds: float = setting(
+        3.0,
+        "With a control_rate, a step that takes so long stops the run.",
+        above=0,
+        maximum=3600,
+        defines_run=False,
+    )
+    steps_from: str = setting(
+        "", "Learn from this run's steps as they came in real time. `drqv2 replay` sets it."
+    )
+
+    @property
+    def random_steps(self) -> int:
+        return self.seed_steps if self.random_start and not self.inherits_policy else 0
 
     @property
     def seed_steps(self) -> int:

@@ -199,6 +199,8 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
         source["arguments"] = hidden(config.env.arguments)
     if len(parts := Layout.of(spec).parts) > 1:
         source |= {"keys": {"state": list(parts)}, "sizes": dict(parts)}
+    if config.env.success_sha256:
+        source["classifier"] = config.env.success_sha256[:12]
     if config.env.as_images:
         source["as_images"] = config.env.as_images
     if spec.images and not tasks.is_custom_task(config.task):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from drqv2.agents.parts.base import Params
 from drqv2.config.schema import Config
 from drqv2.envs.batch_pool import make_pool
+from drqv2.envs.corrections import executed_in
 from drqv2.envs.pool import EnvironmentPool
 from drqv2.errors import PhysicsError, UserError
 from drqv2.evaluation.outcomes import Outcome, most_frames
@@ -77,7 +78,7 @@ def _play_together(
             if isinstance(result, PhysicsError):
                 outcomes[env] = outcomes[env]._replace(physics_error=True)
             else:
-                keep(env, actions[env], result)
+                keep(env, executed_in(result, actions[env]), result)
                 timesteps[env], frames = result, step * envs.spec.action_repeat
                 outcomes[env] = Outcome(outcomes[env].reward + result.reward, frames, False)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from drqv2.config.schema import Config
+from drqv2.envs.corrections import CORRECTED_SHARE, TAKEOVER_COLUMNS
 
 _USUAL_LIMIT = 100_000  # Frames. An episode that is longer, and has no time limit, is endless.
 
@@ -38,6 +39,8 @@ def mean_values(outcomes: Sequence[Outcome]) -> dict[str, float]:
     for outcome in outcomes:
         for name, value in outcome.values.items():
             given.setdefault(name, []).append(value)
+    for name in given.keys() & TAKEOVER_COLUMNS:  # Those before the first takeover had none.
+        given[name] += [0.0] * (len(outcomes) - len(given[name]))
     means = {name: statistics.fmean(values) for name, values in given.items()}
     for name, values in given.items():
         if len(values) < len(outcomes) and f"{name}_sum" in given:
@@ -50,4 +53,6 @@ def caveat_of(outcomes: Sequence[Outcome]) -> str:
     broken, cut = sum(each.physics_error for each in outcomes), [x for x in outcomes if x.cut]
     causes = [f"a physics error ended {broken}"] * bool(broken)
     causes += [f"eval_max_frames cut {len(cut)} at {cut[0].frames:,} frames"] if cut else []
+    helped = sum(bool(each.values.get(CORRECTED_SHARE)) for each in outcomes)
+    causes += [f"an operator helped in {helped}"] * bool(helped)
     return f" ({' and '.join(causes)}, of {len(outcomes)} episodes)" * bool(causes)

@@ -126,7 +126,7 @@ def training_actions(
     policy: Policy, params: Params, step: int, config: Config, spec: Spec
 ) -> NDArray[np.float32]:
     """Random ones until seeding ends, and then the policy's."""
-    if step < config.seed_steps and not config.inherits_policy:
+    if step < config.random_steps:
         random = np.random.default_rng(derive_seed(config.seed, Purpose.RANDOM_ACTIONS, step))
         return random.uniform(-1, 1, (config.num_envs, spec.action_size)).astype(np.float32)
     actions = policy.act(params, step)

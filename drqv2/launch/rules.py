@@ -46,6 +46,8 @@ def checked(config: Config) -> Config:
         _refuse_custom_tasks_settings(config, task or "a dataset")
     if config.init_weights != "all" and not config.init_from:
         raise UserError("init_weights has no effect alone. Name a run with --init_from.")
+    if config.env.success_sha256 and not config.env.success_classifier:
+        raise UserError("The run's reward is a classifier's. Give it as --env.success_classifier.")
     if config.env.state_order and config.observation != "state":
         raise UserError("env.state_order is for --observation=state. Leave it out.")
     _check_shifts(config, task)
@@ -54,7 +56,9 @@ def checked(config: Config) -> Config:
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
     resolved = {"renderer": renderer, "env.camera": camera} | mode.resolved(config)
     paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
+    paths["steps_from"] = absolute(config.steps_from)
     paths["env.python"] = absolute(shutil.which(config.env.python) or config.env.python)
+    paths["env.success_classifier"] = absolute(config.env.success_classifier)
     paths["env.backgrounds"] = absolute(config.env.backgrounds)
     paths["eval_tasks"] = with_absolute_paths(config.eval_tasks)
     if file := getattr(config.agent, "encoder_file", ""):
@@ -94,7 +98,7 @@ def _check_shifts(config: Config, task: str) -> None:
 
 
 def _refuse_custom_tasks_settings(config: Config, task: str) -> None:
-    for name in ("arguments", "as_images", "python"):
+    for name in ("arguments", "as_images", "python", "success_classifier"):
         if getattr(config.env, name):
             raise UserError(f"env.{name} is for a task of your own, and {task} takes none.")
     if config.env.normalize == "bounds":

@@ -13,6 +13,7 @@ from drqv2.agents.parts.vision import pinned_weights
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
+from drqv2.envs.success import pinned_classifier
 from drqv2.errors import TaskError, UserError, WorkerError
 from drqv2.launch import preflight
 from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
@@ -91,7 +92,7 @@ def prepared(config: Config) -> Config:
     show_messages()
     config = checked(config)
     trust(values_of(config))
-    config = config.updated(pinned_weights(config.agent))
+    config = config.updated(pinned_weights(config.agent) | pinned_classifier(config.env))
     if config.wandb_project:
         wandb_logger.check_installed()
     if config.run_dir:

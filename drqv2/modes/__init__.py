@@ -8,8 +8,12 @@ from drqv2.modes.base import Mode
 from drqv2.modes.device.mode import OnDevice
 from drqv2.modes.host import OnHost
 from drqv2.modes.offline import OnDataset
+from drqv2.modes.real_time.mode import InRealTime
+from drqv2.modes.real_time.replaying import Replaying
 
 MODES: list[tuple[type[Mode], Callable[[Config], object]]] = [
+    (Replaying, lambda config: config.steps_from),
+    (InRealTime, lambda config: config.control_rate),
     (OnDevice, lambda config: config.simulator == "device"),
     (OnDataset, lambda config: config.dataset),
     (OnActors, lambda config: config.distributed.actors),

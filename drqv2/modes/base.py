@@ -30,7 +30,7 @@ from drqv2.replay.store.manifest import Manifest
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.provenance import NO_RENDERER
 from drqv2.sampling.draws import Draws
-from drqv2.specs import Spec
+from drqv2.specs import CORRECTED, ArraySpec, Spec
 from drqv2.system.preemption import StopRequest
 from drqv2.training.clock import Clock, clock_of_frames
 from drqv2.training.learner import Learner
@@ -98,6 +98,8 @@ class Mode(abc.ABC):
         """Why a user may not change this setting here, or ""."""
         if name.startswith("distributed."):
             return f"{name} has no effect without actors. Add --distributed.actors=N."
+        if name == "stall_seconds":
+            return "stall_seconds has no effect alone. Add --control_rate=HZ."
         if name == "updates":
             return "updates is the length of a run on a --dataset. Add one, or use --frames."
         return ""
@@ -170,11 +172,15 @@ class Mode(abc.ABC):
         replay = placement.open_replay(folder, position, *how)
         return self.stack.enter_context(contextlib.closing(replay))
 
+    def marks(self) -> dict[str, ArraySpec]:
+        """What a new store keeps of each step, beside what the agent records."""
+        return {CORRECTED: ArraySpec((), "bool")} if is_custom_task(self.config.task) else {}
+
     def _position(
         self, learner: Learner, part: Draws, folder: Path, saved: Saved | None
     ) -> Position:
         source = source_of(self.config, learner.spec)
-        empty = empty_position(learner.spec, source, learner.draws.extras)
+        empty = empty_position(learner.spec, source, {**learner.draws.extras, **self.marks()})
         position: Position = saved.header[self.replay_name] if saved else empty
         placement.check_extras(self.config, part, folder, Manifest.from_json(position["store"]))
         return position

@@ -26,7 +26,7 @@ from drqv2.training.source import Episode, Source
 
 _EVALUATIONS = 10  # In a run of the preset's length.
 _ONLINE_ONLY = {"frames", "seed_frames", "updates_per_step", "first_updates", "stagger_frames"}
-_ONLINE_ONLY |= {"eval_in_training_env", "replay.capacity", "replay.lag"}
+_ONLINE_ONLY |= {"eval_in_training_env", "replay.capacity", "replay.lag", "random_start"}
 
 
 class Offline(Source):

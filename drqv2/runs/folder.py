@@ -19,6 +19,7 @@ class RunFolder:
         self.config = self.path / "config.json"
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.path / "replay"
+        self.journal = self.path / "journal"
         self.videos = self.path / "videos"
         self.code = self.path / "code"
 

@@ -69,6 +69,12 @@ BEFORE: dict[str, Any] = {
     "agent.centred_images": False,
     # Commit 86ffd23 lacks these.
     "env.state_order": "",
+    "env.success_classifier": "",
+    "env.success_sha256": "",
+    "random_start": True,
+    "control_rate": 0.0,
+    "stall_seconds": 3.0,
+    "steps_from": "",
     "re3.uniform_neighbours": False,
     "agent.early_noise": 0.0,
     "agent.early_steps": 50_000,

@@ -31,7 +31,7 @@ class Child:
         descriptors: Sequence[int] = (),
         arguments: Sequence[object] = (),
         hidden: Sequence[str] = (),
-        **streams: int,
+        **streams: int | None,
     ) -> None:
         self._output = tempfile.TemporaryFile() if hidden else None  # noqa: SIM115
         self.pipe, theirs = multiprocessing.Pipe()

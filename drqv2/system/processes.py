@@ -35,9 +35,8 @@ def start_child(
         return subprocess.Popen(
             [*program, *map(str, (os.getpid(), *arguments))],
             env={**variables, **for_children},
-            stdin=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
-            **options,
+            **{"stdin": subprocess.DEVNULL} | options,
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -48,11 +47,11 @@ def users_variables() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.environ.get(_USERS_PATH, os.getenv("PYTHONPATH", ""))}
 
 
-def follow_parent() -> list[str]:
+def follow_parent(killed_with_it: bool = True) -> list[str]:
     """In the child. Returns the arguments that it was given."""
     parent, *arguments = sys.argv[1:]
     ignore_signals()
-    if sys.platform == "linux":  # Ends even one that is stuck. Elsewhere, its closed pipe does.
+    if killed_with_it and sys.platform == "linux":  # Even if stuck. Elsewhere, its pipe closes.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != int(parent):
         sys.exit()

@@ -85,5 +85,6 @@ class Loop:
 
     def retain(self, headers: Collection[Mapping[str, Any]]) -> None:
         """Frees the disk of the steps that none of these checkpoints needs."""
+        self.source.retain(headers)
         for name, replay in self.replays.items():
             replay.retain(header[name] for header in headers)

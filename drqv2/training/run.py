@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from drqv2.errors import ActorsError, DivergedError, EvaluatorError, Preempted
+from drqv2.errors import ActorsError, ControllerError, DivergedError, EvaluatorError, Preempted
 from drqv2.evaluation.evaluators import Evaluator
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.callbacks import Callbacks
@@ -92,7 +92,8 @@ class Run:
                 if self.finished or self._callbacks.want_to_stop:
                     return self._conclude()
                 ended = yield from self.loop.turns(self._room())
-        except (ActorsError, EvaluatorError):  # They leave the learner unharmed.
+        except (ActorsError, ControllerError, EvaluatorError):  # They leave the learner unharmed.
+            self._log_episodes(self.loop.source.halt())
             self._save(with_state=True)
             raise
         except DivergedError:
@@ -148,6 +149,8 @@ class Run:
             last.kept = loop.frame
         stopping = bool(self._stop.signal_name)
         ending = self.finished or stopping or self._callbacks.want_to_stop
+        if ending:
+            self._log_episodes(loop.source.halt())
         checkpoint = ending or self._is_due(last.checkpointed, config.checkpoint_every)
         if best or keep or checkpoint:
             with loop.timer.stage("checkpointing"):

@@ -127,7 +127,7 @@ class Scorekeeper:
                 self._warned_of.add(test)
                 which = f"The score of {test}" if test else "The score"
                 when = loop.source.clock.at(pending.frame)
-                _log.warning(f"{which} at {when} is not of whole episodes{caveat}.")
+                _log.warning(f"{which} at {when} is not a plain one{caveat}.")
         self.caveat = caveat_of(outcomes)
         self._logs.write("eval", row, mean_values(outcomes))
         last.pending.remove(pending)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Collection, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -91,6 +92,14 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def finish(self) -> list[Episode]:
         """Stores and counts the step. Returns the episodes that ended."""
+
+    def halt(self) -> list[Episode]:
+        """Stops what steps by itself, and stores its last steps. Returns as `finish` does."""
+        return []
+
+    def retain(self, headers: Collection[Mapping[str, Any]]) -> None:
+        """Frees the disk of what it needs for none of these checkpoints."""
+        return
 
     def after_evaluation(self) -> None:
         """Takes back the environments that evaluation borrowed."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from drqv2.config.schema import EnvConfig
 from drqv2.envs.base import Environment, Traits
+from drqv2.envs.corrections import Takeovers, corrected
 from drqv2.envs.custom.foreign import ForeignSimulator
 from drqv2.envs.custom.simulator import Simulator
 from drqv2.envs.custom.spec import spec_of
@@ -24,6 +25,7 @@ from drqv2.specs import MOST_OBJECTIVES, Observation
 
 _log = logging.getLogger(__name__)
 _LARGEST_REWARD = 1e30  # It is stored as float32.
+_ROUNDING = 1e-3  # By which a person's action may pass [-1, 1].
 _LARGE_INPUT = 50  # The suite's and Gymnasium's positions and velocities stay below this.
 
 
@@ -52,7 +54,7 @@ class CustomEnvironment(Environment):
             )
         self._seed: int | None = None
         self._frames, self._started, self._ended = 0, False, True
-        self._values = EpisodeValues()
+        self._values, self._takeovers = EpisodeValues(), Takeovers()
         self._scales_to_check = 0 if config.normalize == "running" else WATCHED_CALLS
         self._unchecked_ranges = dict(self.spec.image_ranges)
         self._resets_itself = self._shows_next_start = False
@@ -64,6 +66,7 @@ class CustomEnvironment(Environment):
     def reset(self) -> dm_env.TimeStep:
         self._frames, self._shows_next_start = 0, False
         self._values.clear()
+        self._takeovers.clear()
         self._newest = self._simulator.reset(self._seed)
         self._seed, self._started, self._ended = None, True, False
         return dm_env.restart(self._newest)
@@ -77,12 +80,14 @@ class CustomEnvironment(Environment):
         self._newest, self._ended = step.observation, step.last
         reward = self._reward(step.reward)
         discount = self._number("discount", step.discount, 0, 1)
+        executed = self._executed(*step.correction) if step.correction else None
+        self._takeovers.add(executed is not None)
         self._values.add(step.values)
         self._resets_itself |= step.restarted
         hidden = self._sees_render or not step.recovered
         self._shows_next_start = step.last and self._resets_itself and hidden
         kind = dm_env.StepType.LAST if step.last else dm_env.StepType.MID
-        return dm_env.TimeStep(kind, reward, discount, step.observation)
+        return corrected(dm_env.TimeStep(kind, reward, discount, step.observation), executed)
 
     def observe(self, raw: Any) -> Observation:
         """What the agent sees. It is apart from `step`, to be done once for a repeated action."""
@@ -103,7 +108,7 @@ class CustomEnvironment(Environment):
         return observation
 
     def episode_values(self) -> dict[str, float]:
-        return self._values.by_column()
+        return self._values.by_column() | self._takeovers.by_column()
 
     def traits(self) -> Traits:
         said = self._description
@@ -170,6 +175,20 @@ class CustomEnvironment(Environment):
         }
         self._values.add({("reward", name): value for name, value in named.items()})
         return RewardVector(given)
+
+    def _executed(self, key: str, action: NDArray[Any]) -> NDArray[np.float32]:
+        size = self.spec.action_size
+        if action.dtype.kind == "U" or action.size != size:
+            found = f"a {action}" if action.dtype.kind == "U" else f"of shape {action.shape}"
+            raise self._fault(f"info['{key}'] is {found}, not the {size} numbers of an action")
+        executed = self.spec.unscale_action(action)
+        if not (np.abs(executed) <= 1 + _ROUNDING).all():
+            shown = " ".join(f"{number:g}" for number in action.ravel())
+            raise self._fault(
+                f"info['{key}'] is [{shown:.60}], and should be clipped to the action space, in "
+                "the units that step() takes"
+            )
+        return np.clip(executed, -1, 1)
 
     def _number(self, name: str, value: float | str, low: float, high: float) -> float:
         if isinstance(value, str) or not low <= value <= high:

@@ -48,6 +48,7 @@ class Step(NamedTuple):
     values: dict[Origin, float]
     restarted: bool  # The scene is already the next episode's,
     recovered: bool  # but `observation` is still this one's last.
+    correction: tuple[str, NDArray[Any]] | None  # A key of the info, and the action that it holds.
 
 
 class Simulator:
@@ -82,7 +83,8 @@ class Simulator:
         reward, discount = _reward(result.reward), _number_or_text(result.discount)
         restarted = result.last and (self._watch.ended_in_a_restart() or result.recovered)
         values = logged_numbers(result.info, leaves)
-        return Step(leaves, reward, discount, result.last, values, restarted, result.recovered)
+        ending = result.last, values, restarted, result.recovered
+        return Step(leaves, reward, discount, *ending, _correction(result.info))
 
     def render(self, size: int) -> NDArray[Any]:
         try:
@@ -108,6 +110,16 @@ class Simulator:
     def _leaves(self, observation: Any) -> Leaves:
         found = flattened(observation, self._interface.leaves)
         return {name: _as_array(value) for name, value in found.items()}
+
+
+def _correction(info: Mapping[Any, Any]) -> tuple[str, NDArray[Any]] | None:
+    """As HIL-SERL reports one, or as gym-hil and LeRobot do."""
+    info = {getattr(key, "value", key): value for key, value in info.items()}  # LeRobot has enums.
+    if (action := info.get("intervene_action")) is not None:
+        return "intervene_action", _as_array(action)
+    if as_number(info.get("is_intervention")):
+        return "teleop_action", _as_array(info.get("teleop_action"))
+    return None
 
 
 def _reward(value: Any) -> float | list[float] | str:

@@ -66,10 +66,7 @@ def test_each_way_to_evaluate_keeps_the_contract(way, drqv2, tmp_path):
     assert {name: float(row[name + suffix]) for name in right} == pytest.approx(right, abs=1e-4)
 
     caveat = f"(a physics error ended {broken} and eval_max_frames cut {cut} at 9 frames, of 12 "
-    assert (
-        f"The score{' of again' * bool(suffix)} at frame 0 is not of whole episodes {caveat}"
-        in said
-    )
+    assert f"The score{' of again' * bool(suffix)} at frame 0 is not a plain one {caveat}" in said
     assert caveat in said.splitlines()[-1]
     assert caveat in drqv2("evaluate", f"--run_dir={tmp_path}", f"--episodes={EPISODES}")[1]
     assert f"{cut} episodes that eval_max_frames cut short" in drqv2("plot", tmp_path)[1]

@@ -31,9 +31,10 @@ from drqv2.replay.mirror import Mirror
 from drqv2.replay.ring import Ring
 from drqv2.reporting.timer import StageTimer
 from drqv2.runs.checkpoints import Checkpoints, Saved
+from drqv2.sampling.corrections import Corrections
 from drqv2.sampling.draws import Draws
 from drqv2.sampling.selectors import Fading, Prioritized
-from drqv2.specs import Spec
+from drqv2.specs import ArraySpec, Spec
 from drqv2.system import device
 from drqv2.system.preemption import StopRequest
 from drqv2.system.warp_runtime import start_warp
@@ -46,6 +47,7 @@ _ALLOWED = {
     "distributed.actors": (0,),
     "env.as_images": ("",),
     "env.backgrounds": ("",),
+    "env.success_classifier": ("",),
     "env.camera_shift": (0,),
     "env.color_shift": (0,),
     "env.python": ("",),
@@ -141,7 +143,7 @@ class OnDevice(Mode):
     def check_draws(self, draws: Draws) -> None:
         super().check_draws(draws)
         for name, draw in draws.by_name.items():
-            if type(draw.select) not in (type(None), Prioritized, Fading):
+            if type(draw.select) not in (type(None), Prioritized, Fading, Corrections):
                 raise UserError(
                     f"{self.config.agent.name} draws {name!r} with {type(draw.select).__name__}, "
                     "which runs on the host. The device draws only uniformly or with "
@@ -168,6 +170,10 @@ class OnDevice(Mode):
     def replay(self, learner: Learner, part: Draws, folder: Path, saved: Saved | None) -> Replay:
         mirror = Mirror(folder, self._position(learner, part, folder, saved), self.program.ring)
         return self.stack.enter_context(contextlib.closing(mirror))
+
+    def marks(self) -> dict[str, ArraySpec]:
+        """Nobody corrects a world on the device."""
+        return {}
 
     def evaluator(
         self, learner: Learner, checkpoints: Checkpoints, stop: StopRequest, tests: Tests

@@ -115,7 +115,7 @@ class Program:
             actions, after = acted(self._agent, params, players, keys.noise, steps, explore=True)
             return actions.astype(jnp.float32), after
 
-        seeding = steps < (0 if config.inherits_policy else config.seed_steps)
+        seeding = steps < config.random_steps
         both = at_random(), by_policy()  # A GPU would wait at a `cond`.
         result: tuple[jax.Array, Players] = jax.tree.map(lambda *x: jnp.where(seeding, *x), *both)
         return result
