@@ -19,7 +19,7 @@ from benchmarks.measuring import SCRATCH, in_a_process, log_rows
 from benchmarks.released import checkout_of, commit_of, python_of
 
 Command = Callable[..., str]  # Runs `drqv2` with these words under the run's commit.
-Figures = Callable[[Path, Command], dict[str, Any]]  # More of them, from the run's folder.
+Figures = Callable[[Path, Command], dict[str, Any]]  # More of them, and any "curves".
 _TRAINING_POINTS = 40
 
 
@@ -55,7 +55,8 @@ def result_of(
         machine |= {name: provenance[name] for name in ("kernels", "renderer")}
         machine["versions"]["drqv2"] = provenance["versions"]["drqv2"]
         figures = (times if timed and is_new else {}) | more(folder, drqv2)
-        entry = Entry(experiment, seed, command, commit, machine, _curves(folder, columns), figures)
+        curves = _curves(folder, columns) | figures.pop("curves", {})
+        entry = Entry(experiment, seed, command, commit, machine, curves, figures)
         staleness.remember(checkout, commit, entry.recipe)
     ledger.add(entry)
     _note_of(folder).unlink()
@@ -95,8 +96,10 @@ def _begin(folder: Path, command: str, version: str) -> tuple[str, bool]:
 
 
 def _curves(folder: Path, columns: Sequence[str]) -> dict[str, Curve]:
-    rows = log_rows(folder / "eval.csv")
-    kept = [name for name in rows[-1] if name.partition("/")[0] in (RETURN, *columns)]
+    rows = log_rows(path) if (path := folder / "eval.csv").exists() else []
+    kept = [
+        name for row in rows[-1:] for name in row if name.partition("/")[0] in (RETURN, *columns)
+    ]
     curves = {name: {r["frame"]: rounded(r[name]) for r in rows if r.get(name)} for name in kept}
     episodes = log_rows(folder / "train.csv")
     size = -(-len(episodes) // _TRAINING_POINTS)

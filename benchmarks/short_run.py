@@ -18,7 +18,7 @@ import drqv2
 UPDATES, _SEED_STEPS = 20, 200
 _SILENT = {"seed": 1, "eval_episodes": 0, "video_size": 0, "log_every": 10**9}
 _MATTER_TOO = ("frames", "updates", "renderer", "eval_episodes", "distributed.actors")
-_NOT_REPEATABLE = ("distributed.", "replay.backend")  # The short run does without these.
+_NOT_REPEATABLE = ("distributed.", "replay.backend", "control_rate")  # The short run does without.
 _STAND_IN_TASK = "Pendulum-v1"  # For one that needs a Python of its own.
 
 
@@ -38,7 +38,9 @@ def _value(text: str) -> Any:
 def _with_stand_ins(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Its data become a short run's, of the same sizes."""
     if given.pop("env.python", None):
+        given = {name: x for name, x in given.items() if not name.startswith("env.arguments")}
         given["task"] = _STAND_IN_TASK
+    given.pop("env.success_classifier", None)
     for flag in given.keys() & {"dataset", "demos"}:
         agent = "drqv2" if "pixels" in given[flag] else "sac"
         task = given.get("task", "cartpole_swingup")

@@ -5,12 +5,12 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Protocol, Self
 
 from drqv2.errors import Preempted
-from drqv2.system.processes import catch_signals
+from drqv2.system.processes import STOP_SIGNALS, catch_signals
 
 _SAME_REQUEST_SECONDS = 1  # A scheduler and a job's script may each pass on one request.
 
@@ -28,6 +28,7 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.signal_name = ""
+        self.listeners: list[Callable[[], None]] = []  # Called at once, from another thread.
         self._interrupting = ""
         self._undo = contextlib.ExitStack()
 
@@ -35,7 +36,7 @@ class StopRequest:
         if threading.current_thread() is threading.main_thread():  # Others cannot set handlers.
             for number, handler in catch_signals(self._note).items():
                 self._undo.callback(signal.signal, number, handler)
-            self._undo.enter_context(_ending_on_a_second_sigterm())
+            self._undo.enter_context(_watching_signals(self.listeners))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -68,14 +69,16 @@ class StopRequest:
 
 
 @contextlib.contextmanager
-def _ending_on_a_second_sigterm() -> Iterator[None]:
-    """In a thread, since Python runs no handler while a simulator hangs in its own C code."""
+def _watching_signals(listeners: list[Callable[[], None]]) -> Iterator[None]:
+    """In a thread, since Python runs no handler while a compiler or a simulator is in C code."""
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
 
     def watch() -> None:
         first = None
         while number := os.read(reading, 1)[0]:  # 0 is no signal, and ends the watch.
+            for listener in listeners if number in STOP_SIGNALS else ():
+                listener()
             if number == signal.SIGTERM:
                 first = first or time.monotonic()
                 if time.monotonic() > first + _SAME_REQUEST_SECONDS:

@@ -52,6 +52,7 @@ class Run:
         self._callbacks = callbacks
         callbacks.learner = loop.learner
         self.loop, self._folder, self._checkpoints, self._stop = loop, folder, checkpoints, stop
+        stop.listeners.append(loop.source.on_signal)
         self._config, self._clock = loop.source.config, loop.source.clock
         self._last = Schedule.of(saved.header) if saved else Schedule()
         c = self._config

@@ -93,6 +93,10 @@ class Source(abc.ABC):
     def finish(self) -> list[Episode]:
         """Stores and counts the step. Returns the episodes that ended."""
 
+    def on_signal(self) -> None:
+        """Hears from another thread that the run is to stop, while it may be in an update."""
+        return
+
     def halt(self) -> list[Episode]:
         """Stops what steps by itself, and stores its last steps. Returns as `finish` does."""
         return []

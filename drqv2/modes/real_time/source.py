@@ -43,7 +43,7 @@ class Robot(Source):
     ) -> None:
         super().__init__(config, clock, timer)
         self._link, self._episode = link, Episode(0, -1)
-        self._is_going = self._in_episode = self._has_warned = False
+        self._is_going = self._in_episode = self._has_warned = self._is_signalled = False
         self._published, self._newest_at, self._next_publication = -1, 0.0, 0.0
         self._timings: list[tuple[bool, float, float]] = []  # Since the last lap.
         self._journal: JournalReader | None = None
@@ -93,11 +93,15 @@ class Robot(Source):
         ended = self._store_new_rows()
         if self.step > before:
             self._publish()
-        elif has_ended:
+        elif has_ended and not self._is_signalled:
             raise ControllerError(self._link.close() or "The controller ended by itself.")
         elif self._in_episode and time.monotonic() > self._heard_at + self._patience:
             self._link.kill(f"The controller gave no step in {self._patience:g} s.")
         return ended
+
+    def on_signal(self) -> None:
+        self._is_signalled = True
+        self._link.send(None)
 
     def halt(self) -> list[Episode]:
         if not self._link.is_closed and (failure := self._link.close()):
