@@ -32,6 +32,7 @@ nav:
       - guides/sampling.md
       - guides/custom-environment.md
       - guides/simulators.md
+      - guides/robot.md
       - guides/datasets.md
       - guides/other-datasets.md
       - guides/offline.md

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from benchmarks import ledger, reproduce, stuck_actors
+from benchmarks import ledger, reproduce, robot, stuck_actors
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
 from benchmarks.staleness import why_stale
@@ -113,6 +113,15 @@ def _verdicts() -> str:
     return _markdown(["Published result", "Verdict, by the best of five seeds"], rows)
 
 
+def _success_by(minutes: int) -> Cell:
+    def of(entry: Entry) -> str:
+        curve, frame = entry.curves[RETURN], 1.01 * minutes * robot.STEPS_A_MINUTE
+        by_then = [x for at, x in curve.items() if int(at) <= frame or len(curve) == 1]
+        return f"{by_then[-1]:.0%}"
+
+    return lambda seeds: ", ".join(map(of, seeds))
+
+
 def _stuck(seeds: Sequence[Entry]) -> str:
     return f"**{sum(entry.figures['stuck'] for entry in seeds)}** of {len(seeds)}"
 
@@ -183,6 +192,12 @@ def tables() -> dict[str, str]:
         "worlds": _table("Agent", worlds, task | _FRAMES | in_dm_control),
         "simulators": _table(
             "Agent", others, task | {"Random actions": _figure("random_return"), **_FRAMES}
+        ),
+        "robot": _table(
+            "Learner",
+            {f"robot_{name}": variant.title for name, variant in robot.VARIANTS.items()},
+            {f"{minutes} minutes": _success_by(minutes) for minutes in (5, 10, 30)}
+            | {"Corrected share": _figure("corrected_share")},
         ),
         "stuck actors": _table(
             "Cure",

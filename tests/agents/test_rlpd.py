@@ -101,7 +101,8 @@ def test_the_shown_half_is_even_over_corrections_and_demonstrations(
         seen, rewards = np.zeros((demos + 1, 2), np.float32), np.full(demos + 1, -1.0)
         episode = {"observation": {"state": seen}, "action": seen + 1, "reward": rewards}
         bounds = {"action_bounds": ([0, -4], [2, 4]), "action_repeat": 1, "action_leads": True}
-        settings["demos"] = package.write_dataset(tmp_path / "demos", [episode], **bounds)
+        settings["demos"] = tmp_path / "demos"
+        package.write_dataset(settings["demos"], [episode], **bounds)
     with contextlib.ExitStack() as stack:
         loop = stack.enter_context(bare_loop(package.make_config(settings), tmp_path / "replay"))
         for _ in range(80):

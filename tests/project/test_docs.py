@@ -102,6 +102,7 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
         (["docs/guides/seeds.md"], {"runs/sac/*/eval.csv": 3, "sac.png": 1}),
         (["docs/guides/device.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/doctor.md"], {"runs/ill/doctor.png": 1}),
+        (["docs/guides/robot.md"], {"runs/*/metrics.csv": 2, "arm.onnx": 1, "success.npz": 1}),
         (["docs/guides/export.md"], {"policy.*": 2}),
         (["docs/guides/generalization.md"], {"runs/*/*/eval.csv": 4, "shifts.png": 1, "*.gif": 1}),
         (["docs/guides/custom-environment.md"], {"runs/*/eval.csv": 3}),
