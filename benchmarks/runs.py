@@ -54,7 +54,7 @@ def result_of(
         machine = in_a_process("measuring:machine") | {"cores": len(os.sched_getaffinity(0))}
         machine |= {name: provenance[name] for name in ("kernels", "renderer")}
         machine["versions"]["drqv2"] = provenance["versions"]["drqv2"]
-        figures = (times if timed and is_new else {}) | more(folder, drqv2)
+        figures: dict[str, Any] = (times if timed and is_new else {}) | more(folder, drqv2)
         curves = _curves(folder, columns) | figures.pop("curves", {})
         entry = Entry(experiment, seed, command, commit, machine, curves, figures)
         staleness.remember(checkout, commit, entry.recipe)

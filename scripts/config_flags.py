@@ -89,8 +89,8 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
 def open_playback(values: flags.FlagValues, most_envs: int, to_record: bool = False) -> Playback:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
-    of_env = ("camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds")
-    of_env += ("success_classifier",)
+    of_env = ["camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds"]
+    of_env += ["success_classifier"]
     names = ("task", "renderer", "seed", "control_rate", *(f"env.{name}" for name in of_env))
     changes = {name: values[name].value for name in names}
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}

@@ -111,7 +111,7 @@ def _fitted(cameras: success.Shapes, good: Images, bad: Images, seed: int) -> di
     optimizer = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _UPDATES))
     labels = np.repeat([1.0, 0.0], _HALF_BATCH)
 
-    def loss(weights: Any, images: Images, key: jax.Array) -> jax.Array:
+    def loss(weights: Any, images: Any, key: jax.Array) -> Any:
         keys = jax.random.split(key, len(images))
         shifted = {
             name: random_shift(its_key, images, math.ceil(min(cameras[name][:2]) / 32))[name]

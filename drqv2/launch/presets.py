@@ -13,8 +13,7 @@ from drqv2.runs.recorded import defaults
 from drqv2.system.user_code import only_here
 
 CHOICES = ("agent.name", "task", "preset", "observation")  # They choose the other defaults.
-_ALSO_CHOOSING = ("dataset", "eval_in_training_env", "simulator")
-_ALSO_CHOOSING += ("control_rate", "demos", "steps_from")
+_ALSO_CHOOSING = ("dataset", "demos", "eval_in_training_env", "simulator", "control_rate")
 # `fast` is an agent's `paper` with these. The published curves have a point every 20,000 frames.
 FAST = {
     "num_envs": 16,

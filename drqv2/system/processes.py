@@ -36,7 +36,8 @@ def start_child(
             [*program, *map(str, (os.getpid(), *arguments))],
             env={**variables, **for_children},
             start_new_session=True,  # Ctrl-C is for the run, which then ends its children.
-            **{"stdin": subprocess.DEVNULL} | options,
+            stdin=options.pop("stdin", subprocess.DEVNULL),
+            **options,
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

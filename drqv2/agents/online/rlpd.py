@@ -130,7 +130,9 @@ def pooled(shown: Sample, count: int, key: jax.Array) -> Batch:
     """
     corrected, demonstrated = shown.weight[:count], shown.weight[count:]
     second = jax.random.uniform(key, (count,)) * (corrected + demonstrated) > corrected
-    return jax.tree.map(lambda x: jnp.asarray(x)[jnp.arange(count) + count * second], shown.batch)
+    chosen = jnp.arange(count) + count * second
+    batch: Batch = jax.tree.map(lambda x: jnp.asarray(x)[chosen], shown.batch)
+    return batch
 
 
 class RLPD(Algorithm):

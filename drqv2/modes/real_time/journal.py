@@ -70,7 +70,8 @@ class Layout:
         line, _, data = body.partition(b"\n")
         facts, arrays = json.loads(line), np.frombuffer(data, self.arrays).reshape(())
         for group in ("observation", "recorded"):
-            facts[group] = {name: arrays[group][name].copy() for name in arrays[group].dtype.names}
+            names = arrays[group].dtype.names or ()
+            facts[group] = {name: arrays[group][name].copy() for name in names}
         return Row(**facts | {"action": arrays["action"].copy() if facts["action"] else None})
 
 
