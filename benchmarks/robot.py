@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.robot [VARIANT...]
 
-Teaches the simulated arm of examples/robot/, and scores each kept policy on 50 episodes with no
+Teaches the simulated arm of examples/robot/, and scores its policies on 50 episodes with no
 operator. A seed that the ledger has is skipped. With no VARIANT, it runs those of the figure.
 """
 
@@ -17,12 +17,13 @@ from benchmarks.measuring import SCRATCH, log_rows
 from drqv2.runs.checkpoints import Checkpoints
 
 FOLDER, SEEDS, EPISODES = SCRATCH / "robot", (2, 3, 4), 50
-STEPS_A_MINUTE = 600
+STEPS_A_MINUTE, SCORED_MINUTES = 600, (1, 2, 3, 5, 10, 20, 30)
 PEG = "--task=examples.robot.peg:make"
 PANDA = ("--task=examples.robot.panda:make", "--env.python=.venv-panda/bin/python")
-_RLPD = ("--preset=quick", "--agent=rlpd", "--random_start=false", "--keep_every=3000")
+_RLPD = ("--preset=quick", "--agent=rlpd", "--random_start=false", "--keep_every=600")
 _HELPER = "--env.arguments.operator=helper"
 _UNREWARDED, _CLASSIFIER = "--env.arguments.rewarded=false", FOLDER / "success.npz"
+_CLOCKED = ("--control_rate=10", "--frames=6000")
 _JUDGED = (_UNREWARDED, f"--env.success_classifier={_CLASSIFIER}")
 
 
@@ -44,7 +45,7 @@ VARIANTS = {
     "alone": Variant("RLPD, with no corrections", "peg", _RLPD),
     "blank": Variant("With corrections, and blank images", "blank", (*_RLPD, _HELPER)),
     "cloning": Variant("Cloning alone", "peg", ("--preset=quick", "--agent=bc")),
-    "real_clock": Variant("On the real clock", "peg", (*_RLPD, _HELPER, "--control_rate=10"), (2,)),
+    "real_clock": Variant("On the real clock", "peg", (*_RLPD, _HELPER, *_CLOCKED), (2,)),
     "learned_reward": Variant("With a learned reward", "judged", (*_RLPD, _HELPER), (2,)),
     "panda": Variant("gym-hil's Panda", "panda", (*_RLPD, _HELPER), (2,)),
 }
@@ -81,13 +82,11 @@ def _figures(folder: Path, command: runs.Command) -> dict[str, Any]:
     if config["env"]["success_classifier"]:  # The score is of true success.
         unaided += ["--env.success_classifier=", "--env.arguments.rewarded=true"]
     policies = Checkpoints(folder / "checkpoints").headers("policy")
+    due = {minutes * STEPS_A_MINUTE for minutes in SCORED_MINUTES}
     success = {}
-    for frame in sorted(
-        n for n, header in policies.items() if header["keep"] or n == max(policies)
-    ):
-        said = command(
-            "evaluate", f"--run_dir={folder}", f"--checkpoint={frame}", *unaided, "--json"
-        )
+    for frame in sorted(due & policies.keys() | {max(policies)}):
+        which = f"--run_dir={folder}", f"--checkpoint={frame}"
+        said = command("evaluate", *which, *unaided, "--json")
         success[str(frame)] = json.loads(said)["values"]["success"]
     figures: dict[str, Any] = {"curves": {RETURN: success}}  # A success is the one reward.
     if config["dataset"]:
