@@ -127,6 +127,7 @@ class Judged(Wrapper):
         images = {name: image[None] for name, image in timestep.observation.items()}
         is_likely = self._classifier.probabilities(images)[0] > THRESHOLD
         self._running = self._running + 1 if is_likely else 0
-        if self._running == STEPS_RUNNING:
+        is_last_look = is_likely and timestep.discount == 0  # The task has ended itself.
+        if self._running == STEPS_RUNNING or is_last_look:
             return timestep._replace(step_type=dm_env.StepType.LAST, reward=1.0, discount=0.0)
         return timestep._replace(reward=0.0)

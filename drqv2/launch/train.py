@@ -96,7 +96,10 @@ def prepared(config: Config) -> Config:
     if config.wandb_project:
         wandb_logger.check_installed()
     if config.run_dir:
-        preflight.check_folder(RunFolder(config.run_dir), config)
+        preflight.check_folder(folder := RunFolder(config.run_dir), config)
+        if folder.holds_run():
+            with folder.locked():  # Before an environment is opened: it may be that run's robot.
+                pass
     offer_values(open_to_changes(config))
     pass_on(repr(config))
     return config

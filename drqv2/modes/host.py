@@ -78,7 +78,7 @@ class HostEnvs(Source):
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         episodes, size = self._collector.episodes, self._envs.spec.action_size
-        progress = [{"number": e.number, "reward": e.reward, "steps": e.steps} for e in episodes]
+        progress = [episode.progress for episode in episodes]
         return super().snapshot()[0] | {"episodes": progress}, {
             "carry": self._policy.carry,
             "observations": self._policy.observations,

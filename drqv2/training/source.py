@@ -33,6 +33,11 @@ class Episode:
     steps: int = 0
     values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
 
+    @property
+    def progress(self) -> dict[str, float]:
+        """For a checkpoint's header."""
+        return {"number": self.number, "reward": self.reward, "steps": self.steps}
+
 
 class Lap(NamedTuple):
     """What a source has measured of its own processes."""

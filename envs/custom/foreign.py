@@ -37,7 +37,9 @@ class ForeignSimulator:
 
     def __init__(self, python: str, timeout: int, *recipe: Any) -> None:
         versions_in(python, ())  # It refuses one that cannot serve.
-        child = Child([python, "-c", _MAIN.format(drqv2.__file__)], ONE_THREAD | users_variables())
+        command = [python, "-c", _MAIN.format(drqv2.__file__)]
+        # It keeps the terminal's input, since a reset may ask the person to press Enter.
+        child = Child(command, ONE_THREAD | users_variables(), stdin=None)
         self._link = Link(f"The environment in {python}", child, timeout)
         try:
             self.description: Description = self._call("make", *recipe)

@@ -14,8 +14,11 @@ from examples.robot.operators import Keyboard
 SIDE = 32
 
 
-def make(port, name, cameras, rate=10):
-    """`name` is the id under which the arm was calibrated, and `cameras` are OpenCV's numbers."""
+def make(port, name, cameras, home, rate=10):
+    """`name` is the id under which the arm was calibrated, and `cameras` are OpenCV's numbers.
+
+    `home` has each motor's position at the start of an episode.
+    """
     from lerobot.cameras.opencv import OpenCVCameraConfig
     from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
 
@@ -24,15 +27,17 @@ def make(port, name, cameras, rate=10):
         for number in cameras
     }
     config = SO101FollowerConfig(port=port, id=name, cameras=cameras, max_relative_target=5.0)
-    return Keyboard(LeRobotArm(SO101Follower(config), rate))
+    env = Keyboard(LeRobotArm(SO101Follower(config), home, rate))
+    env.unwrapped.robot.connect(calibrate=False)  # Last, so that no failure leaves it connected.
+    return env
 
 
 class LeRobotArm(gymnasium.Env):
-    """An action moves each motor by up to `stride`, within `reach` of where it was at the start."""
+    """An action moves each motor by up to `stride`, within `reach` of its `home`."""
 
     render_mode = "rgb_array"
 
-    def __init__(self, robot, rate, stride=2.0, reach=30.0, steps=100):
+    def __init__(self, robot, home, rate, stride=2.0, reach=30.0, steps=100):
         self.robot, self.motors = robot, list(robot.action_features)
         self.period, self.stride, self.reach, self.steps = 1 / rate, stride, reach, steps
         features = robot.observation_features.items()
@@ -40,11 +45,12 @@ class LeRobotArm(gymnasium.Env):
         images = dict.fromkeys(self.cameras, spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8))
         self.action_space = spaces.Box(-1, 1, (len(self.motors),))
         self.observation_space = spaces.Dict(images | {"joints": self.action_space})
-        robot.connect(calibrate=False)
-        self.home = self.read()
+        self.home = np.array(home, float).reshape(len(self.motors))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if np.abs(self.read() - self.home).max() > self.reach + self.stride:
+            raise ValueError(f"The arm is at {self.positions}. Bring it within reach of its home.")
         for _ in range(int(self.reach / self.stride) + 5):
             self.move(np.clip(self.home - self.read(), -self.stride, self.stride))
         input("Set up the scene, and press Enter.")

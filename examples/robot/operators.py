@@ -88,6 +88,12 @@ class Keyboard(Operator):
         pygame.display.init()
         self.pygame, self.window, self.held = pygame, pygame.display.set_mode((512, 512)), set()
 
+    def reset(self, **options):
+        first = super().reset(**options)
+        self.pygame.event.clear()  # An Enter from the reset is no success.
+        self.held.clear()
+        return first
+
     def step(self, action):
         pygame, pressed = self.pygame, set()
         for event in pygame.event.get():

@@ -57,7 +57,7 @@ def test_every_pixel_agent_uses_both(name):
     chosen = {"augment": f"color_jitter+{__name__}:noted"} if augments else {}
     agent = small_agent(name, PIXELS, encoder="impala", precision="bfloat16", **chosen)
     encoder = agent.policy_params(traced(agent))["encoder"]
-    convolutions = [layer for layer in encoder if layer.startswith("pixels")]
+    convolutions = [layer for layer in encoder if layer.startswith("pixels_layers")]
     assert len(convolutions) == 15 and all("stage" in layer for layer in convolutions)
     assert bool(calls) == augments == (name != "sac_ae")
 

@@ -57,6 +57,7 @@ def the_keyboard_acts_while_a_key_is_held(peg):
             _, reward, terminated, _, info = env.step(STILL)
             return list(info.get("intervene_action", ())), reward, terminated
 
+        pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_RETURN))  # No success.
         env.reset(seed=0)
         assert step(pygame.KEYDOWN, pygame.K_s) == ([0, 0, -1], 0, False)
         assert step(pygame.KEYDOWN, pygame.K_RIGHT) == ([0, 1, -1], 0, False)
@@ -100,13 +101,17 @@ class Follower:
 
 def test_the_lerobot_adapter_keeps_within_reach_and_goes_home(monkeypatch):
     monkeypatch.setattr("builtins.input", lambda _: "")
-    env = lerobot_arm.LeRobotArm(robot := Follower(), rate=1000, reach=5)
+    env = lerobot_arm.LeRobotArm(robot := Follower(), [10, 50], rate=1000, reach=5)
+    robot.connect()
     env.reset()
     for _ in range(4):
         seen = env.step(np.float32([1, -0.5]))[0]
     assert robot.positions == {"pan.pos": 15, "grip.pos": 46} and seen in env.observation_space
     assert seen["top"][0, :, 0].tolist() == [0] * 16 + [200] * 16
     assert env.reset()[0]["joints"].tolist() == [0, 0]
+    robot.positions["pan.pos"] = 40
+    with pytest.raises(ValueError, match="within reach"):
+        env.reset()
     env.close()
     assert not robot.is_connected
 

@@ -52,6 +52,14 @@ def test_two_steps_of_success_give_1_and_end_the_episode(shines, rewards, tmp_pa
         assert steps[-1].discount == 1 - rewards[-1]
 
 
+@pytest.mark.parametrize(("shines", "reward"), [(8, 1), (99, 0)])
+def test_one_step_is_enough_if_the_task_terminates_there(shines, reward, tmp_path):
+    settings = {"task": ROBOT, "env.arguments": {"shines": shines, "terminates": True}}
+    settings["env.success_classifier"] = by_brightness(tmp_path / "c.npz")
+    env = package.environment_of(package.make_config(settings))
+    assert [env.step([2, 0]).reward for _ in range(9)][1:] == [0] * 7 + [reward]
+
+
 def test_a_classifier_that_does_not_fit_is_refused(tmp_path):
     (tmp_path / "text").write_text("no")
     for file, said in {

@@ -42,7 +42,7 @@ MAY_IMPORT = {
     "drqv2/training": BELOW_TRAINING - {"envs"} | {"evaluation", "nn"},
     "drqv2/analysis": {"agents", "runs", "training"},  # A test of `plot` shows that JAX stays out.
     "drqv2/modes": RUNNING,
-    "drqv2/launch": RUNNING | {"analysis", "modes"},
+    "drqv2/launch": RUNNING | {"analysis", "modes", "nn"},
     "drqv2/doctor": BELOW_TRAINING - {"envs"} | {"analysis", "nn"},
     "drqv2/export": {"agents", "evaluation"},
     "scripts": RUNNING - {"training"} | {"analysis", "doctor", "export", "launch"},

@@ -43,9 +43,11 @@ class Robot(gymnasium.Env):
         front=spaces.Box(0, 255, (16, 16, 3), np.uint8), joints=spaces.Box(-9, 9, (2,))
     )
 
-    def __init__(self, log="", person="", fault="", at=0, shines=99, length=LENGTH):
+    def __init__(
+        self, log="", person="", fault="", at=0, shines=99, length=LENGTH, terminates=False
+    ):
         self.log, self.person, self.fault, self.at = log, person, fault, at
-        self.shines, self.length = shines, length
+        self.shines, self.length, self.terminates = shines, length, terminates
         self.steps = len(calls_in(log, "step")) if log else 0
         self.note("open")
 
@@ -74,7 +76,8 @@ class Robot(gymnasium.Env):
             self.strike()
         self.steps += 1
         self.note("step", action=self.joints.tolist())
-        return self.observe(), float(self.joints[0]), False, self.frame == self.length, info
+        last = self.frame == self.length
+        return self.observe(), float(self.joints[0]), last and self.terminates, last, info
 
     def observe(self):
         image = self.np_random.integers(0, 100, (16, 16, 3), np.uint8)
@@ -96,11 +99,14 @@ class Robot(gymnasium.Env):
             "stall": lambda: time.sleep(600),
             "dawdle": lambda: time.sleep(0.5),
             "raise": lambda: 1 / 0,
+            "raise_and_close_slowly": lambda: 1 / 0,
             # Enough for a file of the journal's rows, and too little for its reserve.
             "fill_disk": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000)),
         }[self.fault]()
 
     def close(self):
+        if "slowly" in self.fault and self.steps + 1 == self.at:
+            time.sleep(8)
         self.note("close")
 
 

@@ -70,3 +70,16 @@ def test_a_damaged_row_is_reported_and_later_ones_are_never_mistaken(damaged, tm
         assert [row.episode for row in reader.rows()] == [number]
     writer.close()
     reader.close()
+
+
+def test_a_file_that_a_kill_left_blank_does_not_hide_the_next_rows(tmp_path):
+    (tmp_path / f"{0:012d}.rows").write_bytes(bytes(4096))
+    reader = JournalReader(tmp_path, LAYOUT, 0)
+    assert not reader.rows()
+    reader.set_damage_aside()
+    assert not reader.rows()  # As during the first reset.
+    writer = JournalWriter(tmp_path, LAYOUT, 0)
+    writer.write(record(0))
+    assert records_of(reader.rows()) == [record(0)]
+    writer.close()
+    reader.close()

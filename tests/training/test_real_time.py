@@ -9,7 +9,10 @@ import time
 import numpy as np
 import pytest
 
+import drqv2 as package
+from drqv2.config.files import write_config
 from drqv2.errors import PREEMPTED
+from drqv2.runs.folder import RunFolder
 from tests.support.paths import ROOT
 from tests.support.processes import children_of, wait_until_gone
 from tests.support.robots import ROBOT, TAKEN_OVER, calls_in, stored_steps
@@ -87,14 +90,17 @@ FAULTS = {  # The step in which it strikes, the exit status, and what is said.
     "interrupt": (11, PREEMPTED, "SIGINT stopped the run"),
     "stall": (77, 1, "has not returned in 1 s, as when a camera stalls"),
     "raise": (77, 1, "ZeroDivisionError"),
+    "raise_and_close_slowly": (77, 1, "ZeroDivisionError"),
     "fill_disk": (77, 1, "journal: File too large. Free space"),
 }
+CLOSED_BEFORE_SAVING = ("interrupt", "stall", "raise_and_close_slowly")
 
 
 @pytest.mark.parametrize("fault", with_a_few([*FAULTS], slow=["kill_learner"]))
 def test_a_fault_closes_the_robot_first_and_drops_no_step(fault, drqv2, tmp_path):
     (at, status, said), log, run = FAULTS[fault], tmp_path / "log", tmp_path / "run"
-    with failing(tmp_path, fault, at, frames=10_000, stall_seconds=1) as process:
+    changes = {"checkpoint_every": 10_000} if fault in CLOSED_BEFORE_SAVING else {}
+    with failing(tmp_path, fault, at, frames=10_000, stall_seconds=1, **changes) as process:
         err = process.communicate(timeout=600)[1]  # It ends with the controller.
     assert process.returncode == status and said in err, err
     taken, last = len(calls_in(log, "step")), calls_in(log)[-1]
@@ -103,7 +109,7 @@ def test_a_fault_closes_the_robot_first_and_drops_no_step(fault, drqv2, tmp_path
     if status != -signal.SIGKILL:
         assert_all_steps_stored(tmp_path)
         assert frames_of(run, "state")[-1] == taken
-    if fault == "interrupt" and taken < 50:  # The last save came after the closing.
+    if fault in CLOSED_BEFORE_SAVING:
         assert len(last["saved"]) == 1
 
     before = len(calls_in(log))
@@ -168,4 +174,12 @@ def test_a_simulator_can_be_evaluated_beside_it(drqv2, tmp_path):
 )
 def test_settings_that_cannot_keep_time_are_refused(changes, said, refused, tmp_path):
     assert said in refused(*training(tmp_path, **changes))
+    assert not calls_in(tmp_path / "log")
+
+
+def test_a_second_command_never_opens_the_robot_of_a_run_that_is_going(refused, tmp_path):
+    config = package.make_config(SMALL | {"env.arguments.log": str(tmp_path / "log")})
+    with RunFolder(tmp_path / "run").locked():
+        write_config(tmp_path / "run/config.json", config, {"versions": {}})
+        assert "Another process is training" in refused(*training(tmp_path))
     assert not calls_in(tmp_path / "log")

@@ -192,13 +192,14 @@ class Controller:
     def _watch(self) -> None:
         """A reset may take any time, unless the run is to stop."""
         limit = self._config.stall_seconds
-        while time.monotonic() - min(self._stepping_since, self._stopping_since) < limit:
+        while time.monotonic() - self._stopping_since < limit:
+            if time.monotonic() - self._stepping_since >= limit:
+                self._stop(
+                    f"The environment's step has not returned in {limit:g} s, as when a camera "
+                    "stalls. If it is only slow, raise --stall_seconds."
+                )
+                break
             time.sleep(_WATCH_SECONDS)
-        if time.monotonic() - self._stepping_since >= limit:
-            self._stop(
-                f"The environment's step has not returned in {limit:g} s, as when a camera "
-                "stalls. If it is only slow, raise --stall_seconds."
-            )
         self._end()
 
     def _stop(self, cause: str = "") -> None:

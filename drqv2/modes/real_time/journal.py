@@ -150,6 +150,8 @@ class JournalReader:
         for path in later:
             if int(path.stem) >= self.row:
                 path.replace(path.with_suffix(".damaged"))
+        # One with no row yet would be opened here, and then replaced by the writer.
+        _path(self._folder, self.row).unlink(missing_ok=True)
         self.close()
 
     def discard_before(self, row: int) -> None:

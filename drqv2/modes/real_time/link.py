@@ -52,10 +52,6 @@ class ControllerLink:
     def has_ended(self) -> bool:
         return self._child.process.poll() is not None
 
-    def kill(self, cause: str) -> None:
-        self._failure = f"{cause} It was killed, and may not have closed the environment."
-        self._child.process.kill()
-
     def close(self) -> str:
         """Waits until the environment is closed and the journal whole. Returns any failure."""
         if self.is_closed:
@@ -65,7 +61,11 @@ class ControllerLink:
         try:
             self._child.process.wait(self._config.stall_seconds + _CLOSING_SECONDS)
         except subprocess.TimeoutExpired:
-            self.kill(f"The controller did not stop in {_CLOSING_SECONDS} s.")
+            self._child.process.kill()
+            self._failure = (
+                f"The controller did not stop in {_CLOSING_SECONDS} s. It was killed, and may not "
+                "have closed the environment."
+            )
         self._child.process.wait()
         self._sender.join()
         self._child.close()

@@ -68,8 +68,7 @@ class RecordedSteps(Source):
         return [self._episode] * self._has_ended
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        episode = {name: getattr(self._episode, name) for name in ("number", "reward", "steps")}
-        return super().snapshot()[0] | {"episode": episode}, {}
+        return super().snapshot()[0] | {"episode": self._episode.progress}, {}
 
     def _copy(self, row: Any) -> None:
         store, get = self._store, self._store.rows.get

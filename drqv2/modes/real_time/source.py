@@ -93,10 +93,9 @@ class Robot(Source):
         ended = self._store_new_rows()
         if self.step > before:
             self._publish()
-        elif has_ended and not self._is_signalled:
-            raise ControllerError(self._link.close() or "The controller ended by itself.")
-        elif self._in_episode and time.monotonic() > self._heard_at + self._patience:
-            self._link.kill(f"The controller gave no step in {self._patience:g} s.")
+        elif not self._is_signalled and (has_ended or self._is_silent):
+            # A silent one may be closing the robot, for which `close` leaves it time.
+            raise ControllerError(self._link.close() or "The controller gave no more steps.")
         return ended
 
     def on_signal(self) -> None:
@@ -132,16 +131,17 @@ class Robot(Source):
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Any]]:
         assert self._journal
-        episode = {name: getattr(self._episode, name) for name in ("number", "reward", "steps")}
-        return super().snapshot()[0] | {"journal_row": self._journal.row, "episode": episode}, {}
+        own = {"journal_row": self._journal.row, "episode": self._episode.progress}
+        return super().snapshot()[0] | own, {}
 
     def retain(self, headers: Collection[Mapping[str, Any]]) -> None:
         assert self._journal
         self._journal.discard_before(min((each["journal_row"] for each in headers), default=0))
 
     @property
-    def _patience(self) -> float:
-        return _SILENT_STALLS * self.config.stall_seconds + 1 / self.config.control_rate
+    def _is_silent(self) -> bool:
+        patience = _SILENT_STALLS * self.config.stall_seconds + 1 / self.config.control_rate
+        return self._in_episode and time.monotonic() > self._heard_at + patience
 
     def _store_new_rows(self) -> list[Episode]:
         assert self._journal
