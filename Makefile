@@ -34,7 +34,7 @@ install-peers: install-benchmark
 install-cuda: $(CUDA_VENV)/.installed
 
 # Those in JAX run inside the training loop, so they cannot have a Python of their own.
-install-simulators: $(VENV)/.installed $(foreach name,metaworld fetch pusht robosuite,.venv-$(name)/.simulator)
+install-simulators: $(VENV)/.installed $(foreach name,metaworld fetch ogbench pusht robosuite,.venv-$(name)/.simulator)
 	$(BIN)/pip install -c requirements.lock -r examples/simulators/jax.txt ogbench==1.2.2
 
 compile-for-gpu: install-cuda

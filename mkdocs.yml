@@ -33,6 +33,7 @@ nav:
       - guides/custom-environment.md
       - guides/simulators.md
       - guides/robot.md
+      - guides/skills.md
       - guides/datasets.md
       - guides/other-datasets.md
       - guides/offline.md

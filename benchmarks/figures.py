@@ -11,6 +11,7 @@ from benchmarks import ledger, reproduce
 from benchmarks.ledger import RETURN
 from benchmarks.measuring import RESULTS
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
+from benchmarks.robot import IN_THE_FIGURE, SCORED_MINUTES, STEPS_A_MINUTE, VARIANTS
 from drqv2.analysis.figure import COLOURS
 from drqv2.analysis.published import published_seeds
 
@@ -147,6 +148,26 @@ def objectives() -> Figure:
     return figure
 
 
+def robot() -> Figure:
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, colour in zip(IN_THE_FIGURE, COLOURS, strict=False):
+        for number, entry in enumerate(ledger.entries(f"robot_{name}")):
+            curve = entry.curves[RETURN]
+            style: Any = {"color": colour, "label": None if number else VARIANTS[name].title}
+            if name == "cloning":
+                axes.axhline(100 * entry.final(), linestyle="--", linewidth=1, **style)
+            else:
+                minutes = [int(step) / STEPS_A_MINUTE for step in curve]
+                axes.plot(minutes, [100 * x for x in curve.values()], ".-", **style)
+    axes.set(title="A peg into a socket, with 20 demonstrations: one line for each seed")
+    axes.set(xlabel="Minutes of the robot's time", ylabel="Unaided success, in %", xscale="log")
+    axes.set_xticks(SCORED_MINUTES, map(str, SCORED_MINUTES))
+    axes.minorticks_off()
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    return figure
+
+
 def speed() -> Figure:
     figure = Figure(figsize=(9, 3), layout="constrained")
     figure.suptitle("One DrQ-v2 update on two CPU cores: shorter is faster")
@@ -164,7 +185,8 @@ def speed() -> Figure:
 
 def main(folder: Path = IMAGES) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in (reproduction, learning, four_tasks, offline, generalization, objectives, speed):
+    of_returns = reproduction, learning, four_tasks, offline, generalization, objectives, robot
+    for draw in (*of_returns, speed):
         figure = draw()
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from benchmarks import ledger, reproduce, robot, stuck_actors
+from benchmarks import ledger, reproduce, robot, skills, stuck_actors
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
 from benchmarks.staleness import why_stale
@@ -117,9 +117,14 @@ def _success_by(minutes: int) -> Cell:
     def of(entry: Entry) -> str:
         curve, frame = entry.curves[RETURN], 1.01 * minutes * robot.STEPS_A_MINUTE
         by_then = [x for at, x in curve.items() if int(at) <= frame or len(curve) == 1]
-        return f"{by_then[-1]:.0%}"
+        is_over = len(curve) > 1 and frame > 1.02 * max(map(int, curve))
+        return "-" if is_over else f"{by_then[-1]:.0%}"
 
     return lambda seeds: ", ".join(map(of, seeds))
+
+
+def _scores(seeds: Sequence[Entry]) -> str:
+    return ", ".join(_number(entry.figures["score"]) for entry in seeds)
 
 
 def _stuck(seeds: Sequence[Entry]) -> str:
@@ -196,8 +201,17 @@ def tables() -> dict[str, str]:
         "robot": _table(
             "Learner",
             {f"robot_{name}": variant.title for name, variant in robot.VARIANTS.items()},
-            {f"{minutes} minutes": _success_by(minutes) for minutes in (5, 10, 30)}
+            {f"{minutes} min": _success_by(minutes) for minutes in (1, 2, 5, 10, 30)}
             | {"Corrected share": _figure("corrected_share")},
+        ),
+        "skills": _table(
+            "Experiment",
+            {
+                skills.experiment_of(group, title): title
+                for group, members in skills.GROUPS.items()
+                for title in members
+            },
+            task | {"Scores": _scores, "CPU minutes": _minutes},
         ),
         "stuck actors": _table(
             "Cure",

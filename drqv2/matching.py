@@ -89,7 +89,7 @@ def order_for(policy: Spec) -> dict[str, str]:
 def check_fits(policy: Spec, task: Spec, name: str, own_units: bool = False) -> None:
     """A policy from a dataset alone acts in its `own_units`, unless its bounds are -1 and 1."""
     try:
-        change = match(Layout.of(task), Layout.of(policy))
+        change = match(Layout.of(task.for_the_actor()), Layout.of(policy.for_the_actor()))
     except MisfitError as error:
         raise UserError(
             f"The policy does not fit {name}, which {error}.\n"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.matching import MisfitError, plain_name, stem
-from drqv2.specs import ArraySpec, Observation, Spec
+from drqv2.specs import PRIVILEGED, ArraySpec, Observation, Spec, unprivileged
 
 _MOST_COLOURS = 4
 
@@ -86,6 +86,8 @@ def side_by_side(images: list[NDArray[np.uint8]], size: int) -> NDArray[np.uint8
 
 def convert(raw: Any, spec: Spec) -> Observation:
     """Copies, since environments reuse their buffers."""
+    if isinstance(raw, Mapping) and PRIVILEGED not in spec.observation:
+        raw = unprivileged(raw)  # As a run's own environment gives it to a loaded policy.
     leaves = flattened(raw, [key for keys in spec.sources.values() for key in keys])
     observation: Observation = {}
     for name, wanted in spec.observation.items():

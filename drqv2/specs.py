@@ -1,19 +1,30 @@
 """The shapes that environments, the replay and agents agree on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+T = TypeVar("T")
 Observation = dict[str, NDArray[Any]]
 Bounds = tuple[tuple[float, float], ...]  # Each number's lowest and highest.
 OBJECTIVES = "reward.objectives"  # Among a step's extras. No name that an agent records has a dot.
 CORRECTED = "action.corrected"  # Among them too: whether a person chose the action.
+PRIVILEGED = "privileged.state"  # The vector of an observation that only a critic sees.
 MOST_OBJECTIVES = 32
 LARGEST_BOUND = 1e9  # Some environments write "unbounded" as a huge number.
 _LATER_FIELDS = ("objectives", "part_sizes")  # Of a `Spec`. They are stored only if they are set.
+
+
+def unprivileged(arrays: Mapping[str, T]) -> dict[str, T]:
+    return {name: x for name, x in arrays.items() if name != PRIVILEGED}
+
+
+def is_privileged(key: str) -> bool:
+    """Of an environment or a dataset."""
+    return key.lower().startswith("privileged")
 
 
 class ArraySpec(NamedTuple):
@@ -30,6 +41,22 @@ class ArraySpec(NamedTuple):
     def is_image(self) -> bool:
         """Images are uint8 [height, width, channels]. Everything else is a float32 vector."""
         return self.dtype == "uint8" and len(self.shape) == 3
+
+
+class Part(NamedTuple):
+    """Where one of the environment's own vectors lies in an observation. `Spec.parts` has each.
+
+    Attributes:
+        array: The name of the observation's array that holds it.
+        numbers: Its slice of that array's last axis.
+    """
+
+    array: str
+    numbers: slice
+
+    def of(self, observation: Mapping[str, Any]) -> Any:
+        """Returns its numbers, from an observation or a batch's `frames`, with any leading axes."""
+        return observation[self.array][..., self.numbers]
 
 
 @dataclass(frozen=True)
@@ -65,7 +92,7 @@ class Spec:
     vector_bounds: Mapping[str, Bounds] = field(default_factory=dict)  # For env.normalize=bounds.
     # The length of the environment's reward, or 0 if that is one number.
     objectives: int = field(default=0, compare=False)
-    part_sizes: Mapping[str, int] = field(default_factory=dict, compare=False)  # Within `state`.
+    part_sizes: Mapping[str, int] = field(default_factory=dict, compare=False)  # In joined ones.
 
     def __post_init__(self) -> None:
         for name, array in self.observation.items():
@@ -123,6 +150,25 @@ class Spec:
     def images(self) -> tuple[str, ...]:
         """The names of the observation's images."""
         return tuple(name for name, array in self.observation.items() if array.is_image)
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """The environment's own vectors by name, as in `spec.parts["velocity"].of(observation)`."""
+        parts = {}
+        for name, array in self.observation.items():
+            keys, start = self.sources.get(name) or (name,), 0
+            if not all(key in self.part_sizes for key in keys) and len(keys) > 1:
+                keys = (name,)
+            for key in () if array.is_image else keys:
+                size = self.part_sizes[key] if len(keys) > 1 else array.shape[0]
+                parts[key or name], start = Part(name, slice(start, start + size)), start + size
+        return parts
+
+    def for_the_actor(self) -> "Spec":
+        """Returns it without the privileged vector, which only a critic sees."""
+        return replace(
+            self, observation=unprivileged(self.observation), sources=unprivileged(self.sources)
+        )
 
     def depth(self, name: str) -> int:
         """How many consecutive values of `name` an agent sees: only images are stacked."""

@@ -17,6 +17,7 @@ from drqv2.envs.wrappers import (
     ActionRepeat,
     Observed,
     Pixels,
+    PixelsAndState,
     ScaledActions,
     Scenes,
     States,
@@ -26,7 +27,7 @@ from drqv2.envs.wrappers import (
 from drqv2.errors import UserError
 from drqv2.matching import Layout, MisfitError, match
 from drqv2.observations import sizes_of
-from drqv2.specs import ArraySpec, Spec
+from drqv2.specs import PRIVILEGED, ArraySpec, Spec
 
 
 def make_environment(
@@ -89,12 +90,13 @@ def _with_its_own_actions(
     looks = config.color_shift, config.camera_shift, config.backgrounds
     view = config.camera, config.shadow_size, Shifts(*looks) if any(looks) else None
     env = simulator = fake() if fake else DmControl(task, renderer, *view)
-    if isinstance(env, DmControl) and observation != "state":
+    with_state = config.privileged == "state"
+    if isinstance(env, DmControl) and observation != "state" and not with_state:
         env.stop_observing()
     actions = env.action_spec()
     bounds = np.broadcast_to(np.stack([actions.minimum, actions.maximum], -1), (*actions.shape, 2))
     env = ActionRepeat(env, config.action_repeat)
-    parts = sizes_of(env.observation_spec()) if observation == "state" else {}
+    parts = sizes_of(env.observation_spec()) if observation == "state" or with_state else {}
     # Outside the repeat, so that it draws once a step and not once a frame.
     if observation == "state":
         env = States(env)
@@ -102,7 +104,9 @@ def _with_its_own_actions(
         assert isinstance(simulator, DmControl)
         env = Scenes(env, simulator.scene)
     else:
-        env = Pixels(env, config.image_size, rendering_stopwatch)
+        env = (PixelsAndState if with_state else Pixels)(
+            env, config.image_size, rendering_stopwatch
+        )
     spec = Spec(
         observation={
             k: ArraySpec(a.shape, a.dtype.name) for k, a in env.observation_spec().items()
@@ -111,7 +115,7 @@ def _with_its_own_actions(
         frame_stack=config.frame_stack,
         action_repeat=config.action_repeat,
         action_bounds=tuple(map(tuple, bounds.tolist())),
-        sources={"state": tuple(parts)} if parts else {},
+        sources={PRIVILEGED if with_state else "state": tuple(parts)} if parts else {},
         part_sizes=parts if len(parts) > 1 else {},
     )
     return _in_order(Task(env, spec), task, config.state_order)
@@ -130,6 +134,8 @@ def _in_order(env: Task, task: str, order: str) -> Task:
     if change is None:
         return env
     numbers = change.numbers
-    bounds = {name: tuple(b[i] for i in numbers) for name, b in spec.vector_bounds.items()}
-    spec = dataclasses.replace(spec, sources={"state": tuple(change.parts)}, vector_bounds=bounds)
-    return Task(Observed(env, lambda seen: {"state": seen["state"][numbers]}), spec)
+    bounds, sources = dict(spec.vector_bounds), {**spec.sources, "state": tuple(change.parts)}
+    if bounds:
+        bounds["state"] = tuple(bounds["state"][i] for i in numbers)
+    spec = dataclasses.replace(spec, sources=sources, vector_bounds=bounds)
+    return Task(Observed(env, lambda seen: seen | {"state": seen["state"][numbers]}), spec)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from drqv2.envs.base import Environment, Wrapper
 from drqv2.envs.corrections import corrected, executed_in
 from drqv2.envs.rewards import RewardVector
-from drqv2.specs import Observation, Spec
+from drqv2.specs import PRIVILEGED, Observation, Spec
 
 Stopwatch = Callable[[], AbstractContextManager[Any]]
 SCENE = "scene"  # An observation that only a BatchPool asks for, and turns into pixels.
@@ -102,6 +102,16 @@ class Pixels(Observed):
             return {"pixels": self.render(self._size)}
 
 
+class PixelsAndState(Pixels):
+    """Keeps the observation too, as the vector that only a critic sees."""
+
+    def observation_spec(self) -> dict[str, specs.Array]:
+        return super().observation_spec() | {PRIVILEGED: _joined_spec(self._inner, PRIVILEGED)}
+
+    def _picture(self, arrays: Any) -> Observation:
+        return super()._picture(arrays) | {PRIVILEGED: _joined(arrays)}
+
+
 class Scenes(Observed):
     """Replaces the observation with what another process needs to draw it."""
 
@@ -120,17 +130,22 @@ class States(Observed):
     """Joins the observation's arrays, in the task's own order, into one vector."""
 
     def __init__(self, inner: Environment) -> None:
-        super().__init__(inner, self._joined)
+        super().__init__(inner, lambda arrays: {"state": _joined(arrays)})
 
     def observation_spec(self) -> dict[str, specs.Array]:
-        size = sum(math.prod(array.shape) for array in self._inner.observation_spec().values())
-        return {"state": specs.Array((size,), np.float32, "state")}
+        return {"state": _joined_spec(self._inner, "state")}
 
     def describe_renderer(self) -> str:
         return "none: the agent sees states"
 
-    def _joined(self, arrays: Any) -> Observation:
-        return {"state": np.concatenate(list(arrays.values()), axis=None, dtype=np.float32)}
+
+def _joined(arrays: Any) -> NDArray[np.float32]:
+    return np.concatenate(list(arrays.values()), axis=None, dtype=np.float32)
+
+
+def _joined_spec(env: Environment, name: str) -> specs.Array:
+    size = sum(math.prod(array.shape) for array in env.observation_spec().values())
+    return specs.Array((size,), np.float32, name)
 
 
 class Task(Wrapper):

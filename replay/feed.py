@@ -12,6 +12,7 @@ from drqv2.config.schema import ReplayConfig
 from drqv2.errors import DeviceMemoryError
 from drqv2.replay.device import DeviceBatches
 from drqv2.replay.disk import DiskBatches
+from drqv2.replay.hindsight import Hindsight
 from drqv2.replay.sampler import SAMPLES_PER_PLAN, Plan, Sampler
 from drqv2.replay.store.reading import Store
 from drqv2.sampling.draws import Samples
@@ -29,9 +30,15 @@ class Feed:
     """
 
     def __init__(
-        self, store: Store, sampler: Sampler, config: ReplayConfig, first: int, device_steps: int
+        self,
+        store: Store,
+        sampler: Sampler,
+        config: ReplayConfig,
+        first: int,
+        device_steps: int,
+        hindsight: Hindsight | None = None,
     ) -> None:
-        self._store, self.sampler = store, sampler
+        self._store, self.sampler, self._hindsight = store, sampler, hindsight
         self.taken, self.planned = first, 0  # The second counts from the first.
         self._threads, self._depth = max(config.prefetch_threads, 1), config.prefetch_depth
         self._batches = (
@@ -56,7 +63,10 @@ class Feed:
             requests = list(itertools.islice(known, self.planned, self._end_of_next_plan()))
             if not requests:
                 return
-            self._batches.request(self._plan(requests))
+            plan = self._plan(requests)
+            if self._hindsight:
+                self._hindsight.relabel(plan, requests)
+            self._batches.request(plan)
             self.planned += len(requests)
 
     def take(self, count: int) -> Samples:

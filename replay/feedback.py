@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,11 @@ from numpy.typing import NDArray
 from drqv2.config.schema import ReplayConfig
 from drqv2.errors import EmptyReplayError, UserError
 from drqv2.replay.corrected import CorrectedSteps
+from drqv2.replay.episodes import Episodes
 from drqv2.replay.feed import Feed
+from drqv2.replay.hindsight import Hindsight
 from drqv2.replay.sampler import SPARE_DRAWS, Plan, Sampler, Windows
+from drqv2.replay.store.chunk import FIRST
 from drqv2.replay.store.reading import Store
 from drqv2.sampling.corrections import Corrections
 from drqv2.sampling.draws import Draws, Sample
@@ -45,10 +49,12 @@ def open_feed(
     device_steps: int,
 ) -> Feed:
     specs = [BatchSpec(draw.size, draw.steps) for draw in draws.by_name.values()]
-    samplers = [Sampler(store, spec, frame_stack, config.capacity, seed, streams) for spec in specs]
+    how = frame_stack, config.capacity, seed, streams, draws.burn_in
+    samplers = [Sampler(store, spec, *how) for spec in specs]
+    hindsight = Hindsight(store, draws.goals, seed) if draws.goals else None
     if draws.plain:  # Many batches can then be planned at once.
-        return Feed(store, samplers[0], config, first, device_steps)
-    return FeedbackFeed(store, draws, samplers, config, seed, first, device_steps)
+        return Feed(store, samplers[0], config, first, device_steps, hindsight)
+    return FeedbackFeed(store, draws, samplers, config, seed, first, device_steps, hindsight)
 
 
 class FeedbackFeed(Feed):
@@ -67,7 +73,9 @@ class FeedbackFeed(Feed):
         seed: int,
         first: int,
         device_steps: int,
+        hindsight: Hindsight | None,
     ) -> None:
+        self._draws, self._episodes = draws.by_name, Episodes(store)
         self._samplers = dict(zip(draws.by_name, samplers, strict=True))
         self._lag, self._seed = config.lag, seed
         self._extras = {
@@ -84,7 +92,7 @@ class FeedbackFeed(Feed):
         self._reports: dict[int, tuple[Report, int, Mapping[str, int]]] = {}
         self._reward_scale, self._measured_as_of = np.zeros((), np.float32), 0
         longest = max(samplers, key=lambda sampler: sampler.batch_spec.steps)
-        super().__init__(store, longest, config, first, device_steps)
+        super().__init__(store, longest, config, first, device_steps, hindsight)
 
     def plan(self, count: int, as_of: Iterable[int]) -> None:
         """Also those that need no wait, since a plan is quicker straight after another."""
@@ -150,22 +158,47 @@ class FeedbackFeed(Feed):
         if not restored:
             self._hear(index - self._lag, held)
         chosen = _Chosen({}, {}, restored.reward_scale if restored else self._measure(held))
-        random, samples, rows = np.random.default_rng([self._seed, index]), {}, {}
-        for name, sampler in self._samplers.items():
+        random, samples = np.random.default_rng([self._seed, index]), {}
+        rows: dict[str, Steps] = {}
+        for name in self._samplers:
             offers: Iterable[tuple[Steps, NDArray[np.float32]]] = (
                 [(restored.steps[name], restored.weights[name])]
                 if restored
                 else self._offers(name, random, held, index)
             )
             chosen.steps[name], weights, windows = self._first_complete(name, offers, as_of)
-            chosen.weights[name], rows[name] = weights, windows.rows[None]
-            batch = sampler.without_images(rows[name], windows.mask[None])
-            actions = rows[name][..., -sampler.batch_spec.steps :]
-            extras = {k: self._store.rows.get(f"extra/{k}", actions) for k in self._extras[name]}
-            start = (chosen.steps[name][None] % 2**31).astype(np.int32)
-            samples[name] = Sample(batch, weights[None], extras, chosen.reward_scale[None], start)
+            chosen.weights[name] = weights
+            samples[name], its_rows = self._sample(name, chosen, windows, index, as_of)
+            rows |= its_rows
         self._chosen[index] = chosen
         return Plan(samples, rows, self.sampler.oldest_row(np.array([as_of])))
+
+    def _sample(
+        self, name: str, chosen: _Chosen, windows: Windows, index: int, as_of: int
+    ) -> tuple[Sample, dict[str, Steps]]:
+        """It lacks its images, which lie in those rows. Both have a first axis of one."""
+        draw, sampler, get = self._draws[name], self._samplers[name], self._store.rows.get
+        earlier, steps = np.split(windows.rows[None], [-draw.steps], axis=-1)
+        rows = {name: windows.rows[None, :, draw.burn_in :]}
+        sample = Sample(
+            sampler.without_images(rows[name], windows.mask[None]),
+            chosen.weights[name][None],
+            {key: get(f"extra/{key}", steps) for key in self._extras[name]},
+            chosen.reward_scale[None],
+            (chosen.steps[name][None] % 2**31).astype(np.int32),
+            first=get("kind", earlier[..., -1]) == FIRST,
+        )
+        if draw.burn_in:
+            rows[f"{name}/before"] = earlier
+            mask = get("kind", earlier[..., -draw.burn_in :]) != FIRST
+            sample = replace(sample, before=sampler.without_images(earlier, mask))
+        if draw.later:
+            random = np.random.default_rng([self._seed, index, 1, list(self._draws).index(name)])
+            later, by = self._episodes.later(steps[0, :, 0], as_of, random)
+            rows[f"{name}/later"] = stacks = sampler.stacks_up_to(later)[None]
+            batch = sampler.without_images(stacks, np.ones((1, draw.size, 1), bool))
+            sample = replace(sample, later=batch, later_by=by[None])
+        return sample, rows
 
     def _hear(self, update: int, held: range) -> None:
         chosen = self._chosen.pop(update, None)
@@ -204,7 +237,7 @@ class FeedbackFeed(Feed):
         sampler, found = self._samplers[name], list[list[NDArray[Any]]]()
         size, count = sampler.batch_spec.size, 0
         for steps, weights in offers:
-            windows, complete = sampler.windows(steps, as_of)
+            windows, complete = sampler.windows(steps, as_of, self._draws[name].burn_in)
             places = np.flatnonzero(complete)[: size - count]
             found.append([array.take(places, 0) for array in (steps, weights, *windows)])
             if (count := count + len(places)) == size:

@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,31 +24,56 @@ from drqv2.specs import OBJECTIVES, Spec
 Moments = tuple[NDArray[np.float32], NDArray[np.float32]]  # The mean and the standard deviation.
 
 
+class StorePart(NamedTuple):
+    directory: Path
+    manifest: Manifest
+    order: NDArray[np.intp] | None = None  # In which its state's numbers are given.
+
+
+def _joined(parts: Sequence[StorePart], spec: Spec) -> Store:
+    """With the arrays of `spec`, and the extras that all have."""
+    first = parts[0].manifest
+    shared = {
+        name: array
+        for name, array in first.extras.items()
+        if all(part.manifest.extras.get(name) == array for part in parts)
+    }
+    seen = {name: x for name, x in first.observation.items() if name in spec.observation}
+    columns = dataclasses.replace(first, observation=seen, extras=shared)
+    store = Store(parts[0].directory, columns)
+    try:
+        start = store.rows.start
+        for number, (directory, manifest, order) in enumerate(parts):
+            if number:
+                start = store.rows.stop
+                store.join(directory, manifest.chunks)
+            if order is not None:
+                rows = np.arange(start, store.rows.stop)
+                state = store.observations("state", rows)
+                store.rows.set("observation/state", rows, state[:, order])
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
 class FixedReplay(Replay):
     """Uniform batch k depends on the seed and k alone. `first` is the next to be taken."""
 
     def __init__(
         self,
-        directory: Path,
-        manifest: Manifest,
+        parts: Sequence[StorePart],
         spec: Spec,
         draws: Draws,
         config: ReplayConfig,
         seed: int,
         first: int = 0,
         device_steps: int = 0,
-        order: NDArray[np.intp] | None = None,
     ) -> None:
-        """The state's numbers are given in that `order`."""
+        """It draws evenly from the steps of all the `parts`."""
+        self._parts, directory = parts, " + ".join(str(part.directory) for part in parts)
         with contextlib.ExitStack() as stack:
-            self._store = store = stack.enter_context(
-                contextlib.closing(Store(directory, manifest))
-            )
-            if order is not None:
-                rows = np.arange(store.rows.start, store.rows.stop)
-                store.rows.set(
-                    "observation/state", rows, store.observations("state", rows)[:, order]
-                )
+            self._store = store = stack.enter_context(contextlib.closing(_joined(parts, spec)))
             whole = dataclasses.replace(config, capacity=store.steps.stop)
             feed = open_feed(store, draws, spec.frame_stack, whole, seed, 1, first, device_steps)
             self._feed = stack.enter_context(contextlib.closing(feed))
@@ -85,7 +110,8 @@ class FixedReplay(Replay):
         self._feed.restore(saved)
 
     def commit(self) -> Position:
-        return self._store.manifest.to_json()
+        first, *more = (part.manifest.to_json() for part in self._parts)
+        return first | ({"more": more} if more else {})
 
     def moments(self) -> dict[str, Moments]:
         """Of each vector observation, over the whole store."""
@@ -99,12 +125,13 @@ class FixedReplay(Replay):
                 moments[name] = mean.astype(np.float32), deviation.astype(np.float32)
         return moments
 
-    def action_range(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The lowest and the highest of each of the actions' numbers."""
-        rows = np.arange(self._store.rows.start, self._store.rows.stop)
-        steps = rows[~np.isin(self._store.rows.get("kind", rows), (FIRST, MISSING))]
-        actions = self._store.rows.get("action", steps)
-        return actions.min(axis=0), actions.max(axis=0)
+    def action_ranges(self) -> Iterator[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+        """For each part, the lowest and the highest of each of the actions' numbers."""
+        stop, get = self._store.rows.start, self._store.rows.get
+        for part in self._parts:
+            rows = np.arange(stop, stop := stop + sum(each.rows for each in part.manifest.chunks))
+            actions = get("action", rows[~np.isin(get("kind", rows), (FIRST, MISSING))])
+            yield actions.min(axis=0, initial=1), actions.max(axis=0, initial=-1)
 
     def close(self) -> None:
         self._closing.close()

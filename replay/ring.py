@@ -6,6 +6,7 @@ rows are those that the store numbers from t * worlds.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 
 from drqv2.batch import Batch
 from drqv2.replay.store.chunk import FIRST, MID, MISSING
-from drqv2.sampling.draws import Draws, Priorities, Sample, Samples, plain_samples
+from drqv2.sampling.draws import Draw, Draws, Priorities, Sample, Samples, plain_samples
 from drqv2.sampling.selectors import Fading
 from drqv2.specs import ArraySpec, Spec
 
@@ -41,8 +42,9 @@ class Ring:
         self._extras, self._plain = draws.extras, draws.plain
         self._longest = max(draw.steps for draw in self._draws.values())
         self._held = math.ceil(capacity / worlds)  # Ticks that a window may start at.
-        self.reach = self._held + spec.frame_stack
-        self.slots = min(self.reach, ticks + 1 + spec.frame_stack + self._longest)
+        self._history = spec.frame_stack + draws.burn_in  # Ticks before a window's start.
+        self.reach = self._held + self._history
+        self.slots = min(self.reach, ticks + 1 + self._history + self._longest)
         # Draws that have one selector share their masses, under the first one's name.
         names = {id(draw.select): name for name, draw in reversed(list(self._draws.items()))}
         self._masses_of = {
@@ -93,7 +95,7 @@ class Ring:
 
     def starts_a_window(self, kinds: jax.Array, tick: Any) -> jax.Array:
         """For each world, whether its row is a step with all of the frames before it."""
-        slots = (tick - jnp.arange(self.spec.frame_stack + 1)) % self.slots
+        slots = (tick - jnp.arange(self._history + 1)) % self.slots
         newest_first = kinds[slots]
         in_episode = jnp.cumsum(newest_first == FIRST, axis=0) == 0
         return (newest_first[0] >= MID) & ~((newest_first == MISSING) & in_episode).any(axis=0)
@@ -114,9 +116,9 @@ class Ring:
             weight = jnp.ones(draw.size)
             if correction := getattr(draw.select, "correction", 0):
                 weight = (flat[chosen] / flat.min(where=flat > 0, initial=jnp.inf)) ** -correction
-            batch, extras = self._windows(ring, *jnp.divmod(chosen, self.worlds), draw.steps)
-            samples[name] = Sample(batch, weight, extras, scale, chosen)
-        return plain_samples(batch) if self._plain else samples, places
+            sample = self._windows(ring, *jnp.divmod(chosen, self.worlds), draw)
+            samples[name] = replace(sample, weight=weight, reward_scale=scale, start=chosen)
+        return plain_samples(sample.batch) if self._plain else samples, places
 
     def prioritize(
         self, masses: dict[str, Masses], places: Mapping[str, jax.Array], priorities: Priorities
@@ -140,12 +142,10 @@ class Ring:
         shares = rule.floor ** jnp.minimum((up_to[-1, -1] - up_to) / rule.steps, 1)
         return (rule.floor * of_rows).at[young].set(shares * of_rows[young], unique_indices=True)
 
-    def _windows(
-        self, ring: Rows, slot: jax.Array, world: jax.Array, steps: int
-    ) -> tuple[Batch, dict[str, jax.Array]]:
+    def _windows(self, ring: Rows, slot: jax.Array, world: jax.Array, draw: Draw) -> Sample:
         """As on the host, rows are repeated where a window would leave its episode."""
-        slots, at = [slot], slot
-        for _ in range(self.spec.frame_stack):
+        slots, at, steps = [slot], slot, draw.steps
+        for _ in range(self.spec.frame_stack + draw.burn_in):
             at = jnp.where(ring["kind"][at, world] == FIRST, at, (at - 1) % self.slots)
             slots.insert(0, at)
         mask, at = [jnp.ones(len(slot), bool)], slot
@@ -155,18 +155,26 @@ class Ring:
             slots.append(at)
         window = jnp.stack(slots, axis=1)
 
-        def read(column: str, count: int) -> jax.Array:
-            return ring[column].at[window[:, -count:], world[:, None]].get(mode="promise_in_bounds")
+        def read(column: str, slots: jax.Array, count: int) -> jax.Array:
+            return ring[column].at[slots[:, -count:], world[:, None]].get(mode="promise_in_bounds")
 
-        frames = {
-            name: read(f"observation/{name}", self.spec.depth(name) + steps).reshape(
-                len(slot), -1, *array.shape
-            )
-            for name, array in self.spec.observation.items()
-        }
-        results = {name: read(name, steps) for name in ("action", "reward", "discount")}
-        extras = {name[6:]: read(name, steps) for name in ring if name.startswith("extra/")}
-        return Batch(frames, **results, mask=jnp.stack(mask, axis=1)), extras
+        def batch(slots: jax.Array, mask: jax.Array) -> Batch:
+            size, count = mask.shape
+            frames = {
+                name: read(f"observation/{name}", slots, self.spec.depth(name) + count).reshape(
+                    size, -1, *array.shape
+                )
+                for name, array in self.spec.observation.items()
+            }
+            results = {name: read(name, slots, count) for name in ("action", "reward", "discount")}
+            return Batch(frames, **results, mask=mask)
+
+        extras = {n[6:]: read(n, window, steps) for n in ring if n.startswith("extra/")}
+        earlier, before = window[:, :-steps], None
+        if draw.burn_in:
+            before = batch(earlier, read("kind", earlier, draw.burn_in) != FIRST)
+        first = read("kind", earlier, 1)[:, 0] == FIRST
+        return Sample(batch(window, jnp.stack(mask, 1)), None, extras, None, None, first, before)
 
 
 def _choose(key: jax.Array, masses: jax.Array, count: int) -> jax.Array:

@@ -53,10 +53,12 @@ class Sampler:
         capacity: int,
         seed: int,
         streams: int = 1,
+        burn_in: int = 0,
     ) -> None:
+        """`burn_in` is the most that `windows` will be asked for."""
         self._store, self.batch_spec, self._frame_stack = store, batch_spec, frame_stack
         self._capacity, self._seed = capacity, seed
-        self._history = frame_stack * streams  # Steps that the oldest one's stack reaches back.
+        self._history = (frame_stack + burn_in) * streams  # Steps before the oldest window's start.
 
     def oldest_needed(self, as_of: int) -> int:
         """The oldest step that a batch drawn as of `as_of`, or later, can touch."""
@@ -109,6 +111,14 @@ class Sampler:
             mask=mask,
         )
 
+    def stacks_up_to(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The rows of windows of one step, for steps that follow a complete window's start."""
+        get, stacks = self._store.rows.get, [rows]
+        for _ in range(self._frame_stack):
+            at = stacks[0]
+            stacks.insert(0, np.where(get("kind", at) == FIRST, at, get("previous", at)))
+        return _side_by_side(stacks)
+
     def oldest_row(self, as_of: Any) -> NDArray[np.int64]:
         store, oldest = self._store, self.oldest_needed(as_of)
         rows = store.steps.get("row", oldest)
@@ -143,8 +153,13 @@ class Sampler:
         (rows, mask), complete = self.windows(steps, as_of)
         return Windows(rows[complete], mask[complete])
 
-    def windows(self, steps: NDArray[np.int64], as_of: Any) -> tuple[Windows, NDArray[np.bool_]]:
-        """The windows that start at `steps`, and whether each has all of its rows."""
+    def windows(
+        self, steps: NDArray[np.int64], as_of: Any, burn_in: int = 0
+    ) -> tuple[Windows, NDArray[np.bool_]]:
+        """The windows that start at `steps`, and whether each has all of its rows.
+
+        The rows begin `burn_in` earlier than its first stack.
+        """
         store, get = self._store, self._store.rows.get
         floor, newest = self.oldest_row(as_of), store.steps.get("row", as_of - 1)
         start = store.steps.get("row", steps)
@@ -152,7 +167,7 @@ class Sampler:
         complete = kind != MISSING
 
         rows, row = [start], start
-        for _ in range(self._frame_stack):
+        for _ in range(self._frame_stack + burn_in):
             row = np.where(kind == FIRST, row, get("previous", row))
             kind = get("kind", row)
             complete &= (row >= floor) & (kind != MISSING)

@@ -15,8 +15,17 @@ from drqv2.system.streams import outliving_readers
 
 _INTERRUPTED = 130
 # These look as if they add up. Of any other flag the last counts, so that a script can override it.
-_LISTS = ("env.arguments", "env.as_images", "eval_tasks", "ignore", "keys", "seeds")
-_INPUTS = ("config", "dataset", "demos", "env.backgrounds", "init_from", "normalize", "split")
+_LISTS: tuple[str, ...] = (
+    "dataset",
+    "demos",
+    "env.arguments",
+    "env.as_images",
+    "eval_tasks",
+    "ignore",
+    "keys",
+)
+_LISTS += ("seeds",)
+_INPUTS = ("config", "env.backgrounds", "init_from", "normalize", "split")
 
 
 def command(body: Callable[[list[str]], None]) -> Callable[[Sequence[str] | None], int]:

@@ -20,7 +20,8 @@ _GROUPS = {
     "The task": "env.* renderer",
     "Evaluation and videos": "eval_* video_*",
     "Logs and checkpoints": "log_every checkpoint_every keep_every wandb_project",
-    "Datasets, demonstrations and fine-tuning": "dataset updates demos demo_share init_*",
+    "Datasets, demonstrations and fine-tuning": "dataset updates demos demo_share offline_updates "
+    "init_*",
     "A real robot": "control_rate stall_seconds steps_from",
     "Exploration": "exploration re3.*",
     "The replay": "replay.*",

@@ -18,6 +18,7 @@ from drqv2.agents.offline.brac import BRAC as BRAC, BRACConfig as BRACConfig
 from drqv2.agents.offline.cql import CQL as CQL, CQLConfig as CQLConfig
 from drqv2.agents.offline.crr import CRR as CRR, CRRConfig as CRRConfig
 from drqv2.agents.offline.iql import IQL as IQL, IQLConfig as IQLConfig
+from drqv2.agents.offline.qc_fql import QCFQL as QCFQL, QCFQLConfig as QCFQLConfig
 from drqv2.agents.offline.td3_bc import TD3BC as TD3BC, TD3BCConfig as TD3BCConfig
 from drqv2.agents.online.d4pg import D4PG as D4PG, D4PGConfig as D4PGConfig
 from drqv2.agents.online.ddpg import DDPG as DDPG, DDPGConfig as DDPGConfig
@@ -35,6 +36,7 @@ from drqv2.agents.online.sac_ae import SACAE as SACAE, SACAEConfig as SACAEConfi
 from drqv2.agents.online.svg0 import SVG0 as SVG0, SVG0Config as SVG0Config
 from drqv2.agents.online.td3 import TD3 as TD3, TD3Config as TD3Config
 from drqv2.agents.online.tdmpc2 import TDMPC2 as TDMPC2, TDMPC2Config as TDMPC2Config
+from drqv2.agents.parts.chunks import Chunk as Chunk
 from drqv2.agents.parts.settings import ActorCriticConfig as ActorCriticConfig
 from drqv2.agents.parts.steps import (
     every as every,

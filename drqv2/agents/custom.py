@@ -19,7 +19,7 @@ from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES
 from drqv2.errors import UserError
 from drqv2.sampling.draws import abstract_samples
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, Spec
 from drqv2.system.user_code import find
 
 _log = logging.getLogger(__name__)
@@ -186,3 +186,21 @@ def checked_metrics(result: Any, state: Any) -> Metrics:
 def _described(tree: Any) -> dict[str, str]:
     leaves = jax.tree_util.tree_leaves_with_path(tree)
     return {jax.tree_util.keystr(path): f"{leaf.dtype}{leaf.shape}" for path, leaf in leaves}
+
+
+def check_acts_unprivileged(agent: Any, spec: Spec) -> None:
+    """That it needs no privileged vector to act, if it can act at all."""
+
+    def act(key: jax.Array, seen: Any) -> Any:
+        params = agent.policy_params(agent.init(key))
+        return agent.act(params, agent.initial_carry(1), key, seen, jnp.int32(0), False)
+
+    key = jax.random.PRNGKey(0)
+    try:
+        jax.eval_shape(act, key, spec.for_the_actor().blank_observations(1))
+    except (KeyError, TypeError, ValueError) as error:
+        jax.eval_shape(act, key, spec.blank_observations(1))  # Any other fault shows as itself.
+        raise UserError(
+            f"The policy of {type(agent).__name__} needs {PRIVILEGED}, which no actor gets.\n"
+            "Let only its critic read that, or use --env.privileged=none."
+        ) from error

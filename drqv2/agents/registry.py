@@ -13,7 +13,7 @@ from drqv2.agents.parts.normalized import Normalized
 from drqv2.agents.parts.re3 import RE3
 from drqv2.config.schema import Config
 from drqv2.errors import UserError, unknown_name
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, Spec
 
 _EXPORTED = [kind for kind in vars(agents).values() if hasattr(kind, "config_class")]
 AGENTS: dict[str, Any] = {
@@ -52,12 +52,23 @@ def declared_after(kind: Any, method: str) -> set[str]:
     return {f"agent.{name}" for config in newer for name in inspect.get_annotations(config)}
 
 
+def is_asymmetric(kind: Any) -> bool:
+    return bool(getattr(kind, "asymmetric", False))
+
+
 def make_agent(config: Config, spec: Spec) -> Agent:
     """Returns the agent that `train` would train, for a loop of your own.
 
     `spec` is an environment's, as in `drqv2.environment_of(config).spec`.
     """
-    agent: Agent = find_agent(config.agent.name)(config.agent, spec)
+    kind = find_agent(config.agent.name)
+    if PRIVILEGED in spec.observation and not is_asymmetric(kind):
+        able = ", ".join(name for name in AGENTS if is_asymmetric(AGENTS[name]))
+        raise UserError(
+            f"{config.agent.name} has no critic that sees more than its actor.\n"
+            f"Use --env.privileged=none, or an --agent that has: {able}."
+        )
+    agent: Agent = kind(config.agent, spec)
     if config.exploration == "re3":
         if not reads_reward(agent):
             raise UserError(

@@ -76,17 +76,32 @@ def _line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line | N
     finite = np.isfinite(column.values)
     if not finite.all():
         notes.append(f"the curve of {run.name} skips {(~finite).sum()} NaN or infinite values")
-    if not finite.any():
-        return None
     x, y = column.frames[finite], column.values[finite]
-    if by_time:
+    if by_time and len(x):
         x = np.interp(x, *_clock(run, metric.log, notes))
+    if run.offline_updates:
+        before = _offline_line(run, metric, by_time, notes)
+        x, y = (np.concatenate(both) for both in zip(before, (x, y), strict=True))
+    if not len(x):
+        return None
     # Averages the values that share an x, and in a long log, neighbours too.
     distinct, bins = np.unique(x, return_inverse=True)
     bins = bins * min(len(distinct), _MOST_POINTS) // len(distinct)
     counts = np.bincount(bins)
     means = np.bincount(bins, y) / counts
     return (distinct if len(distinct) == len(counts) else np.bincount(bins, x) / counts), means
+
+
+def _offline_line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line:
+    """It ends at 0, where the online phase begins."""
+    phase = run._replace(folder=run.folder / "offline")
+    column = read_column(phase.log(metric.log), metric.column + f"/{run.part}" * bool(run.part))
+    finite = np.isfinite(column.values)
+    updates, values = column.frames[finite], column.values[finite]
+    if not (by_time and len(updates)):
+        return (updates - run.offline_updates) * run.frames_per_update, values
+    clock = _clock(phase, metric.log, notes)
+    return np.interp(updates, *clock) - clock[1][-1], values
 
 
 def _clock(run: Run, log: str, notes: list[str]) -> Line:

@@ -120,7 +120,12 @@ def draw(
             shade = min(0.2, 0.8 / len(tasks[task]))
             _draw_curve(axes, curve, unit, styles[curve.name], shade, each_seed)
         axes.set_title(wrapped(tasks[task][0].title or task, 80 // max(2, columns)))
-        axes.set_xlim(across[0] / unit if across else 0, ends[task] / unit or 1)
+        if (start := min(map(_start, tasks[task]))) < 0:
+            axes.axvspan(start / unit, 0, color="0.94", zorder=0)
+            axes.annotate(
+                " offline", (start / unit, 1), xycoords=("data", "axes fraction"), va="top"
+            )
+        axes.set_xlim((across[0] if across else start) / unit, ends[task] / unit or 1)
         if up:
             axes.set_ylim(*up)
         for line in axes.lines if across or up else ():
@@ -182,6 +187,10 @@ def add_legend(figure: "Figure", entries: list[tuple[str, dict[str, Any]]]) -> N
         text.set_text(label)
 
 
+def _start(curve: Curve) -> float:
+    return float(min([0, *curve.x[:1], *(x[0] for x, _ in curve.loose)]))
+
+
 def _end(curve: Curve) -> float:
     return float(max([*curve.x[-1:], *(x[-1] for x, _ in curve.loose)]))
 
@@ -193,7 +202,9 @@ def _unit(end: float, by_time: bool, counted: str) -> tuple[float, str]:
 
 
 def _short(frames: float) -> str:
-    size, suffix = (1e6, "M") if frames >= 1e6 else (1e3, "k") if frames >= 1e3 else (1, "")
+    size, suffix = (
+        (1e6, "M") if abs(frames) >= 1e6 else (1e3, "k") if abs(frames) >= 1e3 else (1, "")
+    )
     return f"{frames / size:g}{suffix}"
 
 

@@ -28,6 +28,7 @@ DATA = {"dataset", "demos"}  # As settings, these are FOLDER@CHECKSUM, since pat
 _CHOOSING = ("agent.name", "preset", "observation", "eval_in_training_env", "simulator", *DATA)
 _MOST_FOLDERS = 100_000
 _BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer", "code"}
+_BULKY |= {"offline"}  # A run's first phase, which is drawn with it.
 
 
 class Run(NamedTuple):
@@ -46,6 +47,8 @@ class Run(NamedTuple):
     tests: Mapping[str, Mapping[str, Any]] = {}  # What each of --eval_tasks changes.
     # Runs of commit 86ffd23 do not. They also count a value that was not given as 0.
     records_code: bool = False
+    offline_updates: int = 0
+    frames_per_update: float = 1  # Online. Its offline phase is drawn to the same scale.
 
     @property
     def scored_on(self) -> str:
@@ -218,6 +221,8 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
         *facts,
         tests=tests,
         records_code="drqv2.agents" in sources,
+        offline_updates=run.offline_updates,
+        frames_per_update=run.env.action_repeat / run.updates_per_step,
     )
 
 

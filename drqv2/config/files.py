@@ -1,6 +1,7 @@
 """Settings in a file: a user's JSON or YAML, and a run's config.json."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,13 @@ class ConfigFile(NamedTuple):
 def absolute(path: str) -> str:
     """So that the run can be continued from another working folder."""
     return path and str(Path(path).expanduser().absolute())
+
+
+def folders_in(text: str) -> list[str]:
+    """Those that a setting joins by commas. A single one may have commas in its name."""
+    if "," in text and os.path.isdir(os.path.expanduser(text)):
+        return [text]
+    return [path.strip() if "," in text else path for path in text.split(",") if path.strip()]
 
 
 def dotted_settings(nested: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ class AgentConfig(Settings):
     Attributes:
         name: What `--agent` was given: a built-in agent's name, or module:Class.
         precision: The type of the hidden layers' arithmetic, "float32" or "bfloat16".
+        hindsight: Whether the replay gives the agent's batches other goals.
     """
 
     name: str = setting("drqv2", "The agent's name, or module:Class for a custom one.")
@@ -28,6 +29,11 @@ class AgentConfig(Settings):
         "float32",
         "The number type of the hidden layers. Weights, outputs and losses stay float32.",
         choices=("float32", "bfloat16"),
+    )
+    hindsight: bool = setting(
+        False,
+        "On a task with goals, give four in five drawn steps a goal that their episode achieved "
+        "later.",
     )
 
     _naming_code: ClassVar[tuple[str, ...]] = ("name", "encoder", "augment", "svea")
@@ -91,6 +97,12 @@ class EnvConfig(Settings):
         "",
         "The parts of the task's state, in the order in which the agent sees them, joined by "
         "commas. Empty for the task's own order, or that of init_from.",
+    )
+    privileged: str = setting(
+        "keys",
+        "What the critic alone sees: a custom task's keys that begin with `privileged`, a built-in "
+        "task's state, or none. shared shows those keys to the actor too, except in JAX.",
+        choices=("keys", "state", "none", "shared"),
     )
     python: str = setting(
         "",
@@ -264,14 +276,20 @@ class Config(Settings):
     )
     dataset: str = setting(
         "",
-        "Train offline, on this dataset or run. The intervals then count updates, not frames.",
+        "Train offline, on this dataset or run, or on several joined by commas. The intervals then "
+        "count updates, not frames.",
         defines_run=False,
     )
     updates: int = setting(
         500_000, "Length of a run on a dataset, in updates.", minimum=1, defines_run=False
     )
     demos: str = setting(
-        "", "A dataset or run that fills a share of each batch.", defines_run=False
+        "",
+        "A dataset or run that fills a share of each batch, or several joined by commas.",
+        defines_run=False,
+    )
+    offline_updates: int = setting(
+        0, "Updates on the demos alone, before the first step. 0 for none.", minimum=0
     )
     demo_share: float = setting(
         0.5, "The share of each batch that comes from demos.", above=0, maximum=1
@@ -436,7 +454,7 @@ class Config(Settings):
 
     @property
     def inherits_policy(self) -> bool:
-        return bool(self.init_from) and self.init_weights == "all"
+        return bool(self.offline_updates or (self.init_from and self.init_weights == "all"))
 
     @property
     def xla_only(self) -> bool:

@@ -3,13 +3,14 @@
 import importlib.metadata
 import logging
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from drqv2.config.files import folders_in
 from drqv2.config.schema import IMAGE_SIDES, Config
 from drqv2.datasets.episode import layout_of
 from drqv2.datasets.staging import refuse_nesting
@@ -18,7 +19,7 @@ from drqv2.errors import UserError
 from drqv2.matching import Layout, MisfitError, Reordering, match
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import store_in
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, ArraySpec, Spec, is_privileged, unprivileged
 from drqv2.system.secrets import hidden
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,12 @@ class Dataset:
         return sum(chunk.steps for chunk in self.manifest.chunks)
 
     @property
+    def mean_episode(self) -> float:
+        """Its length, in steps."""
+        resets = sum(chunk.rows for chunk in self.manifest.chunks) - self.steps
+        return self.steps / max(resets, 1)
+
+    @property
     def name(self) -> str:
         """Its folder's, and a checksum that tells its contents from another's."""
         folder = self.directory.parent if self.directory.name == "replay" else self.directory
@@ -56,7 +63,7 @@ class Dataset:
                 "Give that as --task to evaluate on it, or --task= with no value to do without."
             )
         task = tasks.canonical_task(given.get("task", recorded))
-        images = [arrays[name].shape for name in self.manifest.images]
+        images = [arrays[name].shape for name in self.manifest.images if not is_privileged(name)]
         found: dict[str, Any] = {"task": task, "observation": "pixels" if images else "state"}
         if "action_repeat" in source:
             found["env.action_repeat"] = source["action_repeat"]
@@ -72,13 +79,13 @@ class Dataset:
 
     def spec(self, config: Config) -> Spec:
         """For a run with no task to ask."""
-        arrays, size = self.manifest.observation, self.manifest.action_size
-        source, env = self.manifest.source, config.env
+        source, env, size = self.manifest.source, config.env, self.manifest.action_size
+        arrays = self._arrays_for(config, env.privileged == "keys")
         bounds = tuple(map(tuple, source.get("action_bounds", [(-1.0, 1.0)] * size)))
         keys = {name: tuple(each) for name, each in source.get("keys", {}).items()}
         own = Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
         own = replace(own, part_sizes=source.get("sizes", {}))
-        change = self._matched(Layout.ordered(own, env.state_order))
+        change = self._matched(arrays, Layout.ordered(own, env.state_order))
         return replace(own, sources={"state": tuple(change.parts)}) if change else own
 
     def check_repeat_is_known(self, task: str, given: Mapping[str, Any]) -> None:
@@ -95,7 +102,13 @@ class Dataset:
             refuse_nesting(self.directory, Path(config.run_dir).expanduser())
         manifest, source = self.manifest, self.manifest.source
         repeat = source.get("action_repeat", spec.action_repeat)
-        self.reordering = self._matched(Layout.of(spec))
+        arrays = self._arrays_for(config, PRIVILEGED in spec.observation)
+        if PRIVILEGED in spec.observation and PRIVILEGED not in arrays:
+            raise UserError(
+                f"{self.directory} lacks the privileged vector that the task gives the critic.\n"
+                "Record it again on this task, or use --env.privileged=none."
+            )
+        self.reordering = self._matched(arrays, Layout.of(spec))
         for what, theirs, ours, remedy in (
             ("action size", manifest.action_size, spec.action_size, "Choose its --task"),
             ("action repeat", repeat, spec.action_repeat, f"Set --env.action_repeat={repeat}"),
@@ -135,9 +148,21 @@ class Dataset:
                 f"{config.task} has other bounds.\nImport it again with the task's --action_bounds."
             )
 
-    def _matched(self, wanted: Layout) -> Reordering | None:
+    def _arrays_for(self, config: Config, with_critics: bool) -> dict[str, ArraySpec]:
+        """Without those that the run may not show its actor."""
+        arrays, is_shared = self.manifest.observation, config.env.privileged == "shared"
+        parts = layout_of(arrays, self.manifest.source).parts
+        shown = {n: x for n, x in unprivileged(arrays).items() if is_shared or not is_privileged(n)}
+        if not is_shared and (hidden := [*filter(is_privileged, parts if shown else arrays)]):
+            raise UserError(
+                f"A policy from {self.directory} would need {hidden[0]}, which no actor may see.\n"
+                "Import it again without that, by --keys, or allow it with --env.privileged=shared."
+            )
+        return shown | {n: x for n, x in arrays.items() if n == PRIVILEGED and with_critics}
+
+    def _matched(self, arrays: Mapping[str, ArraySpec], wanted: Layout) -> Reordering | None:
         try:
-            return match(layout_of(self.manifest.observation, self.manifest.source), wanted)
+            return match(layout_of(arrays, self.manifest.source), wanted)
         except MisfitError as error:
             raise UserError(
                 f"{self.directory} {error}.\nSet --task, --observation and --env.image_size to "
@@ -188,6 +213,27 @@ class Dataset:
                 f"Say where they lie with --{self.flag}, or choose another --run_dir."
             )
         self.manifest = before
+
+
+def datasets_in(flag: str, text: str) -> list[Dataset]:
+    datasets = [Dataset(flag, path) for path in folders_in(text)]
+    if text and not datasets:
+        raise UserError(f"--{flag} names no folder. Say where the data lies.")
+    if len({each.directory.resolve() for each in datasets}) < len(datasets):
+        raise UserError(f"--{flag} names one folder twice. Name each once.")
+    return datasets
+
+
+def return_to(datasets: Sequence[Dataset], recorded: Mapping[str, Any]) -> None:
+    """To what a checkpoint has of them."""
+    commits = [recorded, *recorded.get("more", ())]
+    if len(commits) != len(datasets):
+        raise UserError(
+            f"This run began on {len(commits)} folders of --{datasets[0].flag}, and is now given "
+            f"{len(datasets)}. Give the same ones, or choose another --run_dir."
+        )
+    for dataset, commit in zip(datasets, commits, strict=True):
+        dataset.return_to(commit)
 
 
 def source_of(config: Config, spec: Spec) -> dict[str, Any]:

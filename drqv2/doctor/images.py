@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.config.files import folders_in
 from drqv2.doctor.chart import Chart
 from drqv2.errors import UserError
 from drqv2.kernels.convolutions import Recipe, scaled
@@ -29,7 +30,7 @@ def encoder_inputs(chart: Chart) -> tuple[list[Strip], str]:
     if chart.settings.get("observation") == "state":
         return [], ""
     depth, gain = int(chart.number("env.frame_stack", 1)), chart.number("agent.motion_gain", 0)
-    store = chart.settings.get("dataset") or chart.folder.path
+    store = [*folders_in(chart.settings.get("dataset", "")), str(chart.folder.path)][0]
     try:
         with contextlib.closing(StoreReader(store, batch_size=_SAMPLES, frame_stack=depth)) as data:
             batch, cameras = data.sample(0), data.spec.images[:_MOST_CAMERAS]

@@ -59,6 +59,7 @@ def _play_together(
 ) -> list[Outcome]:
     outcomes, step = [Outcome(0.0, 0, False)] * len(seeds), 0
     timesteps = envs.reset(dict(enumerate(seeds)))
+    policy.begin_episodes(seeds)
     for env, timestep in timesteps.items():
         keep(env, None, timestep)
     while True:

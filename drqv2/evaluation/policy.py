@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 
 from drqv2.agents.parts.adapter import recorded_by
 from drqv2.agents.parts.base import Agent, Params
+from drqv2.agents.parts.chunks import Chunk, GivenNoise
 from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
+from drqv2.envs.corrections import executed_in
 from drqv2.errors import DivergedError
 from drqv2.kernels.library import xla_only
 from drqv2.runs.checkpoints import Saved
 from drqv2.seeds import Purpose, derive_key, derive_seed
-from drqv2.specs import Observation, Spec
+from drqv2.specs import Observation, Spec, unprivileged
 from drqv2.system.compilation import compile_ahead
 from drqv2.system.packing import pack, unpack
 
@@ -29,8 +32,9 @@ class Policy:
         self, agent: Agent, spec: Spec, params: Params, config: Config, explore: bool
     ) -> None:
         count = config.num_envs
-        self._key = derive_key(config.seed, Purpose.ACTION_NOISE)
+        self._key = self._runs_key = derive_key(config.seed, Purpose.ACTION_NOISE)
         self.carry = agent.initial_carry(count)
+        self._in_chunks = isinstance(self.carry, Chunk)
         # With the last actions. Random ones have what a new carry gives.
         self.recorded = jax.device_get(recorded_by(agent, self.carry))
         frames = {  # Oldest first. Stacking them is left to the device.
@@ -56,9 +60,16 @@ class Policy:
         """What the agent would now see."""
         return stacked(self._frames)
 
+    def begin_episodes(self, seeds: Sequence[int]) -> None:
+        """Chunks are drawn even without exploring, and every episode should have its own."""
+        if self._in_chunks:
+            self._key = jax.random.fold_in(self._runs_key, seeds[0] % 2**32)
+
     def observe(self, env: int, timestep: Any) -> None:
         """Takes a dm_env time step. An episode's first image fills the whole stack."""
-        self._starting[env] = starting = timestep.first()
+        starting = timestep.first()
+        was_taken_over = self._in_chunks and executed_in(timestep) is not None
+        self._starting[env] = starting or was_taken_over  # Either makes the carry anew.
         for name, frames in self._frames.items():
             stack, newest = frames[env], timestep.observation[name]
             for age in range(len(stack) - 1):
@@ -87,6 +98,10 @@ class SideBySide(Policy):
     def observations(self) -> Observation:
         each = [policy.observations for policy in self._copies]
         return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+
+    def begin_episodes(self, seeds: Sequence[int]) -> None:
+        for policy, seed in zip(self._copies, seeds, strict=False):
+            policy.begin_episodes([seed])
 
     def observe(self, env: int, timestep: Any) -> None:
         self._copies[env].observe(0, timestep)
@@ -139,7 +154,7 @@ def act_on_frames(
     agent: Agent,
     params: Params,
     carry: Any,
-    key: jax.Array,
+    key: Any,
     frames: dict[str, Any],
     starting: jax.Array,
     step: jax.Array,
@@ -151,7 +166,8 @@ def act_on_frames(
         agent.initial_carry(len(starting)),
         carry,
     )
-    return agent.act(params, carry, jax.random.fold_in(key, step), stacked(frames), step, explore)
+    key = key if isinstance(key, GivenNoise) else jax.random.fold_in(key, step)
+    return agent.act(params, carry, key, stacked(unprivileged(frames)), step, explore)
 
 
 def stacked(frames: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 import dm_env
 from numpy.typing import NDArray
 
+from drqv2.agents.registry import make_agent
 from drqv2.config.schema import Config
 from drqv2.errors import UserError
-from drqv2.evaluation.policy import restore_policy
+from drqv2.evaluation.policy import Policy, params_of
 from drqv2.matching import MisfitError
 from drqv2.observations import convert
 from drqv2.pretrained import folder_of
@@ -34,10 +35,11 @@ class SavedPolicy:
     """
 
     def __init__(self, config: Config, spec: Spec, saved: Saved) -> None:
-        self.spec = spec
+        self.spec, agent = spec.for_the_actor(), make_agent(config, spec)
         self.frame, self.action_repeat = saved.frame, self.spec.action_repeat
-        self._policy, self._params = restore_policy(config, self.spec, saved)
-        self._step = 0
+        self._params = params_of(agent, saved)
+        self._policy = Policy(agent, self.spec, self._params, config, explore=False)
+        self._step = self._episodes = 0
 
     def reset(self) -> None:
         """Forgets the remembered images, so that the next observation starts an episode."""
@@ -63,6 +65,9 @@ class SavedPolicy:
             raise UserError(
                 f"The observation {error}. Give it as training saw it, with no info."
             ) from None
+        if not self._step:
+            self._policy.begin_episodes([self._episodes])
+            self._episodes += 1
         self._policy.observe(0, dm_env.transition(0, seen) if self._step else dm_env.restart(seen))
         (action,) = self._policy.act(self._params, self._step)
         self._step += 1

@@ -35,6 +35,7 @@ def export_policy(run_dir: str, checkpoint: str, output: Path) -> Function:
     start_jax("cpu")  # For a GPU, the networks are written in a form that suits only that.
     config, spec, saved = open_policy(run_dir, checkpoint)
     agent = make_agent(config.updated({"agent.precision": "float32"}), spec)
+    spec = spec.for_the_actor()
     facts = {
         "agent": config.agent.name,
         "task": config.task,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drqv2.agents.parts.base import Agent, Params
+from drqv2.agents.parts.chunks import Chunk, GivenNoise
 from drqv2.errors import UserError
 from drqv2.evaluation.policy import act_on_frames
 from drqv2.specs import Spec
@@ -27,8 +28,11 @@ class Function(NamedTuple):
 
 
 def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Function:
-    carry, tree = jax.tree.flatten(agent.initial_carry(1))
+    carry, tree = jax.tree.flatten(first := agent.initial_carry(1))
     step, key = jax.ShapeDtypeStruct((), np.int32), jax.random.PRNGKey(0)
+    noise = {}  # A policy that acts in chunks takes that, and gives its whole `chunk` too.
+    if isinstance(first, Chunk):
+        noise["noise"] = jax.ShapeDtypeStruct((first.actions.size,), np.float32)
     seen = {
         name: jax.ShapeDtypeStruct(shape, np.float32 if name in spec.image_ranges else dtype)
         for name, (shape, dtype) in spec.observation.items()
@@ -39,7 +43,7 @@ def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Func
         if spec.frame_stack > 1
     }
 
-    def act(key: jax.Array, carry: list[Any], step: Any, seen: Arrays, stacks: Arrays) -> Any:
+    def act(key: Any, carry: list[Any], step: Any, seen: Arrays, stacks: Arrays) -> Any:
         frames = {name: _as_agent_sees(x, name, spec)[None] for name, x in seen.items()}
         for name, older in stacks.items():
             frames[name] = jnp.concatenate(
@@ -54,7 +58,7 @@ def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Func
 
     only_action = jax.jit(lambda *inputs: act(*inputs)[0]).lower(key, carry, step, seen, stacks)
     needs_key, *needs_carry = _used(only_action, 1 + len(carry))
-    if needs_key:
+    if needs_key and not noise:
         raise UserError(
             f"{name} cannot be exported: it draws random numbers for each action, as a planner "
             "does, and a file cannot repeat JAX's. Use drqv2.load_policy."
@@ -65,22 +69,25 @@ def policy_function(agent: Agent, spec: Spec, params: Params, name: str) -> Func
         name: jax.ShapeDtypeStruct(x.shape, x.dtype)
         for name, x in zip(carried, carry, strict=False)
     }
-    if clash := seen.keys() & {*memory, "action"} | stacks.keys() & {"step"}:
+    if clash := seen.keys() & {*memory, *noise, "action"} | stacks.keys() & {"step"}:
         raise UserError(f"{name} cannot be exported, since it sees {min(clash)!r}, a name in use.")
 
     def call(*arrays: jax.Array) -> list[jax.Array]:
-        given = dict(zip(seen | memory, arrays, strict=True))
+        given = dict(zip(seen | noise | memory, arrays, strict=True))
         own = [given[name] for name in carried] or carry
         parts = {name: given[name] for name in seen}, {n: given[f"memory_{n}"] for n in stacks}
-        action, after, kept = act(key, own, given["memory_step"], *parts)
+        chance = GivenNoise(given["noise"]) if noise else key
+        action, after, kept = act(chance, own, given["memory_step"], *parts)
         return [
             action,
+            *(_in_tasks_units(after[0][0], spec) for _ in noise),
             given["memory_step"] + 1,
             *(kept[n] for n in stacks),
             *after[: len(carried)],
         ]
 
-    return Function(call, seen | memory, ["action", *(f"next_{name}" for name in memory)])
+    outputs = ["action", *["chunk"] * len(noise), *(f"next_{name}" for name in memory)]
+    return Function(call, seen | noise | memory, outputs)
 
 
 def _used(lowered: Any, count: int) -> list[bool]:
@@ -99,4 +106,5 @@ def _as_agent_sees(array: jax.Array, name: str, spec: Spec) -> jax.Array:
 def _in_tasks_units(action: jax.Array, spec: Spec) -> jax.Array:
     low, high = np.array(spec.action_bounds, np.float32).T
     scaled = jnp.clip(low + (high - low) / 2 * (action + 1), low, high)
-    return scaled.reshape(spec.action_layout.shape if spec.action_layout else -1)
+    shape = spec.action_layout.shape if spec.action_layout else (-1,)
+    return scaled.reshape((*action.shape[:-1], *shape))

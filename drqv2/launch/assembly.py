@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,22 @@ import jax
 from drqv2.agents import custom
 from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.parts.base import reads_reward
+from drqv2.agents.parts.chunks import Chunk
 from drqv2.agents.registry import AGENTS, find_agent, make_agent
 from drqv2.config.schema import Config
+from drqv2.envs.tasks import is_dm_control
 from drqv2.errors import UserError
 from drqv2.evaluation.eval_tasks import Tests, open_tests
 from drqv2.kernels.library import xla_only
-from drqv2.launch import batches, packs, rules
+from drqv2.launch import batches, hindsight, packs, rules
 from drqv2.matching import check_fits
 from drqv2.modes import mode_of, placement
 from drqv2.modes.base import Mode
 from drqv2.replay.base import Replay
 from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
-from drqv2.specs import Spec
+from drqv2.sampling.goals import Goals
+from drqv2.specs import PRIVILEGED, Spec
 from drqv2.system.device import check_devices, mesh_of, start_jax
 from drqv2.training.health import Examiner
 from drqv2.training.learner import Learner
@@ -33,6 +37,7 @@ from drqv2.training.places.single import Place
 from drqv2.training.places.spread import Spread
 from drqv2.training.source import Source
 
+_SUITES_FRAMES = 1000  # In an episode.
 OUT_OF_MEMORY = (
     "Use --replay.location=disk, a lower --updates_per_dispatch or --replay.prefetch_depth, or in "
     "a new run a lower --agent.batch_size or --env.image_size."
@@ -50,6 +55,7 @@ class Parts:
     group: int  # The updates in one call to the device.
     tests: Tests
     examiner: Examiner
+    goals: Goals | None
 
 
 def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = None) -> Parts:
@@ -69,18 +75,37 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
         custom.check_options_used(kind, config.agent, spec)
     batches.check(mode, draws)
     for name, part in batches.parts_of(mode, draws).items():
-        if dataset := mode.datasets.get(name):
+        for dataset in mode.datasets.get(name, ()):
             dataset.check_fits(spec, config)
             placement.check_extras(config, part, dataset.directory, dataset.manifest)
     _check_beginning(mode, agent, spec)
+    _check_acting(mode, agent, spec)
+    goals = hindsight.open_goals(config, spec, draws, stack)
     placement.check_backend(config, spec)
     with contextlib.ExitStack() as passing:  # A background evaluator opens its own.
         keeper = passing if mode.in_background else stack
         tests = open_tests(rules.eval_task_configs(config), config, spec, keeper)
     source, group = mode.source(agent, spec, draws), mode.updates_per_dispatch(draws)
-    return Parts(
-        mode, spec, agent, source, group, tests, like.examiner if like else Examiner(config)
-    )
+    examiner = like.examiner if like else Examiner(config)
+    return Parts(mode, spec, agent, source, group, tests, examiner, goals)
+
+
+def _check_acting(mode: Mode, agent: Any, spec: Spec) -> None:
+    config, carry = mode.config, jax.eval_shape(lambda: agent.initial_carry(1))
+    if isinstance(carry, Chunk):
+        frames = mode.traits.time_limit or (
+            _SUITES_FRAMES if is_dm_control(config.task) else math.inf
+        )
+        lengths = {config.task: frames / spec.action_repeat}
+        lengths |= {str(each.directory): each.mean_episode for each in mode.all_datasets}
+        for name, steps in lengths.items():
+            if (chunk := carry.actions.shape[1]) > steps:
+                raise UserError(
+                    f"A chunk of {chunk} actions is longer than the episodes of {name}, which have "
+                    f"{steps:.4g} steps. Lower --agent.chunk."
+                )
+    if PRIVILEGED in spec.observation:
+        custom.check_acts_unprivileged(agent, spec)
 
 
 def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
@@ -90,7 +115,7 @@ def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
     if policies and (headers := policies.headers("policy")):
         if config.task:
             check_fits(Spec.from_json(headers[max(headers)]["spec"]), spec, config.task)
-        reordered = [each.directory for each in mode.datasets.values() if each.reordering]
+        reordered = [each.directory for each in mode.all_datasets if each.reordering]
         if reordered and "env.state_order" not in RunFolder(config.run_dir).recorded_settings():
             raise UserError(
                 f"{config.run_dir} learned from {reordered[0]} with the parts of the "
@@ -99,7 +124,7 @@ def _check_beginning(mode: Mode, agent: Any, spec: Spec) -> None:
         return
     if mode.traits.flaw:
         raise UserError(mode.traits.flaw)
-    for dataset in mode.datasets.values():
+    for dataset in mode.all_datasets:
         dataset.check_meaning(spec, config, reads_reward(agent) and config.agent.name != "bc")
     if config.env.action_repeat % (repeat := mode.traits.action_repeat):
         raise UserError(
@@ -126,7 +151,10 @@ def place_for(config: Config, agent: Any, group: int) -> Place:
 
 def make_loop(parts: Parts, learner: Learner, folder: Path, saved: Saved | None = None) -> Loop:
     """A replay that grows is kept in `folder`."""
-    mode, shares = parts.mode, batches.parts_of(parts.mode, learner.draws)
+    mode, shares = (
+        parts.mode,
+        batches.parts_of(parts.mode, learner.draws._replace(goals=parts.goals)),
+    )
     if saved:
         learner.restore(saved)
     parts.source.attach(learner, saved)

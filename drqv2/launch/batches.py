@@ -40,6 +40,8 @@ def _check_demos(config: Config, draws: list[Draw]) -> None:
     sources, name = {draw.source for draw in draws}, config.agent.name
     if "demos" in sources and not config.demos:
         raise UserError(f"{name} learns from demonstrations. Name a dataset or a run with --demos.")
+    if "demos" in sources and config.offline_updates:
+        raise UserError(f"{name} cannot learn without its own steps. Leave out --offline_updates.")
     if sources == {"demos"}:
         raise UserError(f"{name} draws only from --demos. Let it draw from a --dataset instead.")
     if config.demos and sources == {"replay"}:

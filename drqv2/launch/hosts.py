@@ -34,6 +34,8 @@ class Team:
             raise UserError(
                 f"A run on several hosts takes all {jax.device_count()} devices. Set devices so."
             )
+        if config.offline_updates:
+            raise UserError("Several hosts share one phase. Use --dataset, and then --init_from.")
         self._hosts, self._mesh = hosts, jax.sharding.Mesh(jax.devices(), ("devices",))
         self.leads, self.folder = jax.process_index() == 0, Path()
 

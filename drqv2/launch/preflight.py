@@ -25,7 +25,7 @@ from drqv2.runs.checkpoints import Checkpoints, Saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.recorded import refuse_changes
 from drqv2.runs.schedule import Schedule
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, Spec
 from drqv2.system import device
 from drqv2.training.learner import Learner
 
@@ -79,7 +79,7 @@ def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) ->
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        names = {flag: dataset.name for flag, dataset in mode.datasets.items()}
+        names = {flag: ",".join(x.name for x in some) for flag, some in mode.datasets.items()}
         record = provenance.gather(renderer, config) | names | {"changed": changed}
         write_config(folder.config, config, record)
     verb = f"Continuing from {parts.source.clock.at(saved.frame)}" if saved else "Training"
@@ -87,7 +87,7 @@ def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) ->
     announce_machine(mode)
     if mode.in_background:
         _log.info("Evaluations run in the background.")
-    for dataset in mode.datasets.values():
+    for dataset in mode.all_datasets:
         dataset.warn_of_differences(parts.spec, config)
     if not config.task:
         _log.info("With no --task to play, the run makes no evaluations.")
@@ -132,7 +132,8 @@ def describe_inputs(spec: Spec) -> str:
     for name, array in spec.observation.items():
         keys, size = spec.sources[name], "x".join(map(str, array.shape))
         source = " + ".join(key or "the observation" for key in keys) or "render()"
-        inputs.append(f"{source} as {'an image' if array.is_image else 'a vector'} of {size}")
+        kind, whose = "an image" if array.is_image else "a vector", " for its critic alone"
+        inputs.append(f"{source} as {kind} of {size}{whose * (name == PRIVILEGED)}")
     return ", ".join(inputs)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from drqv2.agents.registry import declared_after, find_agent, preset_of
+from drqv2.agents.registry import declared_after, find_agent, is_asymmetric, preset_of
 from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
 from drqv2.envs import tasks
@@ -41,6 +41,8 @@ def with_preset(config: Config) -> Config:
     preset = mode_of(config).defaults(config, preset)
     if not tasks.is_dm_control(task):  # A preset's action repeat is for dm_control's time steps.
         preset.pop("env.action_repeat", None)
+        if not is_asymmetric(agent):
+            preset["env.privileged"] = "none"
     if config.observation == "state":  # So that it needs no renderer.
         preset["video_size"] = 0
     config = config.updated(preset)

@@ -48,7 +48,7 @@ class _Keeper:
 
 class _HandsOff(Policy):
     def __init__(self, spec: Spec) -> None:
-        self._middle = np.zeros((1, spec.action_size), np.float32)
+        self._middle, self._in_chunks = np.zeros((1, spec.action_size), np.float32), False
 
     def observe(self, env: int, timestep: Any) -> None:
         pass

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from drqv2.agents.parts.vision import check_names
 from drqv2.agents.registry import AGENTS, find_agent
 from drqv2.config.eval_tasks import changes_by_test, with_absolute_paths, with_secrets_sealed
-from drqv2.config.files import absolute
+from drqv2.config.files import absolute, folders_in
 from drqv2.config.schema import Config, ReplayConfig
 from drqv2.config.settings import ARGUMENTS, is_address, values_of
 from drqv2.envs import tasks
@@ -50,12 +50,15 @@ def checked(config: Config) -> Config:
         raise UserError("The run's reward is a classifier's. Give it as --env.success_classifier.")
     if config.env.state_order and config.observation != "state":
         raise UserError("env.state_order is for --observation=state. Leave it out.")
+    _check_offline_phase(config)
     _check_shifts(config, task)
+    _check_privileged(config, task)
     renderer = tasks.choose_renderer(config.renderer, task, prefer_warp=config.preset == "quick")
     # The usual camera has one spelling, which stays right when a policy is scored on another task.
     camera = "" if config.env.camera == tasks.usual_camera(task) else config.env.camera
     resolved = {"renderer": renderer, "env.camera": camera} | mode.resolved(config)
-    paths = {"dataset": absolute(config.dataset), "demos": absolute(config.demos)}
+    data = {"dataset": config.dataset, "demos": config.demos}
+    paths = {flag: ",".join(map(absolute, folders_in(text))) for flag, text in data.items()}
     paths["steps_from"] = absolute(config.steps_from)
     paths["env.python"] = absolute(shutil.which(config.env.python) or config.env.python)
     paths["env.success_classifier"] = absolute(config.env.success_classifier)
@@ -95,6 +98,30 @@ def _check_shifts(config: Config, task: str) -> None:
             )
     if config.env.backgrounds and config.renderer == "warp_batch":
         raise UserError("warp_batch cannot draw env.backgrounds. Use --renderer=warp or gl.")
+
+
+def _check_offline_phase(config: Config) -> None:
+    if not config.offline_updates:
+        return
+    if not config.demos or config.dataset:
+        raise UserError("offline_updates learns from --demos. Name the data so, with no --dataset.")
+    if config.control_rate or config.eval_in_training_env:
+        raise UserError(
+            "offline_updates opens a second environment, and this run is set up for one.\n"
+            "Train on the --dataset first, and give that run as --init_from."
+        )
+
+
+def _check_privileged(config: Config, task: str) -> None:
+    if config.env.privileged != "state":
+        return
+    if not (config.observation == "pixels" and tasks.is_dm_control(task)):
+        raise UserError(
+            "env.privileged=state is for an agent that sees pixels of dm_control. Leave it out. "
+            "A task of your own gives its critic the keys that begin with `privileged`."
+        )
+    if config.renderer == "warp_batch" and config.simulator == "host":
+        raise UserError("warp_batch passes on no state for the critic. Use --renderer=warp or gl.")
 
 
 def _refuse_custom_tasks_settings(config: Config, task: str) -> None:

@@ -13,11 +13,13 @@ from drqv2.agents.parts.vision import pinned_weights
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
+from drqv2.datasets.dataset import return_to
 from drqv2.envs.success import pinned_classifier
-from drqv2.errors import TaskError, UserError, WorkerError
+from drqv2.errors import Preempted, TaskError, UserError, WorkerError
 from drqv2.launch import preflight
 from drqv2.launch.assembly import OUT_OF_MEMORY, Parts, assemble, make_learner, make_loop
 from drqv2.launch.hosts import team_of
+from drqv2.launch.offline_phase import offline_config
 from drqv2.launch.rules import checked
 from drqv2.reporting import wandb_logger
 from drqv2.reporting.callbacks import Callback, Callbacks
@@ -131,8 +133,8 @@ def opened(
     try:
         saved = preflight.find_checkpoint(folder, at_most)
         if saved:
-            for flag, dataset in mode.datasets.items():
-                dataset.return_to(saved.header[flag])
+            for flag, datasets in mode.datasets.items():
+                return_to(datasets, saved.header[flag])
         if saved and preflight.is_finished(saved.header, config):
             preflight.relabel(config)
             report_changed_sources(folder.recorded_provenance(), config)
@@ -144,6 +146,8 @@ def opened(
         else:
             preflight.record_and_announce(folder, parts, saved)
             keep_copy(config, folder.code)
+            if config.offline_updates and not saved:
+                weights = _after_the_offline_phase(parts, folder, stop)
             with blame_memory(OUT_OF_MEMORY):
                 yield (
                     folder.path,
@@ -171,7 +175,25 @@ def _initial_weights(parts: Parts) -> dict[str, Any]:
     begun = config.run_dir and Checkpoints(RunFolder(config.run_dir).checkpoints).frames("state")
     if begun or not config.init_from:
         return {}
-    return read_initial_weights(config, parts.agent, parts.spec)
+    return read_initial_weights(config.updated({"offline_updates": 0}), parts.agent, parts.spec)
+
+
+def _after_the_offline_phase(parts: Parts, folder: RunFolder, stop: StopRequest) -> dict[str, Any]:
+    """Trains or continues it, and returns its weights."""
+    config = parts.mode.config
+    try:
+        with contextlib.ExitStack() as stack:
+            bar = stack.enter_context(contextlib.closing(ProgressBar()))
+            offline = assemble(offline_config(config, folder.offline), stack)
+            with opened(offline, stop, bar, None, Callbacks()) as (_, run):
+                if run:
+                    train_runs({config.seed: run}, stop, _raise_if_failed)
+    except (UserError, Preempted) as error:  # It is the whole run that should be continued.
+        inner, whole = (f"--run_dir={path}" for path in (folder.offline, folder.path))
+        error.args = (str(error).replace(inner, whole),)
+        raise
+    start = config.updated({"init_from": str(folder.offline), "init_weights": "all"})
+    return read_initial_weights(start, parts.agent, parts.spec)
 
 
 def _run(

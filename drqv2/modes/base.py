@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Self
 import jax
 
 from drqv2.agents.parts.base import Preset
+from drqv2.config.files import folders_in
 from drqv2.config.schema import Config
-from drqv2.datasets.dataset import Dataset, source_of
+from drqv2.datasets.dataset import Dataset, datasets_in, source_of
 from drqv2.envs.base import Traits
 from drqv2.envs.batch_pool import make_pool
 from drqv2.envs.pool import EnvironmentPool
@@ -57,10 +58,9 @@ class Mode(abc.ABC):
     @classmethod
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that count as the user's."""
-        if (demos := given.get("demos")) and Path(str(demos)).expanduser().is_dir():
-            Dataset("demos", str(demos)).check_repeat_is_known(
-                given.get("task", config.task), given
-            )
+        for path in folders_in(str(given.get("demos") or "")):
+            if Path(path).expanduser().is_dir():
+                Dataset("demos", path).check_repeat_is_known(given.get("task", config.task), given)
         return dict(given)
 
     @classmethod
@@ -116,11 +116,15 @@ class Mode(abc.ABC):
 
     def __init__(self, config: Config, stack: contextlib.ExitStack, like: Self | None) -> None:
         self.config, self.stack, self.like = config, stack, like
-        self.datasets = {"demos": Dataset("demos", config.demos)} if config.demos else {}
+        self.datasets = {"demos": datasets_in("demos", config.demos)} if config.demos else {}
         self.streams = config.num_envs  # Environments that add to the replay.
         self.renderer, self.traits = NO_RENDERER, Traits()
         self.envs: EnvironmentPool | None = None  # Those that this process holds from the start.
         self.may_reset = is_custom_task(config.task)  # To check that starts follow the seed.
+
+    @property
+    def all_datasets(self) -> list[Dataset]:
+        return [dataset for some in self.datasets.values() for dataset in some]
 
     @functools.cached_property
     def in_background(self) -> bool:

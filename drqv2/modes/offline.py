@@ -9,7 +9,7 @@ from typing import Any, Self
 from drqv2.agents.parts.base import Preset
 from drqv2.agents.parts.wrapper import standardizes
 from drqv2.config.schema import Config
-from drqv2.datasets.dataset import Dataset
+from drqv2.datasets.dataset import datasets_in
 from drqv2.envs.factory import environment_of
 from drqv2.errors import UserError
 from drqv2.modes import placement
@@ -27,6 +27,7 @@ from drqv2.training.source import Episode, Source
 _EVALUATIONS = 10  # In a run of the preset's length.
 _ONLINE_ONLY = {"frames", "seed_frames", "updates_per_step", "first_updates", "stagger_frames"}
 _ONLINE_ONLY |= {"eval_in_training_env", "replay.capacity", "replay.lag", "random_start"}
+_ONLINE_ONLY |= {"offline_updates"}
 
 
 class Offline(Source):
@@ -58,9 +59,10 @@ class OnDataset(Mode):
     def given(cls, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         if config.eval_in_training_env:  # It chooses defaults, and so never counts as changed.
             raise UserError(cls.refusal_of("eval_in_training_env"))
-        data = Dataset("dataset", config.dataset)
-        given = data.settings(given) | dict(given)
-        data.check_repeat_is_known(given["task"], given)
+        datasets = datasets_in("dataset", config.dataset)
+        given = datasets[0].settings(given) | dict(given)
+        for dataset in datasets:
+            dataset.check_repeat_is_known(given["task"], given)
         return super().given(config, given)
 
     @classmethod
@@ -95,14 +97,14 @@ class OnDataset(Mode):
         return "" if name == "updates" else super().refusal_of(name)
 
     def __init__(self, config: Config, stack: contextlib.ExitStack, like: Self | None) -> None:
-        self._data = Dataset("dataset", config.dataset)
+        self._data = datasets_in("dataset", config.dataset)
         super().__init__(config, stack, like)
         self.datasets = {"dataset": self._data} | self.datasets
         self.may_reset = False  # The evaluation's environment may be the one robot.
 
     def open(self) -> Spec:
         if not self.config.task:
-            return self._data.spec(self.config)
+            return self._data[0].spec(self.config)
         if self.config.eval_episodes:
             return super().open()
         with contextlib.closing(environment_of(self.config)) as env:  # For the actions' range.

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from drqv2.datasets.dataset import Dataset
 from drqv2.errors import DeviceMemoryError, UserError
 from drqv2.replay.base import Position, Replay
 from drqv2.replay.device import device_bytes
-from drqv2.replay.fixed import FixedReplay
+from drqv2.replay.fixed import FixedReplay, StorePart
 from drqv2.replay.local import LocalReplay
 from drqv2.replay.reverb import memory, support
 from drqv2.replay.store.manifest import Manifest
@@ -103,20 +103,23 @@ def open_replay(
     )
 
 
-def open_dataset(dataset: Dataset, learner: Learner, draws: Draws, config: Config) -> FixedReplay:
-    spec = learner.spec
-    seed = derive_seed(
-        config.seed, Purpose.DEMONSTRATIONS if dataset.flag == "demos" else Purpose.BATCHES
-    )
-    settings, manifest = _with_threads(config, learner.group), dataset.manifest
-    arguments = (dataset.directory, manifest, spec, draws, settings, seed, learner.updates)
-    rows = sum(chunk.rows for chunk in manifest.chunks)
-    title = f"{dataset.flag.title()} of {dataset.steps:,} steps"
-    order = dataset.reordering.numbers if dataset.reordering else None
-    replay = _place(
-        functools.partial(FixedReplay, *arguments, order=order), rows, spec, config, title
-    )
-    dataset.warn_of_raw_actions(spec, *replay.action_range())
+def open_dataset(
+    datasets: Sequence[Dataset], learner: Learner, draws: Draws, config: Config
+) -> FixedReplay:
+    spec, flag = learner.spec, datasets[0].flag
+    seed = derive_seed(config.seed, Purpose.DEMONSTRATIONS if flag == "demos" else Purpose.BATCHES)
+    parts = [
+        StorePart(
+            each.directory, each.manifest, each.reordering.numbers if each.reordering else None
+        )
+        for each in datasets
+    ]
+    arguments = parts, spec, draws, _with_threads(config, learner.group), seed, learner.updates
+    rows = sum(chunk.rows for part in parts for chunk in part.manifest.chunks)
+    title = f"{flag.title()} of {sum(each.steps for each in datasets):,} steps"
+    replay = _place(functools.partial(FixedReplay, *arguments), rows, spec, config, title)
+    for dataset, actions in zip(datasets, replay.action_ranges(), strict=True):
+        dataset.warn_of_raw_actions(spec, *actions)
     return replay
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import haiku as hk
 import jax
@@ -13,7 +13,7 @@ from drqv2.errors import UserError
 from drqv2.kernels.convolutions import Recipe, scaled, stored_relu
 from drqv2.kernels.encoder import convolve
 from drqv2.nn.marks import FEATURES, marked
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, Spec, unprivileged
 
 
 class Convolutions(NamedTuple):
@@ -42,6 +42,14 @@ class Features(NamedTuple):
 
     images: jax.Array  # [B, N]: every image's flattened convolutions. N is 0 with no images.
     vectors: jax.Array  # [B, M]: the rest of the observation, as it came.
+
+
+class PrivilegedFeatures(NamedTuple):
+    """As `Features`, for an observation that has a vector for the critic alone."""
+
+    images: jax.Array
+    vectors: jax.Array
+    privileged: jax.Array  # [B, P]
 
 
 def check_image_sizes(spec: Spec, shift: int, smallest: int) -> None:
@@ -141,15 +149,16 @@ def features_by(
 ) -> Features:
     nothing = jnp.zeros((next(iter(observation.values())).shape[0], 0), precision)
     images, vectors = [nothing], [nothing]
-    for name, value in sorted(observation.items()):
+    for name, value in sorted(unprivileged(observation).items()):
         if value.dtype == jnp.uint8:
             images.append(of_images(name, value).reshape(value.shape[0], -1).astype(precision))
         else:
             vectors.append(value.astype(precision))
     joined = jnp.concatenate(images, -1)
-    return Features(
-        marked(FEATURES, joined) if images[1:] else joined, jnp.concatenate(vectors, -1)
-    )
+    both = marked(FEATURES, joined) if images[1:] else joined, jnp.concatenate(vectors, -1)
+    if PRIVILEGED in observation:
+        return cast(Features, PrivilegedFeatures(*both, observation[PRIVILEGED].astype(precision)))
+    return Features(*both)
 
 
 def encode_states(observation: Mapping[str, jax.Array], precision: str) -> Features:

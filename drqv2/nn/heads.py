@@ -79,6 +79,12 @@ def trunk(features: Features, size: int) -> jax.Array:
     return jnp.concatenate([narrowed, features.vectors], -1)
 
 
+def critics_trunk(features: Features, size: int) -> jax.Array:
+    """As `trunk`, with the observation's privileged vector joined on, if it has one."""
+    x, privileged = trunk(features, size), getattr(features, "privileged", None)
+    return x if privileged is None else jnp.concatenate([x, privileged], -1)
+
+
 def trunk_params(params: dict[str, Any]) -> dict[str, Any]:
     """The trunk's part of an actor's or a critic's."""
     return {layer: params[layer] for layer in ("trunk", "norm")}

@@ -21,6 +21,7 @@ class RunFolder:
         self.replay = self.path / "replay"
         self.journal = self.path / "journal"
         self.videos = self.path / "videos"
+        self.offline = self.path / "offline"
         self.code = self.path / "code"
 
     @classmethod

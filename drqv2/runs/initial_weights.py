@@ -22,7 +22,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.migrations import completed
 from drqv2.runs.recorded import config_as_recorded
 from drqv2.runs.same_policy import check_same_policy, leaves_of_state, policy_sources, with_leaves
-from drqv2.specs import Spec
+from drqv2.specs import Spec, is_privileged
 
 _log = logging.getLogger(__name__)
 Weights = dict[str, NDArray[Any]]  # By their names in the agent's state.
@@ -44,7 +44,16 @@ def inherited_order(given: Mapping[str, Any]) -> dict[str, str]:
     if not given.get("init_from") or given.get("init_weights", "all") != "all":
         return {}
     headers = Checkpoints(RunFolder(str(given["init_from"])).checkpoints).headers("policy")
-    return order_for(Spec.from_json(headers[max(headers)]["spec"])) if headers else {}
+    if not headers:
+        return {}
+    spec = Spec.from_json(headers[max(headers)]["spec"]).for_the_actor()
+    hidden = [key for keys in spec.sources.values() for key in keys if is_privileged(key)]
+    if hidden and given.get("env.privileged") != "shared":
+        raise UserError(
+            f"The policy of {given['init_from']} needs {hidden[0]}, which no actor may see.\n"
+            "Train without it, or allow it with --env.privileged=shared."
+        )
+    return order_for(spec)
 
 
 def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:

@@ -69,6 +69,9 @@ BEFORE: dict[str, Any] = {
     "agent.centred_images": False,
     # Commit 86ffd23 lacks these.
     "env.state_order": "",
+    "env.privileged": "shared",
+    "offline_updates": 0,
+    "agent.hindsight": False,
     "env.success_classifier": "",
     "env.success_sha256": "",
     "random_start": True,

@@ -21,12 +21,19 @@ from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import TaskError, UserError
 from drqv2.matching import MisfitError
 from drqv2.observations import convert, is_image, side_by_side
-from drqv2.specs import MOST_OBJECTIVES, Observation
+from drqv2.specs import MOST_OBJECTIVES, PRIVILEGED, Observation
 
 _log = logging.getLogger(__name__)
 _LARGEST_REWARD = 1e30  # It is stored as float32.
 _ROUNDING = 1e-3  # By which a person's action may pass [-1, 1].
 _LARGE_INPUT = 50  # The suite's and Gymnasium's positions and velocities stay below this.
+
+
+def open_simulator(task: str, config: EnvConfig) -> Simulator | ForeignSimulator:
+    recipe = task, config.arguments, config.camera
+    if config.python:
+        return ForeignSimulator(config.python, config.timeout, *recipe)
+    return Simulator(*recipe)
 
 
 class CustomEnvironment(Environment):
@@ -35,12 +42,7 @@ class CustomEnvironment(Environment):
     def __init__(
         self, task: str, config: EnvConfig, observation: str, stopwatch: Stopwatch
     ) -> None:
-        self._stopwatch, recipe = stopwatch, (task, config.arguments, config.camera)
-        self._simulator = (
-            ForeignSimulator(config.python, config.timeout, *recipe)
-            if config.python
-            else Simulator(*recipe)
-        )
+        self._stopwatch, self._simulator = stopwatch, open_simulator(task, config)
         self._description = self._simulator.description
         try:
             self.spec = spec_of(self._description, config, observation)
@@ -95,7 +97,9 @@ class CustomEnvironment(Environment):
             return self._seen
         if self._sees_render:
             with self._stopwatch():
-                raw = self._rendered(self.spec.observation["pixels"].shape[0])
+                picture = self._rendered(self.spec.observation["pixels"].shape[0])
+            raw = {key: raw[key] for key in self.spec.sources.get(PRIVILEGED, ())}
+            raw["pixels"] = picture
         try:
             observation = convert(raw, self.spec)
         except MisfitError as error:

@@ -56,6 +56,9 @@ class ForeignSimulator:
     def render(self, size: int) -> Any:
         return self._call("render", size)
 
+    def judge_goals(self, achieved: Any, desired: Any) -> Any:
+        return self._call("judge_goals", achieved, desired)
+
     def close(self) -> None:
         self._link.close(tidy=True)
 

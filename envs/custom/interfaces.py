@@ -48,6 +48,7 @@ class Interface(Protocol):
     seconds_per_frame: float
     time_limit: int
     action_repeat: int
+    in_jax: bool
 
     def reset(self, seed: int | None) -> Any: ...
     def step(self, action: Any) -> Result: ...
@@ -70,7 +71,7 @@ def interface_to(env: Any, task: str, camera: str) -> Interface:
 
 
 class DmEnv:
-    time_limit, action_repeat = 0, 1
+    time_limit, action_repeat, in_jax = 0, 1, False
 
     def __init__(self, env: Any, camera: str) -> None:
         self._env, self._camera = env, int(camera) if camera.isdecimal() else camera or 0
@@ -113,7 +114,7 @@ class DmEnv:
 
 
 class Gymnasium:
-    takes_camera, time_limit, action_repeat = False, 0, 1
+    takes_camera, time_limit, action_repeat, in_jax = False, 0, 1, False
 
     def __init__(self, env: Any) -> None:
         self._env, self.actions = env, _leaf(env.action_space)

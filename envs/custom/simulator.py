@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from drqv2.envs.custom.goals import GOAL_KEYS, Judgement, judgement
 from drqv2.envs.custom.interfaces import Leaf, interface_to
 from drqv2.envs.custom.registered import make_registered, names_an_id
 from drqv2.envs.custom.values import Origin, as_number, logged_numbers
@@ -37,6 +38,7 @@ class Description(NamedTuple):
     objectives: int
     time_limit: int
     action_repeat: int
+    in_jax: bool
     flaw: str
 
 
@@ -64,7 +66,8 @@ class Simulator:
                 raise
         looks = face.can_render, face.takes_camera, face.seconds_per_frame
         steps = face.objectives, face.time_limit, face.action_repeat
-        self.description = Description(face.leaves, face.actions, *looks, *steps, self._watch.flaw)
+        spaces, flaw = (face.leaves, face.actions), self._watch.flaw
+        self.description = Description(*spaces, *looks, *steps, face.in_jax, flaw)
 
     def reset(self, seed: int | None) -> Leaves:
         with keeping_the_traceback(), self._watch.generators():
@@ -98,6 +101,16 @@ class Simulator:
                 f"The environment cannot render with OpenGL ({cause:.150}).\n"
                 "`drqv2 doctor` says how to install EGL, and MUJOCO_GL chooses another backend."
             ) from error
+
+    def judge_goals(self, achieved: NDArray[Any], desired: NDArray[Any]) -> Judgement:
+        """Of flat goals, [N, G] each."""
+        leaves = self._interface.leaves
+        pairs = [
+            x.reshape(-1, *leaves[key].shape)
+            for key, x in zip(GOAL_KEYS, (achieved, desired), strict=True)
+        ]
+        with keeping_the_traceback():
+            return judgement(self._env, *pairs)
 
     def close(self) -> None:
         if hasattr(self._env, "close"):

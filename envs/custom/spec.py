@@ -12,15 +12,31 @@ from drqv2.envs.custom.simulator import Description
 from drqv2.envs.custom.values import logged_name
 from drqv2.errors import UserError, unknown_name
 from drqv2.observations import channels_last, is_image
-from drqv2.specs import LARGEST_BOUND, MOST_OBJECTIVES, ArraySpec, Bounds, Spec
+from drqv2.specs import (
+    LARGEST_BOUND,
+    MOST_OBJECTIVES,
+    PRIVILEGED,
+    ArraySpec,
+    Bounds,
+    Spec,
+    is_privileged,
+)
 
 _log = logging.getLogger(__name__)
 _SMALLEST_SIDE, _LARGEST_SIDE, _MOST_CHANNELS, _LONGEST_VECTOR = 15, 512, 64, 4096
 
 
 def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
-    ranges = _image_ranges(env.leaves, config.as_images)
-    images, vectors = _sort_leaves(env.leaves, ranges)
+    is_shared = config.privileged == "shared" and not env.in_jax
+    hidden = {key: leaf for key, leaf in env.leaves.items() if is_privileged(key) and not is_shared}
+    shown = {key: leaf for key, leaf in env.leaves.items() if key not in hidden}
+    ranges = _image_ranges(shown, config.as_images)
+    images, vectors = _sort_leaves(shown, ranges)
+    if hidden and not (images or vectors or (observation == "pixels" and env.can_render)):
+        raise UserError(
+            f"The observation has only {min(hidden)} and such keys, which no actor may see.\n"
+            "Rename those that the policy should have."
+        )
     if observation == "state":
         if not vectors:
             raise UserError("The environment gives images alone. Use --observation=pixels.")
@@ -45,6 +61,10 @@ def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
             "Use --observation=state, or give it a render(). A Gymnasium environment also needs "
             "its render_mode set, as by --env.arguments.render_mode=rgb_array."
         )
+    sizes = vectors if observation == "state" and len(vectors) > 1 else {}
+    if config.privileged == "keys" and (critics := _privileged_vectors(hidden)):
+        arrays[PRIVILEGED] = ArraySpec((sum(critics.values()),), "float32")
+        sources[PRIVILEGED], sizes = tuple(critics), sizes | critics
     bounds = _action_bounds(env.actions)
     seen = {n: [env.leaves[key] for key in sources[n]] for n in arrays if not arrays[n].is_image}
     return Spec(
@@ -58,8 +78,18 @@ def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
         image_ranges={n or "pixels": r for n, r in ranges.items() if (n or "pixels") in arrays},
         vector_bounds=_vector_bounds(seen) if config.normalize == "bounds" else {},
         objectives=env.objectives if env.objectives <= MOST_OBJECTIVES else 0,
-        part_sizes=vectors if observation == "state" and len(vectors) > 1 else {},
+        part_sizes=sizes,
     )
+
+
+def _privileged_vectors(leaves: dict[str, Leaf]) -> dict[str, int]:
+    images, vectors = _sort_leaves(leaves, {})
+    if images:
+        raise UserError(
+            f"{min(images)} is an image, and a critic can be given only vectors of its own.\n"
+            "Rename it to show it to the actor too, or use --env.privileged=none."
+        )
+    return vectors
 
 
 def _sort_leaves(

@@ -83,8 +83,7 @@ class Functions:
 
     @staticmethod
     def leaves(own: Any) -> dict[str, Any]:
-        """Playground adds what only a critic in simulation could know."""
-        return {k: x for k, x in flattened(own.obs).items() if not k.startswith("privileged")}
+        return flattened(own.obs)
 
     def _typed(self, own: Any) -> Any:
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), own, self.shapes)
@@ -154,7 +153,7 @@ class OnHost:
     """As an `Interface`, for `drqv2 evaluate` and for --simulator=host."""
 
     can_render = takes_camera = False
-    objectives = 0
+    objectives, in_jax = 0, True
 
     def __init__(self, env: Any) -> None:
         self._one = one = Functions(env)

@@ -18,7 +18,7 @@ from drqv2.envs.device.worlds import Result, all_finite
 from drqv2.envs.rendering.stage import DATA_FIELDS
 from drqv2.matching import Layout, match
 from drqv2.observations import sizes_of
-from drqv2.specs import Spec
+from drqv2.specs import PRIVILEGED, Spec
 
 STARTS = 2048
 _MOST_CONTACTS, _MOST_CONSTRAINTS = (
@@ -80,7 +80,10 @@ class Suite:
 
     def observe(self, state: Arrays) -> Arrays:
         if self.spec.images:
-            return {"pixels": self.picture(state, self.spec.observation["pixels"].shape[0])}
+            seen = {"pixels": self.picture(state, self.spec.observation["pixels"].shape[0])}
+            if PRIVILEGED in self.spec.observation:
+                seen[PRIVILEGED] = jax.vmap(self._read)(state)[1]
+            return seen
         numbers = jax.vmap(self._read)(state)[1]
         return {"state": numbers[:, self._order.numbers] if self._order else numbers}
 

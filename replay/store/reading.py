@@ -10,6 +10,7 @@ import math
 import os
 import shlex
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +56,16 @@ class Store:
         self._codecs: weakref.WeakValueDictionary[bytes, Codec] = weakref.WeakValueDictionary()
         try:
             for entry in entries:
-                self._load(entry)
+                self._load(directory, entry, entry)
         except BaseException:
             self.close()
             raise
+
+    def join(self, directory: Path, chunks: Sequence[ChunkEntry]) -> None:
+        """Holds another store's rows too, after its own. That has at least the same columns."""
+        for entry in chunks:
+            place = entry._replace(first_row=self.rows.stop, first_step=self.steps.stop)
+            self._load(directory, entry, place, oldest=chunks[0].first_row)
 
     def close(self) -> None:
         for chunk in self._chunks[0]:
@@ -92,7 +99,7 @@ class Store:
                     codec.decode(blobs, images, [slot])
                 except DecodeError as error:
                     path = chunks[owners[slot]].path
-                    raise self._damaged(f"{path} is damaged: an image fails its check.") from error
+                    raise _damaged(path, f"{path} is damaged: an image fails its check.") from error
             raise
         return images.reshape(*rows.shape, *array.shape)
 
@@ -117,28 +124,30 @@ class Store:
                 file, base, size = files[owner[first]], offset[first], end[stop - 1] - offset[first]
                 data = memoryview(file.read(name, base, size))
                 if len(data) < size:
-                    raise self._damaged(f"{file.path} is damaged: it is cut short.")
+                    raise _damaged(file.path, f"{file.path} is damaged: it is cut short.")
                 blobs += [data[offset[i] - base : end[i] - base] for i in range(first, stop)]
         return blobs
 
-    def _load(self, entry: ChunkEntry) -> None:
-        path = self.directory / entry.file_name
+    def _load(self, directory: Path, entry: ChunkEntry, place: ChunkEntry, oldest: int = 0) -> None:
+        """Its rows get the numbers of `place`, and no link to one from before `oldest`."""
+        path = directory / entry.file_name
         if is_dropped(path):
-            self.rows.extend(entry.rows, {})
-            self.steps.extend(entry.steps, {"row": entry.first_row})
-            self._chunks = ((*self._chunks[0], ChunkFile(entry, path, {}, {})), None)
+            self.rows.extend(place.rows, {})
+            self.steps.extend(place.steps, {"row": place.first_row})
+            self._chunks = ((*self._chunks[0], ChunkFile(place, path, {}, {})), None)
             return
         try:
             table = read_table(path, self.manifest, entry)
             with blame(path):
-                self._add_file(table, path)
+                self._add_file(table._replace(entry=place), path)
         except DamagedFileError as error:
-            raise self._damaged(str(error)) from error
-        rows = entry.first_row + np.arange(entry.rows)
-        self.rows.extend(entry.rows, table.columns)
-        self.steps.extend(entry.steps, {"row": rows[table.columns["kind"] != FIRST]})
-        linked = table.columns["previous"] >= self.rows.start
-        self.rows.set("next", table.columns["previous"][linked], rows[linked])
+            raise _damaged(path, str(error)) from error
+        rows, previous = place.first_row + np.arange(place.rows), table.columns["previous"]
+        previous = np.where(previous < oldest, -1, previous + place.first_row - entry.first_row)
+        self.rows.extend(place.rows, table.columns | {"previous": previous})
+        self.steps.extend(place.steps, {"row": rows[table.columns["kind"] != FIRST]})
+        linked = previous >= self.rows.start
+        self.rows.set("next", previous[linked], rows[linked])
 
     def _add_file(self, table: ChunkTable, path: Path) -> None:
         files = self._chunks[0]
@@ -153,8 +162,9 @@ class Store:
         self._codecs[dictionary] = codec
         return codec
 
-    def _damaged(self, cause: str) -> DamagedFileError:
-        return DamagedFileError(
-            f"{cause}\nRestore it, or go on without its steps after "
-            f"`drqv2 dataset verify {shlex.quote(str(self.directory))} --drop_damaged`."
-        )
+
+def _damaged(chunk: Path, cause: str) -> DamagedFileError:
+    return DamagedFileError(
+        f"{cause}\nRestore it, or go on without its steps after "
+        f"`drqv2 dataset verify {shlex.quote(str(chunk.parent))} --drop_damaged`."
+    )

@@ -85,7 +85,7 @@ OTHERS = [
     {"agent": name, "observation": seen}
     for name, kind in AGENTS.items()
     for seen in kind.observes
-    if name not in PLANNERS
+    if name not in (*PLANNERS, "qc_fql")  # That one takes its noise, and has a test of its own.
 ]
 OTHERS += [{"agent.encoder": name} for name in ("impala", "blurred", "mrq", "tdmpc2", "resnet18")]
 OTHERS += [{"exploration": "re3"}]

@@ -103,13 +103,14 @@ SMALL |= {"video_size": 0, "agent.batch_size": 4, "agent.hidden_size": 8}
         (["docs/guides/device.md"], {"runs/*/eval.csv": 2}),
         (["docs/guides/doctor.md"], {"runs/ill/doctor.png": 1}),
         (["docs/guides/robot.md"], {"runs/*/metrics.csv": 2, "arm.onnx": 1, "success.npz": 1}),
+        (["docs/guides/skills.md", "docs/agents/qc_fql.md"], {"runs/*/eval.csv": 4}),
         (["docs/guides/export.md"], {"policy.*": 2}),
         (["docs/guides/generalization.md"], {"runs/*/*/eval.csv": 4, "shifts.png": 1, "*.gif": 1}),
         (["docs/guides/custom-environment.md"], {"runs/*/eval.csv": 3}),
         (["docs/guides/custom-agent.md"], {"runs/*/eval.csv": 3}),
         (
             ["docs/guides/offline.md"],
-            {"runs/*/eval.csv": 5, "demos/store.json": 1, "offline.pdf": 1},
+            {"runs/*/eval.csv": 6, "demos/store.json": 1, "offline.pdf": 1},
         ),
         (
             ["docs/guides/sweeps.md", "docs/guides/plotting.md"],
@@ -129,6 +130,7 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
     shrink = f"""drqv2() {{
         case $* in
             train*--dataset*) command drqv2 "$@" {offline};;
+            *offline_updates*) command drqv2 "$@" {small} --offline_updates=20;;
             *simulator=device*) command drqv2 "$@" {small} --num_envs=4;;
             train*|sweep*) command drqv2 "$@" {small};;
             *) command drqv2 "$@";;

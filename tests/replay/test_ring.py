@@ -100,3 +100,24 @@ def test_a_choice_among_many_follows_the_masses_and_never_takes_a_zero():
     masses[spots] = 1, 2, 3, 4, 10
     found, counts = np.unique(_choose(jax.random.PRNGKey(0), masses, 4000), return_counts=True)
     assert found.tolist() == spots and stats.chisquare(counts, 200 * masses[spots]).pvalue > 1e-3
+
+
+def test_burn_in_and_first_steps_are_the_stores_too(tmp_path):
+    spec, draws = drqv2.Spec(ARRAYS, 2, 2), Draws({"a": drqv2.Draw(500, 2, burn_in=3)}, {})
+    ring = Ring(spec, draws, 3, 24, 30)
+    with contextlib.closing(Mirror(tmp_path, empty_position(spec, {}), ring)) as mirror:
+        arrays, masses = filled(ring, 30, np.random.default_rng(0), mirror)
+        sample = jax.jit(ring.sample)(arrays, masses, KEY, 29)[0]["a"]
+        mirror.commit()
+        store = mirror._store
+        step_rows = store.steps.get("row", np.arange(store.steps.stop))
+        steps = np.searchsorted(step_rows, np.asarray(sample.batch.reward[:, 0], int))
+        sampler = Sampler(store, drqv2.BatchSpec(500, 2), 2, 10**6, 0, 3, 3)
+        earlier = sampler.windows(steps, len(step_rows), 3)[0].rows[:, :-2]
+        is_step = store.rows.get("kind", earlier[:, 2:]) != FIRST
+        np.testing.assert_array_equal(
+            sample.before.frames["pixels"], store.images(earlier)["pixels"]
+        )
+    np.testing.assert_array_equal(sample.before.mask, is_step)
+    np.testing.assert_array_equal(sample.before.reward[is_step], earlier[:, 2:][is_step])
+    assert (sample.first == ~is_step[:, -1]).all() and 0 < sample.first.mean() < 1

@@ -10,7 +10,7 @@ import pytest
 
 import drqv2 as package
 from drqv2.config.schema import ReplayConfig
-from drqv2.replay.fixed import FixedReplay
+from drqv2.replay.fixed import FixedReplay, StorePart
 from drqv2.replay.store.manifest import Manifest
 from drqv2.sampling.draws import Draws
 from drqv2.specs import BatchSpec, Spec
@@ -53,7 +53,7 @@ def test_batches_are_the_stores_windows_and_depend_on_their_number_alone(device_
     store, model = stores.filled(tmp_path, 100, streams=3, commit_every=30)
     store.close()
     draws = Draws.of_one(BatchSpec(4000, 3))
-    arguments = (tmp_path, store.manifest, Spec(stores.OBSERVATION, 1, 3), draws)
+    arguments = ([StorePart(tmp_path, store.manifest)], Spec(stores.OBSERVATION, 1, 3), draws)
     replay = FixedReplay(*arguments, ReplayConfig(), seed=1, device_steps=device_steps)
     actions = [np.asarray(replay.take(count)["batch"].batch.action) for count in (1, 3, 3)]
     moments = replay.moments()

@@ -25,7 +25,7 @@ from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import IMAGES, setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import Features
-from drqv2.nn.heads import mlp, trunk, twin_q
+from drqv2.nn.heads import critics_trunk, mlp, trunk, twin_q
 from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
@@ -131,7 +131,7 @@ class DrQV2(Algorithm):
     `update_actor`. Each metric that they return is logged.
     """
 
-    config_class, observes = DrQV2Config, ("pixels", "state")
+    config_class, observes, asymmetric = DrQV2Config, ("pixels", "state"), True
     config: DrQV2Config
 
     @staticmethod
@@ -149,7 +149,7 @@ class DrQV2(Algorithm):
             return mlp(x, config.hidden_size, spec.action_size, config.head_layer_norm)
 
         def critic(features: Features, action: jax.Array) -> jax.Array:  # [2, B]
-            x = trunk(features, config.trunk_size)
+            x = critics_trunk(features, config.trunk_size)
             return twin_q(x, action, config.hidden_size, config.head_layer_norm)
 
         self.encoder = make_encoder(config, spec)

@@ -26,7 +26,7 @@ from drqv2.batch import Batch, Transition
 from drqv2.config.schema import AgentConfig
 from drqv2.nn.distributions import SquashedGaussian, squashed_gaussian
 from drqv2.nn.encoder import Features, encode_states
-from drqv2.nn.heads import mlp, q_heads, trunk
+from drqv2.nn.heads import critics_trunk, mlp, q_heads, trunk
 from drqv2.nn.transform import Network, network
 from drqv2.specs import Spec
 
@@ -77,7 +77,7 @@ class SAC(Algorithm):
     """Soft actor-critic from states, with a learned temperature."""
 
     config_class: ClassVar[Any] = SACConfig
-    observes = ("state",)
+    observes, asymmetric = ("state",), True
     config: Any  # Its own, or that of DrQ or SAC-AE.
 
     @staticmethod
@@ -99,7 +99,7 @@ class SAC(Algorithm):
             return squashed_gaussian(x, config.min_log_std)
 
         def critic(features: Features, action: jax.Array) -> jax.Array:  # [critics, B]
-            x = trunk(features, trunk_size)
+            x = critics_trunk(features, trunk_size)
             return q_heads(heads, x, action, config.hidden_size, config.head_layer_norm)
 
         self.encoder = encoder or network(lambda seen: encode_states(seen, config.precision))

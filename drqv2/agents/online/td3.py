@@ -25,7 +25,7 @@ from drqv2.config.schema import AgentConfig
 from drqv2.config.settings import setting
 from drqv2.nn.distributions import Noisy, noisy_action
 from drqv2.nn.encoder import encode_states
-from drqv2.nn.heads import mlp, q_heads, uniform_linear
+from drqv2.nn.heads import critics_trunk, mlp, q_heads, uniform_linear
 from drqv2.nn.transform import network
 from drqv2.specs import Spec
 
@@ -70,7 +70,7 @@ class State(NamedTuple):
 class TD3(Algorithm):
     """DDPG from states, with two critics, noise on the target's action and a delayed actor."""
 
-    config_class, observes = TD3Config, ("state",)
+    config_class, observes, asymmetric = TD3Config, ("state",), True
     config: TD3Config
 
     @staticmethod
@@ -89,7 +89,7 @@ class TD3(Algorithm):
             return mlp(x, size, spec.action_size, norm, linear=uniform_linear)
 
         def critic(observations: Observations, action: jax.Array) -> jax.Array:  # [critics, B]
-            x = encode_states(observations, config.precision).vectors
+            x = critics_trunk(encode_states(observations, config.precision), 0)
             return q_heads(config.critics, x, action, size, norm, linear=uniform_linear)
 
         self.actor, self.critic = network(actor), network(critic)

@@ -86,6 +86,7 @@ def _check_draw(kind: str, name: Any, draw: Any) -> None:
         raise UserError(f"{kind}.draws has {name!r:.40}. Give each a word, and a drqv2.Draw.")
     for field, most in (("size", 65_536), ("steps", 1000)):
         check_number(f"The {field} of the draw {name!r}", getattr(draw, field), 1, most)
+    check_number(f"The burn_in of the draw {name!r}", draw.burn_in, 0, 1000)
     check_number(f"The objectives of the draw {name!r}", draw.objectives, 0, MOST_OBJECTIVES)
     if draw.source not in _SOURCES:
         raise unknown_name(f"source of the draw {name!r}:", str(draw.source), _SOURCES)

@@ -58,6 +58,7 @@ class Agent(abc.ABC):
     observes: ClassVar[tuple[str, ...]]  # Values of --observation. The first is its default.
     preset: ClassVar[Any]  # A static (preset, task) -> Preset: how that differs from the defaults.
     offline = False  # Whether it is meant to learn from a dataset.
+    asymmetric = False  # Whether it takes a privileged vector, for its critic.
     batch_spec: BatchSpec
 
     @abc.abstractmethod

@@ -1,7 +1,7 @@
 """Brings any agent's vector observations to a scale of about 1. The replay keeps them raw."""
 
+import functools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -90,9 +90,8 @@ class Normalized(Wrapper):
         draws = getattr(self, "draws", {})
         shown = {name for name, draw in draws.items() if draw.source == "demos"}  # Too narrow.
         state = self._having_seen(state, samples[min(samples.keys() - shown)].batch)
-        scaled = {
-            n: replace(x, batch=self._scaled_batch(state, x.batch)) for n, x in samples.items()
-        }
+        scale = functools.partial(self._scaled_batch, state)
+        scaled = {name: sample.with_each_batch(scale) for name, sample in samples.items()}
         return super().learn(state, scaled, key, step)
 
     def _passed_on(self, state: State, observations: Observations) -> tuple[Any, Observations]:
@@ -118,7 +117,7 @@ class Normalized(Wrapper):
 
     def _scaled(self, scales: Mapping[str, Scale], arrays: Observations) -> dict[str, Any]:
         scaled = dict(arrays)
-        for name, scale in scales.items():
-            x = scale.standardized(arrays[name])
+        for name in filter(arrays.__contains__, scales):  # An actor gets no privileged vector.
+            x = scales[name].standardized(arrays[name])
             scaled[name] = jnp.clip(x, -_FARTHEST, _FARTHEST) if self.running else x
         return scaled

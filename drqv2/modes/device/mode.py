@@ -143,6 +143,11 @@ class OnDevice(Mode):
     def check_draws(self, draws: Draws) -> None:
         super().check_draws(draws)
         for name, draw in draws.by_name.items():
+            if draw.later:
+                raise UserError(
+                    f"{self.config.agent.name} draws {name!r} with a later step, which the device "
+                    "cannot find. Use --simulator=host."
+                )
             if type(draw.select) not in (type(None), Prioritized, Fading, Corrections):
                 raise UserError(
                     f"{self.config.agent.name} draws {name!r} with {type(draw.select).__name__}, "

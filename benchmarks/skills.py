@@ -1,0 +1,104 @@
+"""Usage: python -m benchmarks.skills [GROUP or EXPERIMENT...]
+
+Trains flow policies, hindsight, a memory and privileged critics, each beside a run without. Every
+last policy is scored on 100 episodes, or 10 of dm_control's. A seed that the ledger has is skipped.
+The groups cube and goals need `make install-simulators`.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks import runs
+from benchmarks.measuring import SCRATCH
+
+FOLDER, SEEDS = SCRATCH / "skills", (2, 3, 4)
+_STATES = ("--preset=quick", "--observation=state")
+_OBSTACLE = "--task=examples.obstacle:Obstacle"
+_CUBE = ("--task=examples.simulators.ogbench_cube:make", "--env.python=.venv-ogbench/bin/python")
+DATA = {"both_ways": (_OBSTACLE, "--episodes=200"), "cube": (*_CUBE, "--episodes=500")}
+_CLONING = (*_STATES, _OBSTACLE, f"--dataset={FOLDER}/both_ways", "--env.arguments.teacher=false")
+_PHASES = (*_STATES, *_CUBE, f"--demos={FOLDER}/cube", "--offline_updates=30000", "--frames=30000")
+_FETCH: tuple[str, ...] = (
+    *_STATES,
+    "--agent=sac",
+    "--env.python=.venv-fetch/bin/python",
+    "--agent.n_step=1",
+)
+_FETCH += ("--env.normalize=running",)
+_REACH = (*_FETCH, "--task=gymnasium_robotics:FetchReach-v4", "--frames=20000")
+_PUSH = (*_FETCH, "--task=gymnasium_robotics:FetchPush-v4", "--frames=200000")
+_RECURRENT = (*_STATES, "--agent=examples.recurrent:RecurrentTD3", "--task=cartpole_swingup")
+_HINDSIGHT, _PRIVILEGED = "--agent.hindsight=true", "--env.privileged=state"
+
+GROUPS: dict[str, dict[str, tuple[str, ...]]] = {  # The flags of each experiment, by its title.
+    "obstacle": {
+        "Cloning with a flow": (*_CLONING, "--agent=qc_fql", "--agent.clone_only=true"),
+        "Cloning with bc": (*_CLONING, "--agent=bc"),
+    },
+    "cube": {
+        "QC-FQL": (*_PHASES, "--agent=qc_fql"),
+        "A chunk of 1": (*_PHASES, "--agent=qc_fql", "--agent.chunk=1"),
+        "IQL": (*_PHASES, "--agent=iql"),
+        "RLPD": (*_PHASES, "--agent=rlpd"),
+    },
+    "goals": {
+        "FetchReach, with hindsight": (*_REACH, _HINDSIGHT),
+        "FetchReach, without": _REACH,
+        "FetchPush, with hindsight": (*_PUSH, _HINDSIGHT),
+        "FetchPush, without": _PUSH,
+    },
+    "memory": {"With memory": _RECURRENT, "With none": (*_RECURRENT, "--agent.memory=false")},
+    "privileged": {
+        f"{task}, {title}": ("--preset=quick", f"--task={task}", *flags)
+        for task in ("reacher_easy", "walker_walk")
+        for title, flags in {"privileged": (_PRIVILEGED,), "pixels alone": ()}.items()
+    },
+}
+
+
+def experiment_of(group: str, title: str) -> str:
+    words = "".join(letter if letter.isalnum() else " " for letter in title.lower()).split()
+    return "_".join(["skills", group, *words])
+
+
+def _record_data(flags: tuple[str, ...]) -> None:
+    for name, own in DATA.items():
+        if (
+            any(flag.endswith(f"{FOLDER}/{name}") for flag in flags)
+            and not (FOLDER / name).exists()
+        ):
+            how = "--observation=state", "--env.arguments.teacher=true", "--seed=100"
+            command = [sys.executable, "-m", "drqv2.scripts.cli", "record", *own, *how]
+            subprocess.run([*command, f"--output={FOLDER / name}"], check=True)
+
+
+def _figures(folder: Path, command: runs.Command) -> dict[str, Any]:
+    is_own = ":" in json.loads((folder / "config.json").read_text())["task"]
+    episodes = f"--episodes={100 if is_own else 10}"
+    report = json.loads(command("evaluate", f"--run_dir={folder}", episodes, "--json"))
+    values = report.get("values", {})
+    score = values.get("success", values.get("is_success", report["mean_return"]))
+    return {"score": runs.rounded(score)}
+
+
+def main(chosen: list[str]) -> None:
+    experiments = {
+        experiment_of(group, title): (group, flags)
+        for group, members in GROUPS.items()
+        for title, flags in members.items()
+    }
+    if unknown := set(chosen) - GROUPS.keys() - experiments.keys():
+        sys.exit(f"There is no {min(unknown)!r}. Choose from {', '.join([*GROUPS, *experiments])}.")
+    for name, (group, flags) in experiments.items():
+        for seed in SEEDS if not chosen or {name, group} & set(chosen) else ():
+            if not runs.fresh_result(name, seed, flags):
+                _record_data(flags)
+            entry = runs.result_of(name, seed, flags, _figures, ("success", "is_success"))
+            print(f"{name}, seed {seed}: {json.dumps(entry.figures)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
