@@ -1,6 +1,7 @@
 """gym-hil's Panda, which must lift a cube from a random place. It runs under --env.python."""
 
 import gymnasium
+import mujoco
 import numpy as np
 from gym_hil.mujoco_gym_env import GymRenderingSpec
 from gym_hil.wrappers.factory import make_env
@@ -19,9 +20,19 @@ def make(operator="none"):
         random_block_position=True,
         render_spec=GymRenderingSpec(height=SIDE, width=SIDE),
     )
-    quality = env.unwrapped.model.vis.quality
-    quality.shadowsize = 0  # Shadows take most of a software renderer's time.
+    simplify_looks(env.unwrapped.model)
     return with_operator(gymnasium.wrappers.TimeLimit(Panda(env), 100), operator)
+
+
+def simplify_looks(model):
+    """Without a GPU, shadows and fine meshes would take half a second in each step."""
+    model.light_castshadow[:] = 0
+    for geom in np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_MESH):
+        if model.body(model.geom_bodyid[geom]).name.startswith(("link", "base")):
+            is_hull = (
+                model.geom_group[geom] == 3 and model.mesh_facenum[model.geom_dataid[geom]] < 999
+            )
+            model.geom_group[geom] = 2 if is_hull else 3  # The cameras show group 2.
 
 
 class Panda(gymnasium.Wrapper):
