@@ -15,6 +15,7 @@ from typing import Any
 
 from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
 from benchmarks.released import RELEASED, ROOT, checkout_of
+from drqv2.runs.recorded import defaults, migrated
 
 _QUICK = {"preset": "quick", "device": "cpu"}
 TRAINING = {
@@ -38,10 +39,15 @@ def both_sides() -> Iterator[Sides]:
 
 
 def training(sides: Sides, given: dict[str, Any], steps: int, turns: int) -> dict[str, Any]:
-    for variables in sides.values():  # Or the compiler's memory would count.
-        in_a_process("peers.ours:train", given | {"seed_frames": 400}, 2, 0, variables=variables)
-    call = "peers.ours:train", given, steps, turns
-    results = in_turns({side: (call, variables) for side, variables in sides.items()})
+    """Both sides have the release's settings, even where a preset has changed since."""
+    call, short = "peers.ours:train", {"seed_frames": 400}
+    old = in_a_process(call, given, 2, 0, variables=sides[RELEASED])["settings"]
+    defining = {x.name for x in defaults(old).walk() if x.rule.defines_run}
+    same = {name: value for name, value in migrated(old).items() if name in defining}
+    each = {"ours": given | same, RELEASED: given}
+    # Both have then compiled once, or the compiler's memory would count.
+    in_a_process(call, each["ours"] | short, 2, 0, variables=sides["ours"])
+    results = in_turns({x: ((call, each[x], steps, turns), sides[x]) for x in sides})
     ours, theirs = results.values()
     assert ours["source"].startswith(str(ROOT)) != theirs["source"].startswith(str(ROOT))
     settings = theirs["settings"]

@@ -22,7 +22,7 @@ _VARIANTS = {
     "From pixels": {"quick": "DrQ-v2", "drq": "DrQ", "sac_ae": "SAC-AE"},
     "From states": {"drqv2_state": "DrQ-v2", "sac": "SAC", "td3": "TD3", "ddpg": "DDPG"},
 }
-_MODELS = {"DrQ-v2": "quick", "MR.Q": "mrq", "TD-MPC2": "tdmpc2"}
+_MODELS = {"DrQ-v2": "quick", "TD-MPC2": "tdmpc2"}
 _OFFLINE = {"bc": "BC", "td3_bc": "TD3+BC"} | {n: n.upper() for n in ("cql", "iql", "awac", "crr")}
 _UPDATERS = {
     "ours": "drqv2",
@@ -109,7 +109,7 @@ def four_tasks() -> Figure:
             variant += "_warp" if (variant, task) == ("quick", "cup_catch") else ""
             _draw_seeds(axes, f"{variant}_{task}", name, colour)
         axes.set_title(f"{task}, pixels")
-    _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", COLOURS[2])
+    _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", COLOURS[1])
     states.set_title("cartpole_swingup, states")
     key.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="center")
     key.set_ylim(0, 1000)

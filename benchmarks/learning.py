@@ -42,7 +42,7 @@ VARIANTS = {
         "--distributed.publish_every=32",
     ],
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
-    **{agent: [f"--agent={agent}"] for agent in ("mrq", "tdmpc2")},
+    "tdmpc2": ["--agent=tdmpc2"],
     **{agent: [f"--agent={agent}"] for agent in ("d4pg", "mpo", "dmpo", "svg0", "pets", "impala")},
     **{f"{name}_pixels": [f"--agent={name}", "--observation=pixels"] for name in ("d4pg", "dmpo")},
     "impala_lagging": [

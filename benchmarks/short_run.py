@@ -40,6 +40,7 @@ def _with_stand_ins(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     if given.pop("env.python", None):
         given = {name: x for name, x in given.items() if not name.startswith("env.arguments")}
         given["task"] = _STAND_IN_TASK
+        given.pop("agent.hindsight", None)  # It has no goals.
     given.pop("env.success_classifier", None)
     for flag in given.keys() & {"dataset", "demos"}:
         agent = "drqv2" if "pixels" in given[flag] else "sac"
@@ -70,6 +71,7 @@ def first_metrics(given: dict[str, Any], folder: Path) -> dict[str, float]:
         frames = seed_frames + math.ceil(UPDATES / config.updates_per_step) * repeat
         short |= {"seed_frames": seed_frames, "frames": frames}
         short |= {"first_updates": 1} if getattr(config, "first_updates", 1) > 1 else {}
+    short |= {"offline_updates": UPDATES} if "offline_updates" in given else {}
     short |= {"kernels": "xla"} if hasattr(config, "kernels") else {}  # Nothing to build.
     drqv2.train(drqv2.make_config({k: x for k, x in given.items() if k != "eval_tasks"} | short))
     *_, row = csv.DictReader((folder / "metrics.csv").read_text().splitlines())

@@ -18,9 +18,16 @@ FOLDER, SEEDS = SCRATCH / "skills", (2, 3, 4)
 _STATES = ("--preset=quick", "--observation=state")
 _OBSTACLE = "--task=examples.obstacle:Obstacle"
 _CUBE = ("--task=examples.simulators.ogbench_cube:make", "--env.python=.venv-ogbench/bin/python")
-DATA = {"both_ways": (_OBSTACLE, "--episodes=200"), "cube": (*_CUBE, "--episodes=500")}
+DATA = {"both_ways": (_OBSTACLE, "--episodes=200"), "cube": (*_CUBE, "--episodes=200")}
 _CLONING = (*_STATES, _OBSTACLE, f"--dataset={FOLDER}/both_ways", "--env.arguments.teacher=false")
-_PHASES = (*_STATES, *_CUBE, f"--demos={FOLDER}/cube", "--offline_updates=30000", "--frames=30000")
+_PHASES: tuple[str, ...] = (
+    *_STATES,
+    *_CUBE,
+    f"--demos={FOLDER}/cube",
+    "--offline_updates=30000",
+    "--frames=30000",
+)
+_PHASES += ("--eval_every=5000",)
 _FETCH: tuple[str, ...] = (
     *_STATES,
     "--agent=sac",

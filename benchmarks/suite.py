@@ -1,11 +1,13 @@
 """Usage: python -m benchmarks.suite [TASK...] [--report]
 
 Trains MR.Q's `quick` from pixels on 18 tasks, and scores each last policy on 30 episodes. It takes
-many hours on one core. Stop it whenever you like: the same command goes on from there.
+hours on one core. Stop it whenever you like: the same command goes on from there. The first seed's
+policies become the package's pretrained:TASK.
 """
 
 import argparse
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,12 @@ from typing import Any
 from benchmarks import runs
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.measuring import log_rows
+from benchmarks.released import ROOT
 from drqv2.analysis.bootstrap import mean_and_iqm
 from drqv2.analysis.tables import with_interval
+from drqv2.runs.array_types import to_bytes
+from drqv2.runs.checkpoints import Checkpoints
+from drqv2.storage.archive import write_archive
 
 TUNING = ["cartpole_swingup", "cartpole_swingup_sparse", "cheetah_run"]
 TUNING += ["cup_catch", "reacher_easy", "walker_walk"]
@@ -23,6 +29,7 @@ HELD_OUT += ["finger_turn_easy", "finger_turn_hard", "hopper_hop", "hopper_stand
 HELD_OUT += ["pendulum_swingup", "reacher_hard", "walker_run", "walker_stand"]
 TASKS = sorted(TUNING + HELD_OUT)
 SEEDS, EPISODES = (2, 3), 30
+PRETRAINED = ROOT / "drqv2/pretrained"
 FLAGS = ("--preset=quick", "--agent=mrq")
 
 
@@ -32,11 +39,30 @@ def _run_of(task: str, seed: int) -> tuple[str, int, list[str]]:
 
 def _figures(folder: Path, command: runs.Command) -> dict[str, Any]:
     """The times, in seconds, place the ledger's curve on a clock."""
-    report = command("evaluate", f"--run_dir={folder}", f"--episodes={EPISODES}", "--json")
-    return {
-        "score": runs.rounded(json.loads(report)["mean_return"]),
-        "evaluated_at": [round(float(row["total_time"])) for row in log_rows(folder / "eval.csv")],
-    }
+
+    def score(policy: Path) -> float:
+        report = command("evaluate", f"--run_dir={policy}", f"--episodes={EPISODES}", "--json")
+        return runs.rounded(json.loads(report)["mean_return"])
+
+    times = [round(float(row["total_time"])) for row in log_rows(folder / "eval.csv")]
+    figures: dict[str, Any] = {"score": score(folder), "evaluated_at": times}
+    if (config := json.loads((folder / "config.json").read_text()))["seed"] == SEEDS[0]:
+        figures["shipped_score"] = score(ship(folder, PRETRAINED / config["task"]))
+    return figures
+
+
+def ship(run: Path, destination: Path) -> Path:
+    """Its last policy, with a byte for each weight."""
+    saved = Checkpoints(run / "checkpoints").load_policy("latest")
+    shutil.rmtree(destination, ignore_errors=True)
+    (destination / "checkpoints").mkdir(parents=True)
+    config = json.loads((run / "config.json").read_text()) | {"run_dir": ""}
+    config["provenance"]["sources"] = {}  # Or each later change to the agents would be reported.
+    (destination / "config.json").write_text(json.dumps(config, indent=1) + "\n")
+    arrays, types = to_bytes(saved.arrays)
+    header = {**saved.header, "types": types}
+    write_archive(destination / "checkpoints" / saved.path.name, header, arrays)
+    return destination
 
 
 def train(tasks: Sequence[str]) -> None:

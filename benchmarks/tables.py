@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from benchmarks import ledger, reproduce, robot, skills, stuck_actors
+from benchmarks import ledger, reproduce, robot, skills, stuck_actors, suite
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
 from benchmarks.staleness import why_stale
@@ -137,7 +137,7 @@ def tables() -> dict[str, str]:
     models = {
         f"{variant}_{task}": name
         for task in ("cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch")
-        for variant, name in {"mrq": "MR.Q", "quick": "DrQ-v2", "quick_warp": "DrQ-v2"}.items()
+        for variant, name in {"quick": "DrQ-v2", "quick_warp": "DrQ-v2"}.items()
     }
     models |= _variants({"tdmpc2": "TD-MPC2", "tdmpc2_state": "TD-MPC2 from states"})
     of_states = {"drqv2_state": "DrQ-v2", "sac": "SAC", "td3": "TD3", "ddpg": "DDPG"}
@@ -203,6 +203,12 @@ def tables() -> dict[str, str]:
             {f"robot_{name}": variant.title for name, variant in robot.VARIANTS.items()},
             {f"{minutes} min": _success_by(minutes) for minutes in (1, 2, 5, 10, 30)}
             | {"Corrected share": _figure("corrected_share")},
+        ),
+        "suite": _table(
+            "Task",
+            {f"suite_{x}": f"`{x}`" + ", tuned on" * (x in suite.TUNING) for x in suite.TASKS},
+            {"Frames": _length, "Scores": _scores, "Shipped": _figure("shipped_score")}
+            | {"CPU minutes": _minutes},
         ),
         "skills": _table(
             "Experiment",

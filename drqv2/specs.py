@@ -1,5 +1,6 @@
 """The shapes that environments, the replay and agents agree on."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
@@ -23,8 +24,8 @@ def unprivileged(arrays: Mapping[str, T]) -> dict[str, T]:
 
 
 def is_privileged(key: str) -> bool:
-    """Of an environment or a dataset."""
-    return key.lower().startswith("privileged")
+    """Of an environment or a dataset. Nested keys have been joined by `_`."""
+    return re.search("(^|(?<!non)(?<!not)_)privileged", key.lower()) is not None
 
 
 class ArraySpec(NamedTuple):

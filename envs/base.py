@@ -15,6 +15,7 @@ class Traits(NamedTuple):
     action_repeat: int = 1  # That it is meant for.
     takes_camera: bool = True
     flaw: str = ""  # Why no new run may train on it.
+    has_privileged: bool = False  # Such keys, whoever gets them.
 
 
 class Environment(dm_env.Environment):  # type: ignore[misc]

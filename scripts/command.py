@@ -15,7 +15,7 @@ from drqv2.system.streams import outliving_readers
 
 _INTERRUPTED = 130
 # These look as if they add up. Of any other flag the last counts, so that a script can override it.
-_LISTS: tuple[str, ...] = (
+_LISTS = (
     "dataset",
     "demos",
     "env.arguments",
@@ -23,8 +23,8 @@ _LISTS: tuple[str, ...] = (
     "eval_tasks",
     "ignore",
     "keys",
+    "seeds",
 )
-_LISTS += ("seeds",)
 _INPUTS = ("config", "env.backgrounds", "init_from", "normalize", "split")
 
 

@@ -12,6 +12,7 @@ from drqv2.analysis.metric import Metric
 from drqv2.analysis.published import published_seeds
 from drqv2.analysis.runs import Run
 from drqv2.errors import UserError
+from drqv2.runs.folder import OFFLINE_PHASE
 
 _MOST_POINTS = 400
 
@@ -94,7 +95,7 @@ def _line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line | N
 
 def _offline_line(run: Run, metric: Metric, by_time: bool, notes: list[str]) -> Line:
     """It ends at 0, where the online phase begins."""
-    phase = run._replace(folder=run.folder / "offline")
+    phase = run._replace(folder=run.folder / OFFLINE_PHASE)
     column = read_column(phase.log(metric.log), metric.column + f"/{run.part}" * bool(run.part))
     finite = np.isfinite(column.values)
     updates, values = column.frames[finite], column.values[finite]

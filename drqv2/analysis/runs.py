@@ -15,6 +15,7 @@ from drqv2.config.paper_tasks import PAPER_TASKS
 from drqv2.config.schema import Config
 from drqv2.config.settings import ARGUMENTS
 from drqv2.errors import UserError, unknown_name
+from drqv2.runs.folder import OFFLINE_PHASE
 from drqv2.runs.migrations import completed
 from drqv2.system.secrets import hidden
 from drqv2.training.clock import clock_of_frames, clock_of_updates
@@ -28,7 +29,7 @@ DATA = {"dataset", "demos"}  # As settings, these are FOLDER@CHECKSUM, since pat
 _CHOOSING = ("agent.name", "preset", "observation", "eval_in_training_env", "simulator", *DATA)
 _MOST_FOLDERS = 100_000
 _BULKY = {"replay", "checkpoints", "videos", "images", "tensorboard", "buffer", "code"}
-_BULKY |= {"offline"}  # A run's first phase, which is drawn with it.
+_BULKY |= {OFFLINE_PHASE}  # It is drawn with its run.
 
 
 class Run(NamedTuple):
@@ -201,6 +202,8 @@ def _our_run(folder: Path, config: ConfigFile) -> Run:
         raise UserError(f"Cannot read {config.path}: provenance.sources must be an object.")
     settings |= {f"source of {module}": digest for module, digest in sources.items()}
     settings |= {name: str(config.provenance[name]) for name in DATA if name in config.provenance}
+    if not config.provenance.get("has_privileged"):  # Every value then means the same.
+        settings["env.privileged"] = "none"
     if not values["demos"]:
         del settings["demo_share"]
     run = Config().updated({name: values[name] for name in schema})

@@ -47,12 +47,6 @@ class Dataset:
         resets = sum(chunk.rows for chunk in self.manifest.chunks) - self.steps
         return self.steps / max(resets, 1)
 
-    @property
-    def name(self) -> str:
-        """Its folder's, and a checksum that tells its contents from another's."""
-        folder = self.directory.parent if self.directory.name == "replay" else self.directory
-        return f"{folder.name}@{zlib.crc32(repr(self.manifest.chunks).encode()):08x}"
-
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those of a run on it, where the user has `given` none."""
         source, arrays = self.manifest.source, self.manifest.observation
@@ -131,7 +125,8 @@ class Dataset:
         if source.get("no_rewards") and needs_rewards:
             raise UserError(
                 f"{self.directory} has no rewards, and {config.agent.name} learns from them.\n"
-                "Use bc, gail or value_dice, which need none, or give drqv2.write_dataset some."
+                "Use bc, gail, value_dice or qc_fql with --agent.clone_only, which need none, or "
+                "give drqv2.write_dataset some."
             )
         if (
             source.get("collectors_rewards")
@@ -222,6 +217,15 @@ def datasets_in(flag: str, text: str) -> list[Dataset]:
     if len({each.directory.resolve() for each in datasets}) < len(datasets):
         raise UserError(f"--{flag} names one folder twice. Name each once.")
     return datasets
+
+
+def name_of(datasets: Sequence[Dataset]) -> str:
+    """Their folders', and a checksum that tells their contents from others'."""
+    folders = (
+        x.directory.parent if x.directory.name == "replay" else x.directory for x in datasets
+    )
+    contents = "".join(repr(each.manifest.chunks) for each in datasets)
+    return f"{','.join(folder.name for folder in folders)}@{zlib.crc32(contents.encode()):08x}"
 
 
 def return_to(datasets: Sequence[Dataset], recorded: Mapping[str, Any]) -> None:

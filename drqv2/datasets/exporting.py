@@ -16,6 +16,7 @@ from drqv2.datasets.staging import refuse_nesting, staged_folder
 from drqv2.errors import UserError
 from drqv2.replay.store.chunk import FIRST, MISSING
 from drqv2.replay.store.reading import Store
+from drqv2.specs import unprivileged
 from drqv2.storage.atomic import atomic_write
 
 _log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def export_drqv2(directory: Path, destination: Path) -> list[int]:
     refuse_nesting(directory, destination)
     lengths: list[int] = []
     with contextlib.closing(Store(directory)) as store:
-        if len(names := list(store.manifest.observation)) != 1:
+        if len(names := list(unprivileged(store.manifest.observation))) != 1:
             raise UserError(
                 f"DrQ-v2's files hold one observation, and {directory} has {', '.join(names)}. "
                 "Read it with drqv2.StoreReader."

@@ -17,6 +17,7 @@ from drqv2.datasets.writer import new_dataset
 from drqv2.envs.tasks import canonical_task
 from drqv2.errors import UserError
 from drqv2.matching import plain_name
+from drqv2.specs import PRIVILEGED, is_privileged
 
 _log = logging.getLogger(__name__)
 _COLUMNS = ("action", "reward", "discount", "is_terminal")
@@ -117,11 +118,18 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArra
         observation = {usual_name(array): array}
     if not all(isinstance(name, str) for name in observation):
         raise BadDataError("its observation's names are not all text.")
+    hidden = [observation.pop(name) for name in list(observation) if is_privileged(name)]
     if not observation:
-        raise BadDataError("its observation is empty.")
+        raise BadDataError(
+            "its observation is empty" + ", but for privileged keys" * bool(hidden) + "."
+        )
     wanted = (*_COLUMNS, *terminations_in(arrays))
     columns = {name: _numbers(name, arrays[name]) for name in wanted if name in arrays}
-    return _with_one_state(to_episode(observation, how.apply(columns))), columns["action"]
+    episode = _with_one_state(to_episode(observation, how.apply(columns)))
+    for_critic = [to_episode({"x": array}, how.apply(columns)).observation["x"] for array in hidden]
+    if vectors := [array for array in for_critic if array.ndim == 2]:
+        episode.observation[PRIVILEGED] = np.hstack(vectors)
+    return episode, columns["action"]
 
 
 def _with_one_state(episode: Episode) -> Episode:

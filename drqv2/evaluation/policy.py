@@ -20,7 +20,7 @@ from drqv2.errors import DivergedError
 from drqv2.kernels.library import xla_only
 from drqv2.runs.checkpoints import Saved
 from drqv2.seeds import Purpose, derive_key, derive_seed
-from drqv2.specs import Observation, Spec, unprivileged
+from drqv2.specs import PRIVILEGED, Observation, Spec, unprivileged
 from drqv2.system.compilation import compile_ahead
 from drqv2.system.packing import pack, unpack
 
@@ -71,7 +71,9 @@ class Policy:
         was_taken_over = self._in_chunks and executed_in(timestep) is not None
         self._starting[env] = starting or was_taken_over  # Either makes the carry anew.
         for name, frames in self._frames.items():
-            stack, newest = frames[env], timestep.observation[name]
+            stack, newest = frames[env], timestep.observation.get(name)
+            if name == PRIVILEGED and np.shape(newest) != stack.shape[1:]:
+                continue  # A test's task may lack it, and acting does not need it.
             for age in range(len(stack) - 1):
                 stack[age] = newest if starting else stack[age + 1]
             stack[-1] = newest

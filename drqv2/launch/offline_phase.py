@@ -8,14 +8,17 @@ from drqv2.config.settings import values_of
 from drqv2.launch.rules import checked
 
 _EVALUATIONS = 5
-_NOT_OFFLINE: tuple[str, ...] = (
+_NOT_OFFLINE = (
     "demos",
     "demo_share",
     "offline_updates",
     "exploration",
     "keep_every",
+    "replay.backend",
+    "replay.address",
+    "distributed.actors",
+    "distributed.address",
 )
-_NOT_OFFLINE += ("replay.backend", "replay.address", "distributed.actors", "distributed.address")
 
 
 def offline_config(config: Config, folder: Path) -> Config:

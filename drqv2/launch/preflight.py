@@ -12,6 +12,7 @@ from drqv2.agents.parts.base import reads_reward
 from drqv2.agents.parts.vision import shifts
 from drqv2.config.files import write_config
 from drqv2.config.schema import Config
+from drqv2.datasets.dataset import name_of
 from drqv2.envs.rendering.gl import IN_SOFTWARE, NVIDIA_HINT
 from drqv2.envs.tasks import is_custom_task, is_dm_control
 from drqv2.errors import UserError
@@ -79,8 +80,10 @@ def record_and_announce(folder: RunFolder, parts: Parts, saved: Saved | None) ->
     if saved:
         provenance.report_changes(folder.recorded_provenance(), renderer, config)
     else:
-        names = {flag: ",".join(x.name for x in some) for flag, some in mode.datasets.items()}
+        names = {flag: name_of(datasets) for flag, datasets in mode.datasets.items()}
         record = provenance.gather(renderer, config) | names | {"changed": changed}
+        if mode.traits.has_privileged or PRIVILEGED in parts.spec.observation:
+            record["has_privileged"] = True
         write_config(folder.config, config, record)
     verb = f"Continuing from {parts.source.clock.at(saved.frame)}" if saved else "Training"
     _log.info(f"{verb}: {config.agent.name} on {mode.subject()} ({config.preset}) in {folder.path}")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-_KEY = "key:"
+_KEY, _TIMES = "key:", "times:"
 
 
 def to_plain_arrays(leaves: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
@@ -24,6 +24,16 @@ def to_plain_arrays(leaves: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]],
     return arrays, types
 
 
+def to_bytes(leaves: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """As `to_plain_arrays`, with each matrix rounded to 255 even steps."""
+    arrays, types = to_plain_arrays(leaves)
+    for name, array in arrays.items():
+        if array.ndim > 1 and array.dtype == np.float32 and array.any():
+            step = np.abs(array).max() / 127
+            arrays[name], types[name] = np.round(array / step).astype(np.int8), f"{_TIMES}{step}"
+    return arrays, types
+
+
 def from_plain_arrays(
     arrays: Mapping[str, NDArray[Any]], types: Mapping[str, str]
 ) -> dict[str, Any]:
@@ -32,6 +42,8 @@ def from_plain_arrays(
         kind = types.get(name, "bfloat16" if array.dtype == np.dtype("V2") else "")
         if kind.startswith(_KEY):
             return jax.random.wrap_key_data(jnp.asarray(array), impl=kind.removeprefix(_KEY))
+        if kind.startswith(_TIMES):
+            return array * np.float32(kind.removeprefix(_TIMES))
         return array.view(jnp.dtype(kind)) if kind else array
 
     return {name: typed(name, array) for name, array in arrays.items()}

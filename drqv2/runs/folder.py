@@ -10,6 +10,7 @@ from drqv2.config.files import ConfigFile, read_config
 from drqv2.errors import UserError
 from drqv2.storage.atomic import lock_folder, remove_partial_files
 
+OFFLINE_PHASE = "offline"  # The folder of the run that --offline_updates puts first.
 _JOB_LOGS = (".log", ".out", ".err")  # A shell or a scheduler makes these before we start.
 
 
@@ -21,7 +22,7 @@ class RunFolder:
         self.replay = self.path / "replay"
         self.journal = self.path / "journal"
         self.videos = self.path / "videos"
-        self.offline = self.path / "offline"
+        self.offline = self.path / OFFLINE_PHASE
         self.code = self.path / "code"
 
     @classmethod

@@ -22,10 +22,11 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.migrations import completed
 from drqv2.runs.recorded import config_as_recorded
 from drqv2.runs.same_policy import check_same_policy, leaves_of_state, policy_sources, with_leaves
-from drqv2.specs import Spec, is_privileged
+from drqv2.specs import PRIVILEGED, Spec, is_privileged
 
 _log = logging.getLogger(__name__)
 Weights = dict[str, NDArray[Any]]  # By their names in the agent's state.
+_CRITICS = ("critic/", "target_critic/")
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
 # These say what the same weights mean, so two runs that both have one must agree in it.
 _OF_AN_ENCODER = ("agent.encoder_sha256", "agent.motion_gain", "agent.centred_images")
@@ -113,6 +114,8 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
     wanted = _by_owner(agent, leaves)
     acting = set(policy_sources(agent))
     anew = _set_by_changed_settings(config, old_config, spec, agent) - acting
+    if _has_another_critic(source, old_spec, spec):
+        anew |= {name for name, (_, rest) in wanted.items() if rest.startswith(_CRITICS)}
     weights = {
         name: _fitting(source, rest, found.get((owner, rest)), leaves[name], _or_encoder(config))
         for name, (owner, rest) in wanted.items()
@@ -133,6 +136,19 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
         check_same_policy((old_config, scored), (config, params), spec)
     _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
     return weights
+
+
+def _has_another_critic(source: RunFolder, old: Spec, new: Spec) -> bool:
+    """As when a policy from a simulator goes on to learn on a robot."""
+    theirs, ours = (spec.observation.get(PRIVILEGED) for spec in (old, new))
+    if ours and not theirs:
+        raise UserError(
+            f"The critic of {source.path} saw no privileged vector, and this run's would. "
+            "Give it --env.privileged=none."
+        )
+    if theirs != ours:
+        _log.warning(f"The critic starts afresh: that of {source.path} saw privileged numbers.")
+    return theirs != ours
 
 
 def _by_owner(agent: Any, names: Iterable[str]) -> dict[str, tuple[str, str]]:

@@ -21,7 +21,7 @@ from drqv2.envs.wrappers import Stopwatch
 from drqv2.errors import TaskError, UserError
 from drqv2.matching import MisfitError
 from drqv2.observations import convert, is_image, side_by_side
-from drqv2.specs import MOST_OBJECTIVES, PRIVILEGED, Observation
+from drqv2.specs import MOST_OBJECTIVES, PRIVILEGED, Observation, is_privileged
 
 _log = logging.getLogger(__name__)
 _LARGEST_REWARD = 1e30  # It is stored as float32.
@@ -116,7 +116,8 @@ class CustomEnvironment(Environment):
 
     def traits(self) -> Traits:
         said = self._description
-        return Traits(said.time_limit, said.action_repeat, said.takes_camera, said.flaw)
+        hides = any(map(is_privileged, said.leaves))
+        return Traits(said.time_limit, said.action_repeat, said.takes_camera, said.flaw, hides)
 
     def render(self, size: int) -> NDArray[np.uint8]:
         """Its own picture, or else its cameras side by side."""

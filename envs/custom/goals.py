@@ -43,7 +43,7 @@ def _of_each(method: Callable[..., Any], achieved: NDArray[Any], desired: NDArra
     """In one call, if the method takes a batch. A square one could pass for a goal's."""
     count = len(achieved)
     if count not in (1, *achieved.shape[1:]):
-        with contextlib.suppress(ValueError, TypeError, IndexError):
+        with contextlib.suppress(Exception):  # A real fault shows again with one pair.
             values = np.asarray(method(achieved, desired, np.full(count, {})))
             if values.shape == (count,):
                 return values

@@ -27,8 +27,11 @@ _SMALLEST_SIDE, _LARGEST_SIDE, _MOST_CHANNELS, _LONGEST_VECTOR = 15, 512, 64, 40
 
 
 def spec_of(env: Description, config: EnvConfig, observation: str) -> Spec:
-    is_shared = config.privileged == "shared" and not env.in_jax
-    hidden = {key: leaf for key, leaf in env.leaves.items() if is_privileged(key) and not is_shared}
+    hidden = {key: leaf for key, leaf in env.leaves.items() if is_privileged(key)}
+    if config.privileged == "shared":
+        hidden = {
+            key: x for key, x in hidden.items() if env.in_jax and key.startswith("privileged")
+        }
     shown = {key: leaf for key, leaf in env.leaves.items() if key not in hidden}
     ranges = _image_ranges(shown, config.as_images)
     images, vectors = _sort_leaves(shown, ranges)

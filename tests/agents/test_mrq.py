@@ -1,7 +1,9 @@
 """MR.Q against the numbers and the schedule of its paper."""
 
+import contextlib
 import dataclasses
 import itertools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,14 @@ import pytest
 from scipy import stats
 
 import drqv2
+from benchmarks import suite
 from drqv2.agents import MRQ, MRQConfig, transition_of
 from drqv2.agents.online.mrq import REWARD_BINS, contrastive_errors
 from drqv2.agents.registry import make_agent
+from drqv2.envs.control import DmControl
+from drqv2.envs.tasks import all_tasks, is_dm_control
+from drqv2.evaluation.policy import params_of
+from drqv2.evaluation.saved_policy import open_policy
 from drqv2.nn.two_hot import two_hot
 from drqv2.specs import ArraySpec, Spec
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
@@ -298,3 +305,43 @@ def test_a_run_with_drqs_changes_and_held_noise_resumes_exactly(where, tmp_path,
     train_on_states(tmp_path / "parts", task, settings)
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
     assert 0 < float(table(tmp_path / "parts", "metrics")[-1]["contrastive_loss"]) < 30
+
+
+@pytest.mark.full
+def test_quick_holds_an_action_for_the_fewest_frames_that_last_50_ms():
+    for task in {
+        name.split("_")[0] + "CMU" * ("CMU" in name): name for name in all_tasks()
+    }.values():
+        if is_dm_control(task):
+            config = drqv2.make_config({"agent": "mrq", "preset": "quick", "task": task})
+            with contextlib.closing(DmControl(task, "gl")) as env:
+                frame, repeat = env.seconds_per_step(), config.env.action_repeat
+            assert (repeat - 1) * frame < 0.0499 < repeat * frame, task
+            assert config.frames == 180_000 * repeat
+
+
+def test_a_shipped_policy_has_its_weights_to_a_byte_and_fits_18_times_into_4_mb(tmp_path):
+    config = drqv2.make_config({"agent": "mrq", "preset": "quick", "task": "walker_walk"})
+    spec = Spec({"pixels": ArraySpec((48, 48, 3), "uint8")}, 6, 3, 2, action_bounds=((-1, 1),) * 6)
+    agent, random = make_agent(config, spec), np.random.default_rng(0)
+    shapes = agent.policy_params(jax.eval_shape(agent.init, KEY))
+    params = jax.tree.map(lambda x: random.uniform(-2, 2, x.shape).astype(x.dtype), shapes)
+    drqv2.save_policy(tmp_path / "run", config, spec, params, 1)
+    shipped = suite.ship(tmp_path / "run", tmp_path / "shipped")
+    assert 18 * sum(x.stat().st_size for x in shipped.rglob("*.*")) < 4e6
+    loaded = params_of(agent, open_policy(str(shipped), "latest")[2])
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1.01 / 127), loaded, params)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param(task, marks=pytest.mark.full if number else pytest.mark.slow)
+        for number, task in enumerate(x for x in suite.TASKS if suite.results(x))
+    ],
+)
+def test_each_shipped_policy_scores_as_the_ledger_says(task, drqv2):
+    """Another processor rounds differently, and so plays other episodes."""
+    out = drqv2("evaluate", f"--run_dir=pretrained:{task}", "--episodes=10", "--json")[1]
+    report, wanted = json.loads(out), suite.results(task)[0].figures["shipped_score"]
+    assert abs(report["mean_return"] - wanted) < 100 + 1.5 * np.std(report["returns"])

@@ -1,6 +1,7 @@
 """QC-FQL's losses against NumPy, and how its chunks are played, saved and exported."""
 
 import dataclasses
+import json
 
 import dm_env
 import jax
@@ -140,6 +141,20 @@ def test_both_phases_resume_exactly_even_within_a_chunk(both_ways, drqv2, tmp_pa
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("seeds", [("train", "--seeds=1,2"), ("sweep", "--grid=seed=1,2")])
+def test_each_seed_goes_on_from_its_own_offline_phase(seeds, both_ways, drqv2, tmp_path):
+    settings = TINY_STATES | CHUNKS | {"task": OBSTACLE, "demos": both_ways, "frames": 40}
+    status, _, err = drqv2(*seeds, *flags(settings), "--offline_updates=5", f"--run_dir={tmp_path}")
+    assert status == 0, err
+    runs = [path.parent for path in tmp_path.glob("*/offline")]
+    online, offline = (
+        [final_state(run / part)["agent/actor/mlp0/w"].tobytes() for run in runs]
+        for part in ("", "offline")
+    )
+    assert online == offline and len(set(online)) == 2
+
+
+@pytest.mark.full
 def test_a_flow_goes_either_way_where_bc_takes_the_mean(both_ways, tmp_path):
     def success(agent, **changes):
         settings = {"agent": agent, "preset": "quick", "task": OBSTACLE, "dataset": both_ways}
@@ -165,6 +180,8 @@ def test_it_clones_several_datasets_that_have_no_rewards(both_ways, drqv2, refus
     assert not (tmp_path / "run").exists()
     assert drqv2("train", *data, *run, "--agent.clone_only")[0] == 0
     assert drqv2("train", run[1], "--updates=4")[0] == 0
+    recorded = json.loads((tmp_path / "run/config.json").read_text())["provenance"]["dataset"]
+    assert recorded.startswith("both_ways,still@")
     assert "began on 2 folders" in refused("train", run[1], "--updates=6", f"--dataset={both_ways}")
 
 

@@ -67,13 +67,13 @@ def test_what_makes_a_result_stale(settings, metrics, why):
 
 
 def test_a_stale_result_says_so_in_the_manual_and_is_run_again(own_files):
-    entry = ledger.entries("mrq_cup_catch")[0]
+    entry = ledger.entries("quick_reacher_easy")[0]
     flags = entry.command.split()[2:-1]
     assert runs.fresh_result(entry.experiment, entry.seed, flags) == entry
     with ledger.rewriting(staleness.FINGERPRINTS) as lines:
         lines[:] = [x | {"stale": "it moved"} if x["recipe"] == entry.recipe else x for x in lines]
     (row,) = (row for row in tables.tables()["four tasks"].splitlines() if "it moved" in row)
-    assert "MR.Q | `cup_catch`" in row and "**Stale:**" in row
+    assert "DrQ-v2 | `reacher_easy`" in row and "**Stale:**" in row
     assert runs.fresh_result(entry.experiment, entry.seed, flags) is None
 
 

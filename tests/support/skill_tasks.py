@@ -24,7 +24,9 @@ class Goals(gymnasium.Env):
             self.compute_reward = None
 
     def compute_reward(self, achieved, desired, info):
-        penalty = info["effort"] if self.reads_info else 0
+        penalty = (
+            info["effort"] if self.reads_info else 0 if self.batched else info.get("effort", 0)
+        )
         distance = np.linalg.norm(achieved - desired, axis=-1 if self.batched else None)
         return (distance < NEAR) - 1.0 - penalty
 

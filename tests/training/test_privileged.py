@@ -11,6 +11,8 @@ from jax.interpreters import partial_eval
 import drqv2 as package
 from drqv2.agents import SAC
 from drqv2.agents.registry import AGENTS, is_asymmetric
+from drqv2.analysis.runs import run_at
+from drqv2.config.files import write_config
 from drqv2.specs import PRIVILEGED
 from examples.onnx_policy import OnnxPolicy
 from tests.support.agents import KEY, own
@@ -37,6 +39,8 @@ def spec_of(**settings):
         ({"task": SECRET, "agent": "sac", "env.privileged": "none"}, {"state": 4}),
         ({"task": SECRET, "agent": "sac", "env.privileged": "shared"}, {"state": 5}),
         ({"task": SECRET, "agent": "mpo"}, {"state": 4}),
+        ({"task": SECRET, "agent": "mpo", "env.arguments.key": "arm_privileged"}, {"state": 4}),
+        ({"task": SECRET, "agent": "mpo", "env.arguments.key": "non_privileged"}, {"state": 5}),
         ({"task": SECRET, "env.arguments.alone": True}, {"pixels": 3, PRIVILEGED: 1}),
         (
             {"task": SECRET, "env.arguments.camera": True},
@@ -143,6 +147,46 @@ def test_a_stored_run_keeps_its_meaning_and_starts_no_new_one_unseen(drqv2, refu
             "train", *new, f"--{flag}={run}"
         )
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.slow
+def test_a_task_without_it_can_test_the_policy_and_go_on_from_it(drqv2, tmp_path, caplog):
+    real = {"env.arguments.key": "log_secret"}
+    tests = {"eval_tasks": "name=real+env.arguments.key=log_secret"}
+    sim = train_on_states(tmp_path / "sim", SECRET, tests)
+    last = table(sim, "eval")[-1]
+    assert last["episode_reward/real"] == last["episode_reward"]
+    robot = train_on_states(tmp_path / "robot", SECRET, real | {"init_from": sim, "frames": 40})
+    assert "critic starts afresh" in caplog.text
+    assert package.load_policy(robot)(ARM) == package.load_policy(sim)(ARM)
+    with pytest.raises(package.UserError, match=r"env\.privileged=none"):
+        train_on_states(tmp_path / "back", SECRET, {"init_from": robot})
+    assert drqv2("dataset", "export", sim, tmp_path / "out", "--format=drqv2")[0] == 0
+
+
+def test_arrays_of_your_own_keep_it_apart(tmp_path):
+    seen = {name: np.ones((4, 2)) for name in ("arm", "hand", "privileged_a", "privileged_b")}
+    package.write_dataset(
+        tmp_path / "d", [{"observation": seen, "action": np.zeros((4, 1)), "reward": np.zeros(4)}]
+    )
+    with contextlib.closing(package.StoreReader(tmp_path / "d", batch_size=1)) as reader:
+        assert {n: x.shape for n, x in reader.spec.observation.items()} == {
+            "state": (4,),
+            PRIVILEGED: (4,),
+        }
+
+
+def test_plot_tells_runs_apart_by_it_only_if_their_task_has_such_keys(tmp_path):
+    def seen_by_plot(value, **provenance):
+        config = package.make_config({"env.privileged": value})
+        write_config(tmp_path / "config.json", config, {"versions": {}} | provenance)
+        return run_at(tmp_path).settings
+
+    assert (
+        seen_by_plot("keys")
+        == seen_by_plot("shared")
+        != seen_by_plot("shared", has_privileged=True)
+    )
 
 
 class Cheat(SAC):

@@ -112,6 +112,25 @@ QUICK: Preset = presets.QUICK_STATES | {
     "agent.saturation_penalty": 0.005,
     "agent.discount": 0.98,
 }
+QUICK_PIXELS: Preset = presets.QUICK_MODEL_PIXELS | {
+    "updates_per_step": 0.25,
+    "policy_average": 200,
+    "env.image_size": 48,
+    "replay.capacity": 150_000,
+    "agent.weight_decay": 0.01,
+    "agent.noise_scale": 0.2,
+    "agent.early_noise": 0.8,
+    "agent.noise_hold": 16,
+    "agent.contrastive_weight": 0.1,
+    "agent.priority_floor": 0.1,
+    "agent.fading_steps": 10_000,
+}
+QUICK_PIXEL_STEPS = {  # Each is multiplied by the task's action repeat.
+    "frames": 180_000,
+    "seed_frames": 2500,
+    "eval_every": 30_000,
+    "checkpoint_every": 30_000,
+}
 
 
 class State(NamedTuple):
@@ -183,7 +202,11 @@ class MRQ(Algorithm):
 
     @staticmethod
     def pixel_preset(preset: str, task: str) -> Preset:
-        return dict(presets.QUICK_MODEL_PIXELS) if preset == "quick" else {}
+        if preset != "quick":
+            return {}
+        repeat = presets.frames_lasting(50, task)
+        frames = {name: steps * repeat for name, steps in QUICK_PIXEL_STEPS.items()}
+        return QUICK_PIXELS | frames | {"env.action_repeat": repeat}
 
     def __init__(self, config: MRQConfig, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -1,5 +1,6 @@
 """What several agents' presets have in common, as dotted settings."""
 
+import math
 import re
 from typing import Any
 
@@ -41,6 +42,25 @@ QUICK_CRITIC_PIXELS = QUICK_PIXELS | _STEADY | {"agent.discount": 0.97, "agent.t
 def is_suites(task: str) -> bool:
     """Only dm_control's names are like this."""
     return re.fullmatch(r"[a-z0-9_]+", task) is not None
+
+
+_DOMAINS_BY_MILLISECONDS = {  # Of a frame. All other tasks of dm_control have 40.
+    10: ("acrobot", "cartpole", "cheetah", "manipulator", "stacker"),
+    15: ("dog",),
+    20: ("cup", "finger", "hopper", "humanoid_CMU", "pendulum", "point", "quadruped", "reacher"),
+    25: ("humanoid", "walker"),
+    30: ("lqr", "swimmer"),
+}
+
+
+def frames_lasting(milliseconds: int, task: str) -> int:
+    """The fewest that last so long. For a task that is not dm_control's, 1."""
+    if not is_suites(task.lower()):
+        return 1
+    for each, domains in _DOMAINS_BY_MILLISECONDS.items():
+        if task.startswith(tuple(f"{domain}_" for domain in domains)):
+            return math.ceil(milliseconds / each)
+    return math.ceil(milliseconds / 40)
 
 
 QUICK_MODEL_PIXELS: dict[str, Any] = {  # What the costlier agents add to `quick`.

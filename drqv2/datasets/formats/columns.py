@@ -13,6 +13,7 @@ from drqv2.envs.custom.values import logged_name
 from drqv2.errors import UserError, unknown_name
 from drqv2.matching import plain_name
 from drqv2.observations import is_image
+from drqv2.specs import is_privileged
 
 _LONGEST_VECTOR, _SMALLEST_SIDE = 4096, 15
 DEPTH = "it is a depth map"
@@ -88,6 +89,8 @@ def _why_unreadable(column: Column) -> str:
 def _why_unwanted(key: str, column: Column) -> str:
     if "depth" in key.lower() and len(column.shape) > 1:
         return DEPTH
+    if is_privileged(plain_name(key)):
+        return "no actor may see a privileged key"
     if why := _why_unreadable(column) or column.unwanted:
         return why
     is_picture = len(column.shape) == 2 and min(column.shape) >= _SMALLEST_SIDE
