@@ -1,7 +1,8 @@
 """Matches an observation's parts by name, wherever files, datasets, policies and tasks meet."""
 
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -105,9 +106,22 @@ def check_fits(policy: Spec, task: Spec, name: str, own_units: bool = False) -> 
             f"The policy does not fit {name}, whose actions have {task.action_size} numbers and "
             f"not {policy.action_size}. Choose a task of the same sizes."
         )
-    bounds = list(map(list, policy.action_bounds))
-    if own_units and not (np.allclose(bounds, [-1, 1]) or np.allclose(bounds, task.action_bounds)):
+    ours, theirs = policy.action_bounds, task.action_bounds
+    if not (ours and theirs) or np.allclose(ours, theirs):
+        return
+    if not own_units:
         raise UserError(
-            f"The policy acts within its dataset's bounds, {bounds!s:.80}, and {name} has others.\n"
+            f"The policy learned actions within {shown_bounds(ours)}, and {name} has "
+            f"{shown_bounds(theirs)}, to which they would be stretched.\n"
+            "Give the task the old bounds, or play the policy with drqv2.load_policy."
+        )
+    if not np.allclose(ours, [-1, 1]):
+        raise UserError(
+            f"The policy acts within its dataset's bounds, {shown_bounds(ours)}, and {name} has "
+            "others.\n"
             "Import the data with the task's --action_bounds, or play it with drqv2.load_policy."
         )
+
+
+def shown_bounds(bounds: Sequence[Sequence[float]]) -> str:
+    return textwrap.shorten(", ".join(f"[{low:g}, {high:g}]" for low, high in bounds), 80)

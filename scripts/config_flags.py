@@ -1,6 +1,8 @@
 """The flags of the commands that take a run's settings, or a saved run."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
@@ -13,6 +15,7 @@ from drqv2.launch.playback import Playback
 from drqv2.launch.resolve import default_config, resolve_config
 from drqv2.launch.rules import choices_with, refuse_other_agents_settings
 from drqv2.scripts.command import parse, parse_known
+from drqv2.system.preemption import signals_as_ctrl_c
 
 _GROUPS = {
     "The usual flags": "task agent preset observation frames seed seeds run_dir config label",
@@ -87,7 +90,10 @@ def define_playback_flags(values: flags.FlagValues, arguments: list[str]) -> Non
     flags.DEFINE_integer("seed", None, "Other episodes than the run's own.", flag_values=values)
 
 
-def open_playback(values: flags.FlagValues, most_envs: int, to_record: bool = False) -> Playback:
+@contextlib.contextmanager
+def open_playback(
+    values: flags.FlagValues, most_envs: int, to_record: bool = False
+) -> Iterator[Playback]:
     if not values.run_dir:
         raise UserError("Which run? Give its folder with --run_dir.")
     of_env = ["camera", "python", "action_repeat", "color_shift", "camera_shift", "backgrounds"]
@@ -97,4 +103,6 @@ def open_playback(values: flags.FlagValues, most_envs: int, to_record: bool = Fa
     given = {name: value for name, value in changes.items() if value not in (None, "auto")}
     given |= given_arguments(values)
     given |= {"env.success_sha256": ""} if "env.success_classifier" in given else {}
-    return Playback(values.run_dir, values.checkpoint, given, most_envs, values.explore, to_record)
+    how = values.run_dir, values.checkpoint, given, most_envs, values.explore, to_record
+    with signals_as_ctrl_c(), contextlib.closing(Playback(*how)) as playback:
+        yield playback

@@ -4,7 +4,6 @@ Scores a saved policy with its mean actions, on the episodes that the run itself
 --checkpoint=best, --record and another --seed each play other episodes.
 """
 
-import contextlib
 import json
 import sys
 from pathlib import Path
@@ -28,9 +27,7 @@ def main(arguments: list[str]) -> None:
     )
     parse(values, arguments, __doc__)
 
-    with contextlib.closing(
-        open_playback(values, values.episodes, values.record is not None)
-    ) as playback:
+    with open_playback(values, values.episodes, values.record is not None) as playback:
         if values.record is None:
             outcomes = playback.play(values.episodes)
         else:

@@ -3,7 +3,6 @@
 Films a saved policy, at the simulation's own speed.
 """
 
-import contextlib
 import sys
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def main(arguments: list[str]) -> None:
     output = Path(values.output).expanduser()
     check_format(output)
 
-    with contextlib.closing(open_playback(values, most_envs=1)) as playback:
+    with open_playback(values, most_envs=1) as playback:
         envs = playback.envs
         if values.agent_view and not envs.spec.images:
             raise UserError("This agent sees states, and no image. Leave out --agent_view.")

@@ -41,6 +41,7 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
     for log in logs:
         columns = {run.key: read_column(run.log(log), column) for run in runs}
         if any(len(each.values) for each in columns.values()):
+            _note_help(runs, log, columns)
             return Metric(log, column, columns | _with_zeros(runs, log, column, columns))
         known.update(*(each.names for each in columns.values()))
     where = f"{' or '.join(f'{log}.csv' for log in logs)} in {runs[0].folder}"
@@ -54,6 +55,12 @@ def read_metric(runs: Sequence[Run], name: str) -> Metric:
         f"There is no value of {column} in {where}.\n"
         f"Wait for one, or choose another --metric, such as {other}."
     )
+
+
+def _note_help(runs: Sequence[Run], log: str, columns: dict[tuple[Path, str], Column]) -> None:
+    for run in (run for run in runs if "corrected_share" in columns[run.key].names):
+        if helped := np.count_nonzero(read_column(run.log(log), "corrected_share").values):
+            columns[run.key].notes.append(f"had a person's help in {helped} rows of {log}.csv")
 
 
 def with_tests(groups: Sequence[Group], metric: Metric) -> tuple[list[Group], Metric]:

@@ -16,7 +16,7 @@ from drqv2.datasets.episode import layout_of
 from drqv2.datasets.staging import refuse_nesting
 from drqv2.envs import tasks
 from drqv2.errors import UserError
-from drqv2.matching import Layout, MisfitError, Reordering, match
+from drqv2.matching import Layout, MisfitError, Reordering, match, shown_bounds
 from drqv2.replay.store.manifest import Manifest
 from drqv2.replay.store.reading import store_in
 from drqv2.specs import PRIVILEGED, ArraySpec, Spec, is_privileged, unprivileged
@@ -139,8 +139,9 @@ class Dataset:
             )
         if not (self._has_bounds_of(spec) or np.allclose(spec.action_bounds, [-1, 1])):
             raise UserError(
-                f"{self.directory} has actions within {source['action_bounds']!s:.80}, and "
-                f"{config.task} has other bounds.\nImport it again with the task's --action_bounds."
+                f"{self.directory} has actions within {shown_bounds(source['action_bounds'])}, "
+                f"and {config.task} has other bounds: {shown_bounds(spec.action_bounds)}.\n"
+                "Record it on this task, or import it again with the task's --action_bounds."
             )
 
     def _arrays_for(self, config: Config, with_critics: bool) -> dict[str, ArraySpec]:
@@ -176,8 +177,15 @@ class Dataset:
                 "action_bounds",
                 "keys",
                 "sizes",
+                "classifier",
             ):
                 _log.warning(f"{self.directory} has {name} {theirs}, and the run has {ours}.")
+        if config.task and source.get("classifier", "") != config.env.success_sha256[:12]:
+            _log.warning(
+                f"The rewards in {self.directory} do not come from the same classifier of success "
+                "as the run's, or only one of the two has one. The agent learns from both, so "
+                "unless they mean the same, record it again with the run's flags."
+            )
         if not self._has_bounds_of(spec):
             _log.warning(
                 f"{self.directory} has actions within {source['action_bounds']}. The policy's are "

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
-from drqv2.datasets.dataset import Dataset
+from drqv2.datasets.dataset import Dataset, datasets_in
 from drqv2.datasets.exporting import episode_rows
 from drqv2.envs import success
 from drqv2.envs.success import Classifier
@@ -41,13 +41,14 @@ def train_classifier(
     successes: str, failures: str, last: int, seed: int
 ) -> tuple[Classifier, Report]:
     """The `last` images of a success show it, and no image of a failure does."""
-    good, bad = Dataset("successes", successes), Dataset("failures", failures)
-    if good.directory.resolve() == bad.directory.resolve():
+    good, bad = datasets_in("successes", successes), datasets_in("failures", failures)
+    if {each.directory.resolve() for each in good} & {each.directory.resolve() for each in bad}:
         raise UserError("--successes and --failures are the same episodes. Sort them into two.")
-    if (cameras := _cameras_of(good)) != _cameras_of(bad):
+    cameras = _cameras_of(good[0])
+    for other in (each for each in good + bad if _cameras_of(each) != cameras):
         raise UserError(
-            f"{successes} has the images {cameras}, and {failures} has {_cameras_of(bad)}. "
-            "Record both with the same flags."
+            f"{good[0].directory} has the images {cameras}, and {other.directory} has "
+            f"{_cameras_of(other)}. Record both with the same flags."
         )
     (good_seen, good_held), (bad_seen, bad_held) = _split(good, last), _split(bad, 0)
     classifier = Classifier(cameras, _fitted(cameras, _joined(good_seen), _joined(bad_seen), seed))
@@ -79,13 +80,15 @@ def _cameras_of(dataset: Dataset) -> dict[str, tuple[int, ...]]:
     return cameras
 
 
-def _split(dataset: Dataset, last: int) -> tuple[list[Images], list[Images]]:
+def _split(datasets: list[Dataset], last: int) -> tuple[list[Images], list[Images]]:
     """The episodes to learn from, and the held-out ones. With a `last` of 0, they are whole."""
-    with contextlib.closing(Store(dataset.directory, dataset.manifest)) as store:
-        episodes = [store.images(rows[-last:]) for rows in episode_rows(store)]
+    episodes = []
+    for dataset in datasets:
+        with contextlib.closing(Store(dataset.directory, dataset.manifest)) as store:
+            episodes += [store.images(rows[-last:]) for rows in episode_rows(store)]
     if len(episodes) < HELD_OUT_EVERY:
         raise UserError(
-            f"{dataset.directory} has {len(episodes)} episodes. Record at least {HELD_OUT_EVERY}, "
+            f"--{dataset.flag} has {len(episodes)} episodes. Record at least {HELD_OUT_EVERY}, "
             "so that one can be held out."
         )
     held_out = episodes[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]

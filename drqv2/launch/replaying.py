@@ -16,6 +16,10 @@ def replay(run_dir: str, output: str, demos: str | None) -> int:
     settings = {"steps_from": run_dir, "run_dir": output, "frames": frame}
     settings |= {"eval_episodes": 0, "eval_tasks": "", "wandb_project": ""}
     settings |= {"demos": demos} if demos else {}
+    if frame < original.recorded_settings()["seed_frames"]:
+        raise UserError(
+            f"{run_dir} stopped before its first update, so there is nothing to replay."
+        )
     again = RunFolder(train(make_config(settings, original.config)))
     first, second = (
         Checkpoints(run.checkpoints).load("state", frame).under("agent")

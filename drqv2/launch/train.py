@@ -94,7 +94,9 @@ def prepared(config: Config) -> Config:
     show_messages()
     config = checked(config)
     trust(values_of(config))
-    config = config.updated(pinned_weights(config.agent) | pinned_classifier(config.env))
+    config = config.updated(pinned_weights(config.agent))
+    if not config.steps_from:  # Those have their rewards already.
+        config = config.updated(pinned_classifier(config.env))
     if config.wandb_project:
         wandb_logger.check_installed()
     if config.run_dir:

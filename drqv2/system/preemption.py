@@ -99,3 +99,20 @@ def _watching_signals(listeners: list[Callable[[], None]]) -> Iterator[None]:
         watcher.join()
         os.close(reading)
         os.close(writing)
+
+
+@contextlib.contextmanager
+def signals_as_ctrl_c() -> Iterator[None]:
+    """For work with nothing to save, whose environment must still be closed."""
+    heard = []
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        heard.append(number)
+        if number == signal.SIGINT or len(heard) == 1:  # A repeated one must not cut the closing.
+            raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in catch_signals(interrupt).items():
+                undo.callback(signal.signal, number, handler)
+        yield

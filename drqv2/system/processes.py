@@ -12,7 +12,7 @@ from typing import Any
 from drqv2.system.streams import outlive_readers
 
 ONE_THREAD = {"LP_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 _PR_SET_PDEATHSIG = 1
 _USERS_PATH = "DRQV2_USERS_PYTHONPATH"
 for_children: dict[str, str] = {}  # Variables that ours get, and that the user's own do not.
@@ -85,7 +85,9 @@ class _Ours:
 def catch_signals(handler: Callable[..., None]) -> dict[int, Any]:
     """In this process, and not in those that it forks. Returns the handlers from before."""
     _reset_after_forks()
-    return {number: signal.signal(number, _Ours(handler)) for number in STOP_SIGNALS}
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = (each for each in STOP_SIGNALS if not (under_nohup and each == signal.SIGHUP))
+    return {number: signal.signal(number, _Ours(handler)) for number in numbers}
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Output that may lose its reader, as in `drqv2 train | head`, without ending the work."""
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -27,7 +28,9 @@ class _Outliving:
     def _discarding_once_closed(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # A closed terminal gives the second.
+                raise
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 

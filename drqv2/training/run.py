@@ -169,7 +169,7 @@ class Run:
     def _log_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             row = {
-                "frame": self.loop.frame,
+                "frame": episode.last_frame or self.loop.frame,
                 "env": episode.env,
                 "episode_reward": episode.reward,
                 "episode_length": episode.steps * self._config.env.action_repeat,

@@ -32,6 +32,7 @@ class Episode:
     reward: float = 0.0
     steps: int = 0
     values: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it has ended.
+    last_frame: int | None = None  # Of the run, if it has gone on since.
 
     @property
     def progress(self) -> dict[str, float]:

@@ -19,7 +19,7 @@ from drqv2.envs.custom.values import Origin, as_number, logged_numbers
 from drqv2.envs.custom.watch import Watch
 from drqv2.envs.link import serve
 from drqv2.envs.rendering.egl_device import prefer_egl
-from drqv2.errors import PhysicsError, UserError
+from drqv2.errors import PhysicsError, TaskError, UserError
 from drqv2.observations import flattened
 from drqv2.system.processes import follow_parent, shrug_off_signals
 from drqv2.system.secrets import keeping_secrets, revealed
@@ -130,6 +130,11 @@ def _correction(info: Mapping[Any, Any]) -> tuple[str, NDArray[Any]] | None:
     info = {getattr(key, "value", key): value for key, value in info.items()}  # LeRobot has enums.
     if (action := info.get("intervene_action")) is not None:
         return "intervene_action", _as_array(action)
+    if "teleop_action" in info and "is_intervention" not in info:
+        raise TaskError(
+            "The environment's info has teleop_action, and no is_intervention to say whether it "
+            "was carried out."
+        )
     if as_number(info.get("is_intervention")):
         return "teleop_action", _as_array(info.get("teleop_action"))
     return None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import signal
 import sys
 import time
 
@@ -75,6 +76,7 @@ def test_a_repeated_action_is_the_mean_of_what_its_frames_did():
         ("short", r"intervene_action'\] is of shape \(1,\), not the 2 numbers"),
         ("nan", r"is \[nan nan\]"),
         ("wild", r"is \[10 11\], and should be clipped"),
+        ("unflagged", "no is_intervention"),
         ("silent", r"teleop_action'\] is a NoneType"),
     ],
 )
@@ -122,7 +124,31 @@ def test_record_keeps_what_was_done_at_the_control_rate(drqv2, tmp_path):
     assert times[7] - times[0] > 0.06
 
 
-@pytest.mark.parametrize("fault", ["interrupt_self", "raise"])
+@pytest.fixture
+def without_nohup():
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_nohup")
+def test_a_policy_keeps_to_its_bounds_and_a_hang_up_closes_its_robot(drqv2, refused, tmp_path):
+    run, log = f"--run_dir={tmp_path}/run", tmp_path / "log"
+    assert drqv2("train", *flags(SMALL), "--env.arguments.person=hil_serl", run)[0] == 0
+    assert "had a person's help in" in drqv2("plot", tmp_path / "run")[1]
+    fault = flags(
+        {"env.arguments.fault": "hang_up", "env.arguments.at": 3, "env.arguments.log": log}
+    )
+    assert drqv2("evaluate", run, *fault)[0] == 130
+    assert [call["call"] for call in calls_in(log)][-3:] == ["step", "fault", "close"]
+    wider, said = "--env.arguments.reach=3", "[0, 2], [-4, 4], and tests.support.robots:Robot has"
+    assert said in refused("evaluate", run, wider)
+    assert said in refused("train", *flags(SMALL), wider, f"--init_from={tmp_path}/run")
+
+
+@pytest.mark.usefixtures("without_nohup")
+@pytest.mark.parametrize("fault", ["interrupt_self", "hang_up", "raise"])
 def test_a_recording_that_is_stopped_keeps_its_finished_episodes(fault, drqv2, tmp_path):
     with contextlib.suppress(ZeroDivisionError):
         drqv2(*recording(tmp_path, person="gym_hil", fault=fault, at=19))

@@ -31,6 +31,7 @@ REPORTS = {
     "short": lambda helps, action: {"intervene_action": action[:1]},
     "nan": lambda helps, action: {"intervene_action": action * np.nan},
     "wild": lambda helps, action: {"intervene_action": action + 10},
+    "unflagged": lambda helps, action: {"teleop_action": action},
     "silent": lambda helps, action: {"is_intervention": True},
 }
 
@@ -38,17 +39,17 @@ REPORTS = {
 class Robot(gymnasium.Env):
     """Its image is bright from an episode's frame `shines` on. `fault` strikes in step `at`."""
 
-    action_space = spaces.Box(LOW, HIGH)
     observation_space = spaces.Dict(
         front=spaces.Box(0, 255, (16, 16, 3), np.uint8), joints=spaces.Box(-9, 9, (2,))
     )
 
     def __init__(
-        self, log="", person="", fault="", at=0, shines=99, length=LENGTH, terminates=False
+        self, log="", person="", fault="", at=0, shines=99, length=LENGTH, terminates=False, reach=1
     ):
         self.log, self.person, self.fault, self.at = log, person, fault, at
         self.shines, self.length, self.terminates = shines, length, terminates
         self.steps = len(calls_in(log, "step")) if log else 0
+        self.action_space = spaces.Box(reach * LOW, reach * HIGH)
         self.note("open")
 
     def note(self, call, **facts):
@@ -95,6 +96,7 @@ class Robot(gymnasium.Env):
             "freeze_learner": lambda: os.kill(learner, signal.SIGSTOP),
             "interrupt": lambda: os.kill(learner, signal.SIGINT),
             "interrupt_self": lambda: signal.raise_signal(signal.SIGINT),
+            "hang_up": lambda: signal.raise_signal(signal.SIGHUP),
             "kill_controller": lambda: os.kill(os.getpid(), signal.SIGKILL),
             "stall": lambda: time.sleep(600),
             "dawdle": lambda: time.sleep(0.5),

@@ -71,6 +71,7 @@ def test_it_keeps_its_rate_stores_every_step_and_replays_exactly(drqv2, refused,
     for column in ("act_seconds_p99", "policy_age", "updates_per_step"):
         assert max(float(row[column]) for row in rows) > 0
     assert int(rows[-1]["updates"]) <= 1.5 * 150 + 1
+    assert [int(row["frame"]) for row in table(run, "train")] == list(range(8, 161, 8))
     assert [row["takeovers"] for row in table(run, "train")] == ["2.0"] * 20
     assert not json.loads((run / "config.json").read_text())["random_start"]
     assert_replays(drqv2, tmp_path)

@@ -170,7 +170,7 @@ class Robot(Source):
         executed = row.action if row.corrected else None
         self._replay.add(0, row.action, corrected(timestep, executed), extras)
         self.step, self._episode.steps = self.step + 1, self._episode.steps + 1
-        self._episode.reward += reward
+        self._episode.reward, self._episode.last_frame = self._episode.reward + reward, self.frame
         self._timings.append((row.late, row.act_seconds, row.policy_age))
 
     def _publish(self) -> None:
