@@ -48,7 +48,6 @@ def _obstacles(config: Config, spec: Spec, draws: Draws) -> dict[str, object]:
         "an action repeat, whose rewards compute_reward cannot give": spec.action_repeat > 1,
         "a vector of rewards": spec.objectives,
         "a learned reward": config.env.success_classifier,
-        "--simulator=device, since compute_reward runs on the host": config.simulator != "host",
         "Reverb, which keeps no episodes": config.replay.backend != "local",
         f"--control_rate, {second}": config.control_rate,
         f"--eval_in_training_env, {second}": config.eval_in_training_env,

@@ -35,7 +35,7 @@ class Newest(Agent):
 
 def test_it_is_the_plain_mean_at_first_and_then_forgets():
     config = package.make_config({"agent": f"{__name__}:Newest", "policy_average": 3})
-    agent = make_agent(config, None)
+    agent = make_agent(config, package.Spec({}, 1))
     state = agent.standardized(agent.init(jax.random.PRNGKey(0)), 50)
     policies = [agent.policy_params(state)]
     for value in (3, 5, 1, 9, 2):

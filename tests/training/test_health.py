@@ -73,7 +73,7 @@ def test_every_agent_has_the_metrics_of_the_networks_that_it_has(agent, observat
         return critic(jnp.zeros((5, spec.action_size)))
 
     shape = getattr(jax.eval_shape(values, state), "shape", None)
-    assert shape == (None if agent in ("pets", "bc", "value_dice") else (5,))
+    assert shape == (None if agent in ("pets", "bc", "value_dice", "qc_fql") else (5,))
 
 
 @dataclasses.dataclass(frozen=True)

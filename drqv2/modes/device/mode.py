@@ -42,6 +42,7 @@ from drqv2.training.learner import Learner
 from drqv2.training.source import Source
 
 _ALLOWED = {
+    "agent.hindsight": (False,),
     "dataset": ("",),
     "demos": ("",),
     "distributed.actors": (0,),
