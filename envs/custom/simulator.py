@@ -64,10 +64,18 @@ class Simulator:
             except BaseException:
                 self.close()
                 raise
-        looks = face.can_render, face.takes_camera, face.seconds_per_frame
-        steps = face.objectives, face.time_limit, face.action_repeat
-        spaces, flaw = (face.leaves, face.actions), self._watch.flaw
-        self.description = Description(*spaces, *looks, *steps, face.in_jax, flaw)
+        self.description = Description(
+            leaves=face.leaves,
+            actions=face.actions,
+            can_render=face.can_render,
+            takes_camera=face.takes_camera,
+            seconds_per_frame=face.seconds_per_frame,
+            objectives=face.objectives,
+            time_limit=face.time_limit,
+            action_repeat=face.action_repeat,
+            in_jax=face.in_jax,
+            flaw=self._watch.flaw,
+        )
 
     def reset(self, seed: int | None) -> Leaves:
         with keeping_the_traceback(), self._watch.generators():
