@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import runs
-from benchmarks.measuring import SCRATCH
+from benchmarks.measuring import SCRATCH, log_rows
+from drqv2.runs.folder import OFFLINE_PHASE
 
 FOLDER, SEEDS = SCRATCH / "skills", (2, 3, 4)
 _STATES = ("--preset=quick", "--observation=state")
@@ -88,7 +89,20 @@ def _figures(folder: Path, command: runs.Command) -> dict[str, Any]:
     report = json.loads(command("evaluate", f"--run_dir={folder}", episodes, "--json"))
     values = report.get("values", {})
     score = values.get("success", values.get("is_success", report["mean_return"]))
-    return {"score": runs.rounded(score)}
+    figures: dict[str, Any] = {"score": runs.rounded(score)}
+    return figures | ({"by_seconds": _success_by_seconds(folder)} if "success" in values else {})
+
+
+def _success_by_seconds(folder: Path) -> dict[str, float]:
+    """On one clock through the offline phase, if there is one, and the online phase."""
+    curve, began = {}, 0.0
+    for log in (folder / OFFLINE_PHASE / "eval.csv", folder / "eval.csv"):
+        if log.exists():
+            seconds = [began + float(row["total_time"]) for row in log_rows(log)]
+            successes = [runs.rounded(row["success"]) for row in log_rows(log)]
+            curve |= {f"{at:.0f}": value for at, value in zip(seconds, successes, strict=True)}
+            began = seconds[-1]
+    return curve
 
 
 def main(chosen: list[str]) -> None:
