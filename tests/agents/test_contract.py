@@ -88,7 +88,8 @@ def test_it_resumes_exactly_in_parallel_on_either_replay_and_plays_and_profiles(
     pace["updates_per_dispatch"] = 1 if agent in OFFLINE else 2  # 2 compiles the update twice.
     precision = {"agent.precision": "float32" if exploration == "none" else "bfloat16"}
     sizes = {"agent.latent_size": 8, "agent.refresh_every": 25, "agent.candidates": 70}
-    sizes |= {"agent.encoder": "small"} if agent in ("mrq", "tdmpc2") else {}  # For 16 pixels.
+    if agent in ("mrq", "tdmpc2", "rlpd"):
+        sizes["agent.encoder"] = "small"  # For 16 pixels.
     sizes |= {"agent.sequence_length": 3, "agent.vae_size": 8, "agent.behaviour_updates": 100}
     sizes |= {"agent.horizon": 3} if agent == "pets" else {}
     updates = 6 + int(1.5 * (200 - 2 - 20))
@@ -202,6 +203,7 @@ ON_AIM = {
     "gail": {"frames": 6000},
     "mo_mpo": {"agent.first_std": 0.1},
     "value_dice": {"agent.discount": 0.5},
+    "qc_fql": {"agent.chunk": 2, "agent.distill_weight": 0.1},  # Or it stays near the uniform data.
 }
 AT_NEXT_STATES = ("d4pg", "mpo", "dmpo", "mo_mpo")
 MAIN_LOSSES = {
