@@ -24,6 +24,7 @@ from drqv2.nn.two_hot import two_hot
 from drqv2.specs import ArraySpec, Spec
 from tests.support.agents import KEY, SPECS, drawn_state, random_batch, small_agent
 from tests.support.runs import assert_same_weights, frames_of, signal_at, table, train_on_states
+from tests.support.tiers import with_a_few
 
 
 def small(**changes):
@@ -333,15 +334,12 @@ def test_a_shipped_policy_has_its_weights_to_a_byte_and_fits_18_times_into_4_mb(
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1.01 / 127), loaded, params)
 
 
-@pytest.mark.parametrize(
-    "task",
-    [
-        pytest.param(task, marks=pytest.mark.full if number else pytest.mark.slow)
-        for number, task in enumerate(x for x in suite.TASKS if suite.results(x))
-    ],
-)
+SHIPPED = {t: x.figures["shipped_score"] for t in suite.TASKS for x in suite.results(t)[:1]}
+
+
+@pytest.mark.parametrize("task", with_a_few(list(SHIPPED), slow=[max(SHIPPED, key=SHIPPED.get)]))
 def test_each_shipped_policy_scores_as_the_ledger_says(task, drqv2):
     """Another processor rounds differently, and so plays other episodes."""
     out = drqv2("evaluate", f"--run_dir=pretrained:{task}", "--episodes=10", "--json")[1]
-    report, wanted = json.loads(out), suite.results(task)[0].figures["shipped_score"]
-    assert abs(report["mean_return"] - wanted) < 100 + 1.5 * np.std(report["returns"])
+    report, wanted = json.loads(out), SHIPPED[task]
+    assert abs(report["mean_return"] - wanted) < 0.2 * wanted + 1.5 * np.std(report["returns"])

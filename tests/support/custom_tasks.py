@@ -121,7 +121,8 @@ class GatedAim(Aim):
     """In a background evaluator, it does not start until the file `gate` exists."""
 
     def __init__(self, gate):
-        while "background_evaluator" in sys.argv[0] and not Path(gate).exists():
+        while Path(sys.argv[0]).stem == "background" and not Path(gate).exists():
+            Path(f"{gate}.reached").touch()
             time.sleep(0.05)
         super().__init__()
 

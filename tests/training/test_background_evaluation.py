@@ -5,12 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import drqv2 as package
-from drqv2.evaluation import background, background as background_evaluator
+from drqv2.evaluation import background
 from drqv2.runs.checkpoints import Checkpoints
 from drqv2.runs.schedule import Schedule
 from drqv2.system import processes
@@ -84,6 +85,10 @@ def test_pending_evaluations_are_few_and_survive_a_kill(number, resumed_as, inli
     with subprocess.Popen([*DRQV2, "train", *flags(settings)]) as run:
         try:
             wait_for_checkpoint(run, folder, 100)  # Training went on, though no result has come.
+            deadline = time.monotonic() + 120
+            while not (tmp_path / "gate.reached").exists():
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
             family = descendants_of(run.pid)
             with pytest.raises(subprocess.TimeoutExpired):
                 run.wait(1)
@@ -102,8 +107,17 @@ def test_pending_evaluations_are_few_and_survive_a_kill(number, resumed_as, inli
 
 @pytest.mark.full
 def test_a_run_whose_last_evaluation_is_pending_is_not_finished(inline, tmp_path, monkeypatch):
-    runs.signal_at(monkeypatch, 240)
-    with pytest.raises(package.Preempted):
+    finish = Loop.finish
+
+    def signalling(self):
+        ended = finish(self)
+        if self.frame == 240:
+            os.kill(evaluator_of(os.getpid()), signal.SIGSTOP)  # Or it might answer in time.
+            signal.raise_signal(signal.SIGTERM)
+        return ended
+
+    with monkeypatch.context() as patch, pytest.raises(package.Preempted):
+        patch.setattr(Loop, "finish", signalling)
         train(tmp_path, BACKGROUND)
     assert frames_of(tmp_path, "state")[-1] == 240 and len(table(tmp_path, "eval")) < 7
     assert_same_evaluations(train(tmp_path, BACKGROUND), inline)
@@ -127,7 +141,7 @@ def test_an_evaluator_that_dies_or_hangs_stops_a_run_that_then_resumes(
     command = ["train", *flags(TINY | BACKGROUND), f"--run_dir={tmp_path}"]
     with monkeypatch.context() as patch:
         patch.setattr(Loop, "finish", harming)
-        patch.setattr(background_evaluator, "_GRACE_SECONDS", 0)
+        patch.setattr(background, "_GRACE_SECONDS", 0)
         status, _, err = drqv2(*command, "--env.timeout=2")
     assert status == 1 and "The background evaluator of frame" in err and message in err
     assert f"with --run_dir={tmp_path}" in err and "Traceback" not in err
@@ -170,14 +184,12 @@ def test_auto_takes_the_background_only_where_it_is_safe_and_gains(
     changes, backend, shared, expected, monkeypatch
 ):
     config = package.make_config(TINY | changes)
-    monkeypatch.setattr(background_evaluator.jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(background_evaluator, "takes_several_processes", lambda: shared)
-    assert background_evaluator.evaluates_in_background(config) == expected
+    monkeypatch.setattr(background.jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(background, "takes_several_processes", lambda: shared)
+    assert background.evaluates_in_background(config) == expected
     if not shared:
         with pytest.raises(package.UserError, match=r"one process alone\. Use --eval_mode=inline"):
-            background_evaluator.evaluates_in_background(
-                config.updated({"eval_mode": "background"})
-            )
+            background.evaluates_in_background(config.updated({"eval_mode": "background"}))
 
 
 @pytest.mark.full
