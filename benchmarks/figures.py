@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks import ledger, reproduce
+from benchmarks import ledger, reproduce, skills
 from benchmarks.ledger import RETURN
 from benchmarks.measuring import RESULTS
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
@@ -168,6 +168,20 @@ def robot() -> Figure:
     return figure
 
 
+def hindsight() -> Figure:
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for kind, colour in zip(("with hindsight", "without"), COLOURS, strict=False):
+        seeds = ledger.entries(skills.experiment_of("goals", f"FetchReach, {kind}"))
+        for number, entry in enumerate(seeds):
+            label = None if number else kind.capitalize()
+            _draw_curve(axes, entry.curves[f"train/{RETURN}"], color=colour, label=label)
+    axes.set(title="SAC on the sparse FetchReach: one line for each seed")
+    axes.set(xlabel="Thousands of frames", ylabel="Return of the training episodes")
+    axes.legend(frameon=False)
+    return figure
+
+
 def speed() -> Figure:
     figure = Figure(figsize=(9, 3), layout="constrained")
     figure.suptitle("One DrQ-v2 update on two CPU cores: shorter is faster")
@@ -186,7 +200,7 @@ def speed() -> Figure:
 def main(folder: Path = IMAGES) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     of_returns = reproduction, learning, four_tasks, offline, generalization, objectives, robot
-    for draw in (*of_returns, speed):
+    for draw in (*of_returns, hindsight, speed):
         figure = draw()
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)
