@@ -38,7 +38,8 @@ def _at(frame: int) -> Cell:
 
 
 def _task(seeds: Sequence[Entry]) -> str:
-    named = re.search(r"--task=(?:\S+:)?(\S+)", seeds[0].command)
+    """Its own name, or its module's if that is only `make`."""
+    named = re.search(r"--task=(?:\S*[.:])?(\S+)", seeds[0].command.replace(":make ", " "))
     return f"`{named[1] if named else 'cartpole_swingup'}`"
 
 
