@@ -95,7 +95,7 @@ def _figures(folder: Path, command: runs.Command) -> dict[str, Any]:
 
 def _success_by_seconds(folder: Path) -> dict[str, float]:
     """On one clock through the offline phase, if there is one, and the online phase."""
-    curve, began = {}, 0.0
+    curve, began = dict[str, float](), 0.0
     for log in (folder / OFFLINE_PHASE / "eval.csv", folder / "eval.csv"):
         if log.exists():
             seconds = [began + float(row["total_time"]) for row in log_rows(log)]
