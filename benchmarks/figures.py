@@ -38,9 +38,9 @@ def _read(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text())
 
 
-def _draw_seeds(axes: Axes, runs: str, name: str, colour: str) -> None:
+def _draw_seeds(axes: Axes, runs: str, name: str, colour: str, column: str = RETURN) -> None:
     for number, entry in enumerate(ledger.entries(runs)):
-        _draw_curve(axes, entry.curves[RETURN], color=colour, label=None if number else name)
+        _draw_curve(axes, entry.curves[column], color=colour, label=None if number else name)
 
 
 def _draw_curve(axes: Axes, curve: ledger.Curve, **style: Any) -> None:
@@ -76,9 +76,7 @@ def generalization() -> Figure:
     agents = {"none": "DrQ-v2", "random_conv": "With SVEA"}
     for axes, (test, title) in zip(panels, titles.items(), strict=True):
         for (svea, name), colour in zip(agents.items(), COLOURS, strict=False):
-            for number, entry in enumerate(ledger.entries(f"generalization_{svea}")):
-                label = None if number else name
-                _draw_curve(axes, entry.curves[RETURN + test], color=colour, label=label)
+            _draw_seeds(axes, f"generalization_{svea}", name, colour, RETURN + test)
         axes.set(title=title, xlabel="Thousands of frames")
     panels[0].set_ylabel("Evaluation return")
     panels[0].legend(frameon=False)
@@ -172,10 +170,8 @@ def hindsight() -> Figure:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for kind, colour in zip(("with hindsight", "without"), COLOURS, strict=False):
-        seeds = ledger.entries(skills.experiment_of("goals", f"FetchReach, {kind}"))
-        for number, entry in enumerate(seeds):
-            label = None if number else kind.capitalize()
-            _draw_curve(axes, entry.curves[f"train/{RETURN}"], color=colour, label=label)
+        runs = skills.experiment_of("goals", f"FetchReach, {kind}")
+        _draw_seeds(axes, runs, kind.capitalize(), colour, f"train/{RETURN}")
     axes.set(title="SAC on the sparse FetchReach: one line for each seed")
     axes.set(xlabel="Thousands of frames", ylabel="Return of the training episodes")
     axes.legend(frameon=False)

@@ -98,10 +98,10 @@ def _success_by_seconds(folder: Path) -> dict[str, float]:
     curve, began = dict[str, float](), 0.0
     for log in (folder / OFFLINE_PHASE / "eval.csv", folder / "eval.csv"):
         if log.exists():
-            seconds = [began + float(row["total_time"]) for row in log_rows(log)]
-            successes = [runs.rounded(row["success"]) for row in log_rows(log)]
-            curve |= {f"{at:.0f}": value for at, value in zip(seconds, successes, strict=True)}
-            began = seconds[-1]
+            rows = log_rows(log)
+            for row in rows:
+                curve[f"{began + float(row['total_time']):.0f}"] = runs.rounded(row["success"])
+            began += float(rows[-1]["total_time"])
     return curve
 
 

@@ -342,4 +342,5 @@ def test_each_shipped_policy_scores_as_the_ledger_says(task, drqv2):
     """Another processor rounds differently, and so plays other episodes."""
     out = drqv2("evaluate", f"--run_dir=pretrained:{task}", "--episodes=10", "--json")[1]
     report, wanted = json.loads(out), SHIPPED[task]
-    assert abs(report["mean_return"] - wanted) < 0.2 * wanted + 1.5 * np.std(report["returns"])
+    slack = min(100, 0.2 * wanted) + 1.5 * np.std(report["returns"])
+    assert abs(report["mean_return"] - wanted) < slack
