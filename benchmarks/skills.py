@@ -37,7 +37,7 @@ _FETCH: tuple[str, ...] = (
 )
 _FETCH += ("--env.normalize=running",)
 _REACH = (*_FETCH, "--task=gymnasium_robotics:FetchReach-v4", "--frames=20000")
-_PUSH = (*_FETCH, "--task=gymnasium_robotics:FetchPush-v4", "--frames=200000")
+_PUSH = (*_FETCH, "--task=gymnasium_robotics:FetchPush-v4", "--frames=120000")
 _RECURRENT = (*_STATES, "--agent=examples.recurrent:RecurrentTD3", "--task=cartpole_swingup")
 _HINDSIGHT, _PRIVILEGED = "--agent.hindsight=true", "--env.privileged=state"
 
