@@ -21,14 +21,11 @@ _OBSTACLE = "--task=examples.obstacle:Obstacle"
 _CUBE = ("--task=examples.simulators.ogbench_cube:make", "--env.python=.venv-ogbench/bin/python")
 DATA = {"both_ways": (_OBSTACLE, "--episodes=200"), "cube": (*_CUBE, "--episodes=200")}
 _CLONING = (*_STATES, _OBSTACLE, f"--dataset={FOLDER}/both_ways", "--env.arguments.teacher=false")
-_PHASES: tuple[str, ...] = (
-    *_STATES,
-    *_CUBE,
-    f"--demos={FOLDER}/cube",
-    "--offline_updates=30000",
-    "--frames=30000",
-)
-_PHASES += ("--eval_every=5000",)
+_SHOWN_CUBE = (*_STATES, *_CUBE, f"--demos={FOLDER}/cube")
+_PHASES = (*_SHOWN_CUBE, "--offline_updates=30000", "--frames=30000", "--eval_every=5000")
+# These two get QC-FQL's discount, and lengths that take as long as its run.
+_IQL = ("--agent=iql", "--offline_updates=55000", "--agent.decay_updates=55000", "--frames=33000")
+_RLPD = ("--agent=rlpd", "--frames=18000")
 _FETCH: tuple[str, ...] = (
     *_STATES,
     "--agent=sac",
@@ -49,8 +46,8 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {  # The flags of each experimen
     "cube": {
         "QC-FQL": (*_PHASES, "--agent=qc_fql"),
         "A chunk of 1": (*_PHASES, "--agent=qc_fql", "--agent.chunk=1"),
-        "IQL": (*_PHASES, "--agent=iql"),
-        "RLPD": (*_PHASES, "--agent=rlpd"),
+        "IQL": (*_SHOWN_CUBE, *_IQL, "--eval_every=5500", "--agent.discount=0.99"),
+        "RLPD": (*_SHOWN_CUBE, *_RLPD, "--agent.discount=0.99"),
     },
     "goals": {
         "FetchReach, with hindsight": (*_REACH, _HINDSIGHT),
