@@ -144,6 +144,14 @@ def test_the_images_are_the_stored_ones_after_the_runs_own_steps(tiny_run, drqv2
     assert imageio.imread(folder / "doctor.png").ndim == 3
 
 
+def test_no_axis_is_labelled_with_the_source_of_a_formula(drqv2, tmp_path):
+    figure = tmp_path / "figure.svg"
+    healthy = DATA / "healthy/drqv2"
+    assert drqv2("doctor", f"--run_dir={healthy}", f"--output={figure}")[0] == 0
+    labels = re.findall(r"<!-- (.*) -->", figure.read_text())
+    assert "feature_spread" in labels and not [label for label in labels if "$" in label]
+
+
 def test_mistakes(refused, tiny_run, tmp_path):
     assert "holds no run" in refused("doctor", f"--run_dir={tmp_path}")
     assert "no logs" in refused("doctor", "--run_dir=pretrained:walker_states")
