@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks import ledger, reproduce, skills
+from benchmarks import ledger, reproduce, skills, suite
 from benchmarks.ledger import RETURN
 from benchmarks.measuring import RESULTS
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
@@ -96,6 +97,38 @@ def learning() -> Figure:
     return figure
 
 
+def _mean_by_time(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Of (minutes, returns) pairs. Each counts with its last evaluation by then."""
+    minutes = np.unique(np.concatenate([times for times, _ in curves]))
+    minutes = minutes[minutes >= max(times[0] for times, _ in curves)]
+    held = [np.asarray(y)[np.searchsorted(x, minutes, "right") - 1] for x, y in curves]
+    return minutes, np.mean(held, axis=0)
+
+
+def suite_by_time() -> Figure:
+    """The tasks that have been run, and the same tasks of the published DrQ-v2."""
+    done = {task: entries for task in suite.TASKS if (entries := suite.results(task))}
+    ours, theirs = [], []
+    for task, entries in done.items():
+        seeds = [
+            (np.array(x.figures["evaluated_at"]) / 60, list(x.curves[RETURN].values()))
+            for x in entries
+        ]
+        ours.append(_mean_by_time(seeds))
+        published: Any = next(x for x in published_seeds(task) if x.name == "DrQ-v2")
+        kept = published.frames <= 1_000_000
+        pairs = zip(60 * published.hours[:, kept], published.returns[:, kept], strict=True)
+        theirs.append(_mean_by_time(list(pairs)))
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.step(*_mean_by_time(ours), where="post", color=COLOURS[0], label="Ours, one CPU core")
+    axes.step(*_mean_by_time(theirs), where="post", color=_GREY, label="DrQ-v2, published, a V100")
+    axes.set(title=f"The mean of {len(done)} of the suite's {len(suite.TASKS)} tasks, from pixels")
+    axes.set(xlabel="Minutes of training", ylabel="Evaluation return", ylim=(0, 1000))
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
 def four_tasks() -> Figure:
     figure = Figure(figsize=(9, 5.4), layout="constrained")
     figure.suptitle("--preset=quick: one line for each seed")
@@ -103,8 +136,6 @@ def four_tasks() -> Figure:
     tasks = ("cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch")
     for axes, task in zip(panels, tasks, strict=True):
         for (name, variant), colour in zip(_MODELS.items(), COLOURS, strict=False):
-            # DrQ-v2 would draw the cup with OpenGL.
-            variant += "_warp" if (variant, task) == ("quick", "cup_catch") else ""
             _draw_seeds(axes, f"{variant}_{task}", name, colour)
         axes.set_title(f"{task}, pixels")
     _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", COLOURS[1])
@@ -178,6 +209,26 @@ def hindsight() -> Figure:
     return figure
 
 
+def cube() -> Figure:
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for title, colour in zip(skills.GROUPS["cube"], COLOURS, strict=False):
+        seeds = [
+            x.figures["by_seconds"] for x in ledger.entries(skills.experiment_of("cube", title))
+        ]
+        if seeds:  # Each has the same evaluations, at nearly the same times.
+            minutes = np.mean([list(map(float, seed)) for seed in seeds], axis=0) / 60
+            success = 100 * np.array([list(seed.values()) for seed in seeds])
+            axes.plot(minutes, success.mean(axis=0), ".-", color=colour, label=title)
+            axes.fill_between(
+                minutes, success.min(0), success.max(0), color=colour, alpha=0.15, lw=0
+            )
+    axes.set(title="OGBench's single cube: the mean and the range of the seeds")
+    axes.set(xlabel="Minutes of one core, offline and then online", ylabel="Success, in %")
+    figure.legend(frameon=False, loc="outside lower center", ncols=4)
+    return figure
+
+
 def speed() -> Figure:
     figure = Figure(figsize=(9, 3), layout="constrained")
     figure.suptitle("One DrQ-v2 update on two CPU cores: shorter is faster")
@@ -196,7 +247,7 @@ def speed() -> Figure:
 def main(folder: Path = IMAGES) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     of_returns = reproduction, learning, four_tasks, offline, generalization, objectives, robot
-    for draw in (*of_returns, hindsight, speed):
+    for draw in (*of_returns, suite_by_time, hindsight, cube, speed):
         figure = draw()
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)
