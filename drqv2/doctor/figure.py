@@ -77,7 +77,7 @@ def _draw(axes: Any, chart: Chart, panel: Panel, faults: list[str]) -> None:
         axes.set(**panel.axis)
         axes.legend()
         if axes.get_yscale() != "linear":  # Its own labels are mathematics, which is off.
-            axes.yaxis.set_major_formatter("{x:.3g}")
+            axes.yaxis.set_major_formatter("{x:g}")
             axes.minorticks_off()
     else:
         axes.text(0.5, 0.5, "not logged", ha="center", color="0.5", transform=axes.transAxes)
