@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
 from benchmarks.speed import HUGE_PAGES, KEEP_MEMORY
 
-_PIXELS = {"preset": "quick", "device": "cpu", "updates_per_step": 1.0}
+_PIXELS = {"preset": "quick", "device": "cpu"}
 # SBX moves its target in every update.
 _PAPER_SAC = {"device": "cpu", "agent": "sac", "seed_frames": 1024, "agent.target_every": 1}
 # Each contest's settings, its peer, and the steps in one turn.

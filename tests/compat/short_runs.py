@@ -80,13 +80,6 @@ _OWN = {
     "impala": {"frames": 200},  # It works out the rest of its pace.
     "mo_mpo": _ONLINE | {"updates_per_step": 0.5},
 }
-_RELEASED_DRQV2_QUICK = {
-    "updates_per_step": 1.0,
-    "agent.discount": 0.97,
-    "agent.learning_rate": 1.5e-3,
-    "agent.noise_end": 0.15,
-    "agent.noise_steps": 5000,
-}
 
 
 def settings_of(case):
@@ -104,8 +97,6 @@ def tiny_settings(case):
     known, wanted = values_of(drqv2.make_config(choices)), dict(_WHERE_KNOWN)
     if settings["agent"] == "pets":
         wanted["agent.horizon"] = 3
-    if (settings["agent"], settings["preset"]) == ("drqv2", "quick"):
-        wanted |= _RELEASED_DRQV2_QUICK
     if settings["observation"] == "pixels":
         too_large = settings["agent"] in ("mrq", "tdmpc2")
         wanted |= _FOR_PIXELS | ({"agent.encoder": "small"} if too_large else {})

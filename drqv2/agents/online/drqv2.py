@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.online import svea
-from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset, Weight
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import (
@@ -114,13 +113,6 @@ QUICK: Preset = {
     "video_size": 128,
     "re3.channels": 16,
 }
-QUICK_ON_DM_CONTROL: Preset = {  # Its steps cost far less than updates.
-    "updates_per_step": 0.5,
-    "agent.discount": 0.98,
-    "agent.learning_rate": 1e-3,
-    "agent.noise_end": 0.2,
-    "agent.noise_steps": 15_000,
-}
 
 
 class State(NamedTuple):
@@ -144,10 +136,6 @@ class DrQV2(Algorithm):
 
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
-        if preset == "quick" and presets.is_suites(task):
-            repeat = presets.frames_lasting(80, task)
-            lengths = {"env.action_repeat": repeat, "frames": 50_000 * repeat}
-            return QUICK | QUICK_ON_DM_CONTROL | lengths
         if preset == "quick":
             return dict(QUICK)
         changes = (each for tasks, each in PAPER_BY_TASK if task in tasks)
