@@ -216,16 +216,13 @@ def cube() -> Figure:
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for title, colour in zip(skills.GROUPS["cube"], COLOURS, strict=False):
-        seeds = [
-            x.figures["by_seconds"] for x in ledger.entries(skills.experiment_of("cube", title))
-        ]
-        if seeds:  # Each has the same evaluations, at nearly the same times.
-            minutes = np.mean([list(map(float, seed)) for seed in seeds], axis=0) / 60
-            success = 100 * np.array([list(seed.values()) for seed in seeds])
-            axes.plot(minutes, success.mean(axis=0), ".-", color=colour, label=title)
-            axes.fill_between(
-                minutes, success.min(0), success.max(0), color=colour, alpha=0.15, lw=0
-            )
+        entries = ledger.entries(skills.experiment_of("cube", title))
+        seeds = [entry.figures["by_seconds"] for entry in entries]
+        # Each has the same evaluations, at nearly the same times.
+        minutes = np.mean([list(map(float, seed)) for seed in seeds], axis=0) / 60
+        success = 100 * np.array([list(seed.values()) for seed in seeds])
+        axes.plot(minutes, success.mean(axis=0), ".-", color=colour, label=title)
+        axes.fill_between(minutes, success.min(0), success.max(0), color=colour, alpha=0.15, lw=0)
     axes.set(title="OGBench's single cube: the mean and the range of the seeds")
     axes.set(xlabel="Minutes of one core, offline and then online", ylabel="Success, in %")
     figure.legend(frameon=False, loc="outside lower center", ncols=4)

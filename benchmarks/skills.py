@@ -23,7 +23,7 @@ DATA = {"both_ways": (_OBSTACLE, "--episodes=200"), "cube": (*_CUBE, "--episodes
 _CLONING = (*_STATES, _OBSTACLE, f"--dataset={FOLDER}/both_ways", "--env.arguments.teacher=false")
 _SHOWN_CUBE = (*_STATES, *_CUBE, f"--demos={FOLDER}/cube")
 _PHASES = (*_SHOWN_CUBE, "--offline_updates=30000", "--frames=30000", "--eval_every=5000")
-# These two get QC-FQL's discount, and lengths that take nearly as long as its run.
+# These two get QC-FQL's discount, and lengths that take roughly its time, or a third less.
 _IQL = ("--agent=iql", "--offline_updates=55000", "--agent.decay_updates=55000", "--frames=33000")
 _RLPD = ("--agent=rlpd", "--frames=18000")
 _FETCH: tuple[str, ...] = (
