@@ -10,10 +10,10 @@ from drqv2.agents.parts.presets import is_suites
 from drqv2.analysis.columns import Floats
 from drqv2.analysis.metric import RETURN
 from drqv2.doctor.chart import Chart
-from drqv2.reporting.vital_signs import is_stuck
+from drqv2.reporting.vital_signs import FLAT_ACTIONS, is_saturated
 
 _LASTING = 3  # Readings in a row, up to the last.
-_FLAT_FEATURES, _FLAT_ACTIONS = 1e-6, 1e-3
+_FLAT_FEATURES = 1e-6
 _BEYOND_REWARDS = 3  # Times the most that rewards could add up to.
 _FEWEST_EPISODES = 24
 
@@ -31,19 +31,20 @@ class Unknown(NamedTuple):
 
 Verdict = Finding | Unknown | None  # None if all is well.
 _NO_READINGS = "the run has logged no {}"
+_NOT_FINITE = "{} is NaN or infinite"
 
 
 def stuck_actor(chart: Chart) -> Verdict:
     frames, saturation, spread = chart.together("metrics", "saturation", "action_spread")
-    if len(frames) < _LASTING:
-        return _too_few(frames, "saturation")
-    if (since := _since(frames, is_stuck(saturation, spread))) is None:
+    if unknown := _unreadable(spread, "action_spread"):
+        return unknown
+    if (since := _since(frames, is_saturated(saturation, spread))) is None:
         blind = Finding(
             "It gives nearly the same action whatever it sees, though not an extreme one.",
             "If the observations do vary, a layer before its output has died or saturated. Train "
             "again with a lower --agent.learning_rate.",
         )
-        return blind if np.median(spread[-_LASTING:]) < _FLAT_ACTIONS else None
+        return blind if np.median(spread[-_LASTING:]) < FLAT_ACTIONS else None
     penalty = chart.number("agent.saturation_penalty", math.inf)
     cures = ["--agent.saturation_penalty=0.01"] * (penalty < 0.01)
     cures += ["--agent.head_layer_norm"] * (chart.settings.get("agent.head_layer_norm") is False)
@@ -60,8 +61,8 @@ def dead_encoder(chart: Chart) -> Verdict:
     if chart.settings.get("observation") == "state":
         return None
     frames, spread = chart.together("metrics", "feature_spread")
-    if len(frames) < _LASTING:
-        return _too_few(frames, "feature_spread")
+    if unknown := _unreadable(spread, "feature_spread"):
+        return unknown
     if (since := _since(frames, spread < _FLAT_FEATURES)) is None:
         return None
     return Finding(
@@ -85,8 +86,9 @@ def diverging_critic(chart: Chart) -> Verdict:
     frames, values = _learned_values(chart)
     if not len(frames):
         return Unknown(_NO_READINGS.format("target_q"))
-    most = _largest_return(chart)
-    if not most or abs(values[-1]) <= _BEYOND_REWARDS * most:
+    if not (most := _largest_return(chart)):
+        return Unknown("the run has seen no reward to measure its values by")
+    if abs(values[-1]) <= _BEYOND_REWARDS * most:
         return None
     return Finding(
         f"At {chart.at(frames[-1])} it expects {values[-1]:,.4g}, though the run's rewards could "
@@ -100,6 +102,10 @@ def biased_critic(chart: Chart) -> Verdict:
     value, bias = value[frames > 0][-2:], bias[frames > 0][-2:]
     if not len(bias):
         return Unknown(_NO_READINGS.format("q_bias after its start"))
+    if len(bias) < 2:
+        return Unknown("it takes two evaluations after the start to tell")
+    if not np.isfinite(bias).all():
+        return Unknown(_NOT_FINITE.format("q_bias"))
     real = value - bias
     # By a factor of two, and by enough to matter.
     off = np.abs(bias) > np.maximum(np.abs([value, real]).max(0) / 2, _largest_return(chart) / 10)
@@ -170,9 +176,12 @@ FAULTS: dict[str, Callable[[Chart], Verdict]] = {
 }
 
 
-def _too_few(frames: Floats, column: str) -> Unknown:
-    few = f"it takes {_LASTING} readings of {column} to tell"
-    return Unknown(few if len(frames) else _NO_READINGS.format(column))
+def _unreadable(readings: Floats, column: str) -> Unknown | None:
+    if not len(readings):
+        return Unknown(_NO_READINGS.format(column))
+    if len(readings) < _LASTING:
+        return Unknown(f"it takes {_LASTING} readings of {column} to tell")
+    return None if np.isfinite(readings[-_LASTING:]).all() else Unknown(_NOT_FINITE.format(column))
 
 
 def _since(frames: Floats, wrong: np.typing.NDArray[np.bool_]) -> float | None:
@@ -189,7 +198,7 @@ def _unit(chart: Chart) -> float:
 
 def _learned_values(chart: Chart) -> tuple[Floats, Floats]:
     """The critic's targets by frame, in the task's own units."""
-    if chart.settings.get("agent.name") == "mrq":
+    if len(chart.metric("reward_scale")):  # MR.Q, or an agent that extends it.
         frames, targets, scale = chart.together("metrics", "target_q", "reward_scale")
         return frames, targets * scale
     frames, targets = chart.together("metrics", "target_q")

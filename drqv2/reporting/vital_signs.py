@@ -11,8 +11,13 @@ COLUMNS = (
     "critic_gradient",
 )
 SATURATED = 0.99  # An action's size.
+FLAT_ACTIONS = 1e-3  # Their spread.
+
+
+def is_saturated(saturation: Any, action_spread: Any) -> Any:
+    """The spread counts too, since a good policy may switch between its bounds."""
+    return (saturation > 0.95) & (action_spread < 0.05)
 
 
 def is_stuck(saturation: Any, action_spread: Any) -> Any:
-    """Saturation alone is not enough, since a good policy may switch between its bounds."""
-    return (saturation > 0.95) & (action_spread < 0.05)
+    return is_saturated(saturation, action_spread) | (action_spread < FLAT_ACTIONS)

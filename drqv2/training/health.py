@@ -105,7 +105,7 @@ class Health:
         if lasted >= LONG_STUCK and not memory.has_warned:
             memory.has_warned = True
             _log.warning(
-                f"The actor has been stuck for {lasted:,} updates: it gives the same extreme "
+                f"The actor has been stuck for {lasted:,} updates: it gives the same "
                 "action whatever it sees. `drqv2 doctor --run_dir=...` says what to try."
             )
 

@@ -1,5 +1,6 @@
 """Real runs that are made to have each fault, and the logs of real runs that have none."""
 
+import csv
 import json
 import re
 import shutil
@@ -11,11 +12,12 @@ import pytest
 
 import drqv2 as package
 from drqv2.doctor.chart import Chart
-from drqv2.doctor.findings import FAULTS
+from drqv2.doctor.findings import FAULTS, Unknown
 from drqv2.doctor.images import encoder_inputs
 from drqv2.errors import DivergedError
+from drqv2.reporting.vital_signs import is_stuck
 from tests.support.paths import DATA
-from tests.support.runs import contents, train
+from tests.support.runs import contents, table, train
 from tests.support.tiers import with_a_few
 
 SMALL = {"preset": "quick", "seed_frames": 1000, "frames": 5000, "video_size": 0}
@@ -114,12 +116,50 @@ def test_an_actor_that_is_stuck_between_its_bounds_is_diagnosed(diagnosis, tmp_p
     )
     found, said = diagnosis(run)
     assert "stuck actor" in found and "not an extreme one" in " ".join(said.split())
+    assert is_stuck(*Chart(str(run)).together("metrics", "saturation", "action_spread")[1:]).any()
 
 
 @pytest.mark.parametrize("name", ["drqv2", "sac", "td3_bc"])
 def test_healthy_runs_raise_no_alarm(name, diagnosis):
     found, said = diagnosis(DATA / "healthy" / name)
     assert not found and "unknown" not in said, said
+
+
+def altered(tmp_path, log, rows=slice(None), **changes):
+    """The chart of a healthy run, with some columns of one log changed."""
+    folder = shutil.copytree(DATA / "healthy/drqv2", tmp_path / "run", dirs_exist_ok=True)
+    lines = [row | changes for row in table(DATA / "healthy/drqv2", log)[rows]]
+    with (folder / f"{log}.csv").open("w") as file:
+        writer = csv.DictWriter(file, lines[0])
+        writer.writeheader(), writer.writerows(lines)
+    return Chart(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("fault", "log", "changes"),
+    [
+        ("stuck actor", "metrics", {"action_spread": "nan"}),
+        ("dead encoder", "metrics", {"feature_spread": "nan"}),
+        ("biased critic", "eval", {"q_bias": "nan"}),
+        ("biased critic", "eval", {"rows": slice(2), "q_value": 0, "q_bias": -90}),
+    ],
+)
+def test_what_cannot_be_told_is_not_called_healthy_or_ill(fault, log, changes, tmp_path):
+    assert isinstance(FAULTS[fault](altered(tmp_path, log, **changes)), Unknown)
+
+
+def test_values_cannot_be_judged_without_a_reward(tmp_path):
+    chart = altered(tmp_path, "metrics", batch_reward=0, target_q=1e12)
+    (chart.folder.path / "train.csv").unlink()
+    config = chart.folder.path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"task": "mine:Task"}))
+    assert "no reward" in FAULTS["diverging critic"](Chart(str(config.parent))).why
+
+
+@pytest.mark.parametrize(("scale", "is_ill"), [(1e-3, False), (1, True)])
+def test_values_are_judged_in_the_tasks_units_whatever_the_agent_is_called(scale, is_ill, tmp_path):
+    chart = altered(tmp_path, "metrics", target_q=1e4, reward_scale=scale)
+    assert bool(FAULTS["diverging critic"](chart)) == is_ill
 
 
 def test_a_run_from_before_the_health_metrics_is_not_called_healthy_or_changed(diagnosis):
