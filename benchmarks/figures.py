@@ -1,6 +1,7 @@
 """`python -m benchmarks.figures` draws the manual's figures from benchmarks/results/."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,10 @@ def learning() -> Figure:
 
 
 def _mean_by_time(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    """Of (minutes, returns) pairs. Each counts with its last evaluation by then."""
+    """Of (minutes, returns) pairs. Each counts with its last evaluation by then.
+
+    `plot` would stop at the shortest run, and so never reach the scores of the slower tasks.
+    """
     minutes = np.unique(np.concatenate([times for times, _ in curves]))
     minutes = minutes[minutes >= max(times[0] for times, _ in curves)]
     held = [np.asarray(y)[np.searchsorted(x, minutes, "right") - 1] for x, y in curves]
@@ -108,6 +112,8 @@ def _mean_by_time(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
 def suite_by_time() -> Figure:
     """The tasks that have been run, and the same tasks of the published DrQ-v2."""
     done = {task: entries for task in suite.TASKS if (entries := suite.results(task))}
+    if any((x.machine["device"], x.machine["cores"]) != ("cpu", 1) for x in chain(*done.values())):
+        raise ValueError("The suite's figure is of one CPU core. Run it under `taskset -c 0`.")
     ours, theirs = [], []
     for task, entries in done.items():
         seeds = [

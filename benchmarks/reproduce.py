@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import runs
+from benchmarks import ledger, runs
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.measuring import in_a_process, log_rows
 
@@ -61,6 +61,10 @@ def experiment_of(name: str) -> str:
     return f"paper_{name}"
 
 
+def recorded(name: str) -> list[Entry]:
+    return [entry for entry in ledger.entries(experiment_of(name)) if entry.seed in SEEDS]
+
+
 def results(name: str) -> dict[int, Entry]:
     """By seed, without any that is stale."""
     flags = ROWS[name].all_flags
@@ -84,7 +88,9 @@ def passes(name: str) -> dict[int, bool]:
 def standing(name: str) -> str:
     if settled := verdict(passed := passes(name)):
         return settled
-    return f"unfinished: {sum(passed.values())} of {len(passed)} passed" if passed else "not run"
+    if passed:
+        return f"unfinished: {sum(passed.values())} of {len(passed)} passed"
+    return "stale" if recorded(name) else "not run"
 
 
 def _training_return(folder: Path, _: runs.Command) -> dict[str, Any]:

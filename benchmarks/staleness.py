@@ -18,6 +18,7 @@ from typing import Any
 from benchmarks import ledger
 from benchmarks.measuring import RESULTS
 from benchmarks.released import ROOT, python_of
+from drqv2.runs.migrations import completed
 
 FINGERPRINTS = RESULTS / "fingerprints.jsonl"
 _TOLERANCE, _NEAR_ZERO = 0.02, 2e-3  # What another processor's rounding may do in 20 updates.
@@ -46,8 +47,9 @@ def why_stale(entry: ledger.Entry) -> str:
 
 
 def difference(then: Fingerprint, now: Fingerprint) -> str:
-    """A setting that is new shows in the metrics, if it matters."""
-    for name, value in then["settings"].items():
+    """A new setting of the agent may act too late for the metrics to show it."""
+    late = [name for name in now["settings"] if name.startswith(("agent.", "policy_average"))]
+    for name, value in completed(then["settings"], late).items():
         if (new := now["settings"].get(name, value)) != value:
             return f"{name} was {value}, and is {new}"
     if not now["metrics"]:  # Only the settings were looked at.

@@ -25,6 +25,11 @@ def _finals(column: str = RETURN, sign: int = 1) -> Cell:
 
 
 def _figure(name: str) -> Cell:
+    return lambda seeds: ", ".join(_number(x.figures[name]) for x in seeds if name in x.figures)
+
+
+def _shared(name: str) -> Cell:
+    """Of the data or the task, and so the same for most seeds."""
     return lambda seeds: _listed(_number(x.figures[name]) for x in seeds if name in x.figures)
 
 
@@ -73,7 +78,7 @@ def _commit(seeds: Sequence[Entry]) -> str:
 _SOURCE = {"Processor": lambda seeds: _listed(map(processor, seeds)), "Commit": _commit}
 _RETURNS = {"Final returns": _finals(), "Mean": _mean, "CPU minutes": _minutes}
 _FRAMES = {"Frames": _length, **_RETURNS}
-_DATA = {"The data's return": _figure("data_return"), **_RETURNS}
+_DATA = {"The data's return": _shared("data_return"), **_RETURNS}
 
 
 def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -98,10 +103,10 @@ def _offline(group: str, data: str, label: str, *agents: str) -> dict[str, str]:
 def _reproduction() -> str:
     rows = []
     for name, row in reproduce.ROWS.items():
-        seeds = reproduce.results(name)
-        scores = ", ".join(f"{_number(row.score(x))} (seed {s})" for s, x in seeds.items())
+        seeds = reproduce.recorded(name)
+        scores = ", ".join(f"{_number(row.score(x))} (seed {x.seed})" for x in seeds)
         facts = f"{row.frames:,}", row.published, f"{row.passes_at:,}", scores
-        source = [cell([*seeds.values()]) for cell in _SOURCE.values()]
+        source = [cell(seeds) for cell in _SOURCE.values()]
         rows.append([f"{row.agent}, `{row.task}`", *facts, reproduce.standing(name), *source])
     return _markdown(["Row", "Frames", "Published", "Passes at", "Ours", "Verdict", *_SOURCE], rows)
 
@@ -122,10 +127,6 @@ def _success_by(minutes: int) -> Cell:
         return "-" if is_over else f"{by_then[-1]:.0%}"
 
     return lambda seeds: ", ".join(map(of, seeds))
-
-
-def _scores(seeds: Sequence[Entry]) -> str:
-    return ", ".join(_number(entry.figures["score"]) for entry in seeds)
 
 
 def _stuck(seeds: Sequence[Entry]) -> str:
@@ -208,7 +209,7 @@ def tables() -> dict[str, str]:
         "suite": _table(
             "Task",
             {f"suite_{x}": f"`{x}`" + ", tuned on" * (x in suite.TUNING) for x in suite.TASKS},
-            {"Frames": _length, "Scores": _scores, "Shipped": _figure("shipped_score")}
+            {"Frames": _length, "Scores": _figure("score"), "Shipped": _figure("shipped_score")}
             | {"CPU minutes": _minutes},
         ),
         "skills": _table(
@@ -218,7 +219,7 @@ def tables() -> dict[str, str]:
                 for group, members in skills.GROUPS.items()
                 for title in members
             },
-            task | {"Scores": _scores, "CPU minutes": _minutes},
+            task | {"Scores": _figure("score"), "CPU minutes": _minutes},
         ),
         "stuck actors": _table(
             "Cure",

@@ -33,13 +33,6 @@ def mean_and_iqm(tasks: Sequence[Sequence[float]]) -> tuple[Estimate, Estimate]:
     return Estimate(mean, *means), Estimate(iqm, *iqms)
 
 
-def mean_and_band(curves: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean of (seeds, points), and its interval at each point."""
-    (counts,) = _times_drawn([len(curves)])
-    low, high = np.percentile(counts @ curves / len(curves), _PERCENTILES, axis=0)
-    return curves.mean(axis=0), low, high
-
-
 def across_tasks(tasks: Sequence[NDArray[Any]], statistic: str) -> tuple[Floats, Floats, Floats]:
     """The "mean" or "iqm" of each task's (seeds, points), and its interval at each point."""
     counts, tasks = _times_drawn([*map(len, tasks)]), [task.astype(np.float64) for task in tasks]

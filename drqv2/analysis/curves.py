@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drqv2.analysis.bootstrap import mean_and_band
+from drqv2.analysis.bootstrap import across_tasks
 from drqv2.analysis.columns import Floats, read_column
 from drqv2.analysis.groups import Group
 from drqv2.analysis.metric import Metric
@@ -42,7 +42,7 @@ def group_curve(group: Group, metric: Metric, by_time: bool) -> tuple[Curve | No
     for x, y in lines:
         outside = [(x[0], grid[0]), (grid[-1], x[-1])] if len(grid) else [(x[0], x[-1])]
         loose += [_between(x, y, a, b) for a, b in outside if a < b or not len(grid)]
-    band = mean_and_band(np.array([np.interp(grid, x, y) for x, y in lines]))
+    band = across_tasks([np.array([np.interp(grid, x, y) for x, y in lines])], "mean")
     return Curve(group.task, group.name, len(lines), lines, grid, *band, loose), notes
 
 
@@ -61,7 +61,7 @@ def published_curves(task: str, by_time: bool, end: float) -> Iterator[Curve]:
         xs = 3600 * hours if by_time and hours is not None else np.tile(frames, (len(returns), 1))
         if end > (x := xs.mean(axis=0))[0]:
             (x, mean), (_, low), (_, high) = [
-                _between(x, y, x[0], end) for y in mean_and_band(returns)
+                _between(x, y, x[0], end) for y in across_tasks([returns], "mean")
             ]
             lines = [_between(a, y, a[0], end) for a, y in zip(xs, returns, strict=True)]
             yield Curve(task, name, len(lines), lines, x, mean, low, high, [])

@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import drqv2
-from benchmarks import suite
+from benchmarks import ledger, suite
 from drqv2.agents import MRQ, MRQConfig, transition_of
 from drqv2.agents.online.mrq import REWARD_BINS, contrastive_errors
 from drqv2.agents.registry import make_agent
@@ -334,7 +334,16 @@ def test_a_shipped_policy_has_its_weights_to_a_byte_and_fits_18_times_into_4_mb(
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1.01 / 127), loaded, params)
 
 
-SHIPPED = {t: x.figures["shipped_score"] for t in suite.TASKS for x in suite.results(t)[:1]}
+SHIPPED = {
+    task: entry.figures["shipped_score"]
+    for task in suite.TASKS
+    for entry in ledger.entries(f"suite_{task}")
+    if "shipped_score" in entry.figures
+}
+
+
+def test_every_shipped_policy_of_the_suite_has_its_score():
+    assert {x.name for x in suite.PRETRAINED.iterdir()} & {*suite.TASKS} == SHIPPED.keys()
 
 
 @pytest.mark.parametrize("task", with_a_few(list(SHIPPED), slow=[max(SHIPPED, key=SHIPPED.get)]))

@@ -24,6 +24,7 @@ def own_files(tmp_path, monkeypatch):
         path = getattr(module, name)
         monkeypatch.setattr(module, name, shutil.copy(path, tmp_path / path.name))
     monkeypatch.setattr(runs, "SCRATCH", tmp_path / "runs")
+    monkeypatch.setattr(suite, "PRETRAINED", tmp_path / "pretrained")
 
 
 def test_every_result_has_its_curve_commit_processor_command_and_fingerprint():
@@ -57,6 +58,8 @@ def test_the_best_of_five_is_settled_by_three_whatever_the_others_would_do():
     [
         ({"rate": 1, "new": 3}, {"loss": 1.001, "new": 9}, ""),
         ({"rate": 2}, {"loss": 1.0}, "rate was 1, and is 2"),
+        ({"rate": 1, "policy_average": 0}, {"loss": 1.0}, ""),
+        ({"rate": 1, "policy_average": 9}, {"loss": 1.0}, "policy_average was 0, and is 9"),
         ({"rate": 1}, {"loss": 1.2}, "what it learns has changed"),
         ({"rate": 1}, {"renamed": 1.0}, "what it learns has changed"),
     ],
@@ -75,6 +78,23 @@ def test_a_stale_result_says_so_in_the_manual_and_is_run_again(own_files):
     (row,) = (row for row in tables.tables()["four tasks"].splitlines() if "it moved" in row)
     assert "DrQ-v2 | `reacher_easy`" in row and "**Stale:**" in row
     assert runs.fresh_result(entry.experiment, entry.seed, flags) is None
+
+
+def test_a_stale_row_of_the_reproduction_keeps_its_scores_and_loses_its_verdict(own_files):
+    fresh = tables.tables()["reproduction"].splitlines()[2]
+    with ledger.rewriting(staleness.FINGERPRINTS) as lines:
+        lines[:] = [line | {"stale": "it moved"} for line in lines]
+    stale = tables.tables()["reproduction"].splitlines()[2]
+    assert "(seed 3)" in stale and stale.split("|")[:6] == fresh.split("|")[:6]
+    assert "| stale |" in stale and "**Stale:** it moved" in stale
+
+
+def test_seeds_with_equal_figures_are_each_listed(own_files):
+    like = ledger.entries("suite_cartpole_swingup")[0]
+    for seed, score in ((2, 700), (3, 700), (4, 800)):
+        figures = {"score": 1, "shipped_score": score}
+        ledger.add(dataclasses.replace(like, seed=seed, figures=figures))
+    assert "| 700, 700, 800 |" in tables.tables()["suite"]
 
 
 @pytest.mark.slow
@@ -151,6 +171,7 @@ def test_the_suite_scores_the_last_policy_and_runs_nothing_twice(own_files, monk
     scored = json.loads(drqv2("evaluate", f"--run_dir={folder}", "--episodes=3", "--json")[1])
     assert entry.figures["score"] == pytest.approx(scored["mean_return"], rel=1e-3)
     assert scored["frame"] == 400 and len(entry.figures["evaluated_at"]) == 2
+    assert (suite.PRETRAINED / "cartpole_swingup/config.json").exists()
     shutil.rmtree(runs.SCRATCH)
     suite.train(["cartpole_swingup"])
     assert not runs.SCRATCH.exists()

@@ -307,8 +307,7 @@ class MRQ(Algorithm):
         model_key, augment_key, noise_key = jax.random.split(key, 3)
         state = self.refresh(state, samples["value"].reward_scale)
         windows = samples["model"]
-        start = [windows.start] if self.config.contrastive_weight else []
-        state, model_metrics = self.update_model(state, windows.batch, model_key, *start)
+        state, model_metrics = self.update_model(state, windows.batch, model_key, windows.start)
         transition = transition_of(samples["value"].batch, self.config, self.spec)
         transition = augmented(augment_key, transition, self.config, self.spec)
         zs = self.encoder.apply(state.encoder, transition.observation)
