@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.errors import UserError
-from drqv2.specs import ArraySpec, Spec
+from drqv2.specs import PRIVILEGED, ArraySpec, Spec
 
 
 class MisfitError(Exception):
@@ -19,11 +19,13 @@ class MisfitError(Exception):
 class Layout(NamedTuple):
     arrays: Mapping[str, ArraySpec]
     parts: Mapping[str, int]  # Those that `state` joins, in order. A size is 0 if it is unknown.
+    for_critic: Sequence[str] = ()  # Those that the privileged vector joins, if they are known.
 
     @classmethod
     def of(cls, spec: Spec) -> "Layout":
         keys = spec.sources.get("state", ())
-        return cls(spec.observation, {key: spec.part_sizes.get(key, 0) for key in keys})
+        parts = {key: spec.part_sizes.get(key, 0) for key in keys}
+        return cls(spec.observation, parts, spec.sources.get(PRIVILEGED, ()))
 
     @classmethod
     def ordered(cls, spec: Spec, order: str) -> "Layout":
@@ -36,6 +38,7 @@ class Layout(NamedTuple):
     def __str__(self) -> str:
         parts = (f"{key} {size}" if size else key for key, size in self.parts.items())
         joined = {"state": f" ({', '.join(parts)})"} if len(self.parts) > 1 else {}
+        joined |= {PRIVILEGED: f" ({', '.join(self.for_critic)})"} if self.for_critic else {}
         return " and ".join(
             f"{name} {'x'.join(map(str, array.shape))}{joined.get(name, '')}"
             for name, array in sorted(self.arrays.items())
@@ -61,6 +64,9 @@ def match(given: Layout, wanted: Layout) -> Reordering | None:
     """None if `given` will do as it is. A state of one part says nothing about the other's."""
     misfit = MisfitError(f"has {given!s:.300}, where {wanted!s:.300} is needed")
     if dict(given.arrays) != dict(wanted.arrays):
+        raise misfit
+    names = [tuple(side.for_critic) for side in (given, wanted)]
+    if PRIVILEGED in given.arrays and all(names) and names[0] != names[1]:
         raise misfit
     if min(len(given.parts), len(wanted.parts)) < 2:
         return None

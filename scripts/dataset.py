@@ -66,7 +66,7 @@ def _info(directory: Path, as_json: bool) -> None:
         else {}
     )
     for name, value in (report | source).items():
-        print(f"{name:<16}{value}")
+        print(f"{name:<15} {value}")
 
 
 def _verify(directory: Path, drop_damaged: bool) -> None:

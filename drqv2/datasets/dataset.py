@@ -77,10 +77,11 @@ class Dataset:
         arrays = self._arrays_for(config, env.privileged == "keys")
         bounds = tuple(map(tuple, source.get("action_bounds", [(-1.0, 1.0)] * size)))
         keys = {name: tuple(each) for name, each in source.get("keys", {}).items()}
+        keys = keys if PRIVILEGED in arrays else unprivileged(keys)
         own = Spec(arrays, size, env.frame_stack, env.action_repeat, bounds, sources=keys)
         own = replace(own, part_sizes=source.get("sizes", {}))
         change = self._matched(arrays, Layout.ordered(own, env.state_order))
-        return replace(own, sources={"state": tuple(change.parts)}) if change else own
+        return replace(own, sources=keys | {"state": tuple(change.parts)}) if change else own
 
     def check_repeat_is_known(self, task: str, given: Mapping[str, Any]) -> None:
         """A preset's repeat for dm_control is no guess at the data's."""
@@ -257,6 +258,8 @@ def source_of(config: Config, spec: Spec) -> dict[str, Any]:
         source["arguments"] = hidden(config.env.arguments)
     if len(parts := Layout.of(spec).parts) > 1:
         source |= {"keys": {"state": list(parts)}, "sizes": dict(parts)}
+    if PRIVILEGED in spec.sources:
+        source["keys"] = source.get("keys", {}) | {PRIVILEGED: list(spec.sources[PRIVILEGED])}
     if config.env.success_sha256:
         source["classifier"] = config.env.success_sha256[:12]
     if config.env.as_images:

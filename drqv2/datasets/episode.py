@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drqv2.matching import Layout
-from drqv2.specs import ArraySpec, Observation
+from drqv2.specs import PRIVILEGED, ArraySpec, Observation
 
 
 def layout_of(arrays: Mapping[str, ArraySpec], source: Mapping[str, Any]) -> Layout:
     """Of a store's or an episode's."""
-    keys, sizes = source.get("keys", {}).get("state", ()), source.get("sizes", {})
-    return Layout(arrays, {key: sizes.get(key, 0) for key in keys})
+    keys, sizes = source.get("keys", {}), source.get("sizes", {})
+    parts = {key: sizes.get(key, 0) for key in keys.get("state", ())}
+    return Layout(arrays, parts, keys.get(PRIVILEGED, ()))
 
 
 class Episode(NamedTuple):

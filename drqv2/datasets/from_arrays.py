@@ -118,7 +118,10 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArra
         observation = {usual_name(array): array}
     if not all(isinstance(name, str) for name in observation):
         raise BadDataError("its observation's names are not all text.")
-    hidden = [observation.pop(name) for name in list(observation) if is_privileged(name)]
+    hidden = {
+        name: observation.pop(name)
+        for name in sorted(filter(is_privileged, observation), key=plain_name)  # As a task's are.
+    }
     if not observation:
         raise BadDataError(
             "its observation is empty" + ", but for privileged keys" * bool(hidden) + "."
@@ -126,10 +129,22 @@ def _converted(arrays: Mapping[str, Any], how: Reading) -> tuple[Episode, NDArra
     wanted = (*_COLUMNS, *terminations_in(arrays))
     columns = {name: _numbers(name, arrays[name]) for name in wanted if name in arrays}
     episode = _with_one_state(to_episode(observation, how.apply(columns)))
-    for_critic = [to_episode({"x": array}, how.apply(columns)).observation["x"] for array in hidden]
-    if vectors := [array for array in for_critic if array.ndim == 2]:
-        episode.observation[PRIVILEGED] = np.hstack(vectors)
-    return episode, columns["action"]
+    for_critic = {
+        name: to_episode({"x": array}, how.apply(columns)).observation["x"]
+        for name, array in hidden.items()
+    }
+    return _with_privileged(episode, for_critic), columns["action"]
+
+
+def _with_privileged(episode: Episode, arrays: Mapping[str, NDArray[Any]]) -> Episode:
+    if not (vectors := {name: array for name, array in arrays.items() if array.ndim == 2}):
+        return episode
+    # One that is joined already says nothing of its parts.
+    names = {PRIVILEGED: [*map(plain_name, vectors)]} if [*vectors] != [PRIVILEGED] else {}
+    return episode._replace(
+        observation=episode.observation | {PRIVILEGED: np.hstack([*vectors.values()])},
+        source={**episode.source, "keys": episode.source.get("keys", {}) | names},
+    )
 
 
 def _with_one_state(episode: Episode) -> Episode:

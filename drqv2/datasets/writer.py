@@ -42,7 +42,7 @@ class DatasetWriter:
                 return episode
             if episode.actions == actions and change:
                 state = episode.observation["state"][:, change.numbers]
-                return episode._replace(observation={"state": state})
+                return episode._replace(observation=episode.observation | {"state": state})
         raise OtherShapesError(
             f"it holds {own}, {episode.actions}, but {origin} holds {wanted}, {actions}. "
             "A dataset's shapes must agree. An import takes only the arrays that --keys names."

@@ -26,7 +26,8 @@ from drqv2.specs import PRIVILEGED, Spec, is_privileged
 
 _log = logging.getLogger(__name__)
 Weights = dict[str, NDArray[Any]]  # By their names in the agent's state.
-_CRITICS = ("critic/", "target_critic/")
+_ITS_SCALE = f"scales/{PRIVILEGED}/"
+_CRITICS = ("critic/", "target_critic/", _ITS_SCALE)
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
 # These say what the same weights mean, so two runs that both have one must agree in it.
 _OF_AN_ENCODER = ("agent.encoder_sha256", "agent.motion_gain", "agent.centred_images")
@@ -64,6 +65,8 @@ def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:
         raise UserError(f"{source.path} holds no run. Give --init_from a run's folder.")
     ours = values_of(config)
     theirs = completed(source.recorded_settings(), _OF_AN_AGENT)
+    if len(spec.images) == len(spec.observation):  # It can have scaled only a critic's vector.
+        del theirs["env.normalize"]
     for name in _OF_AN_AGENT if config.inherits_policy else _OF_AN_ENCODER:
         if name in ours and theirs.get(name, ours[name]) != ours[name]:
             raise UserError(
@@ -116,6 +119,7 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
     anew = _set_by_changed_settings(config, old_config, spec, agent) - acting
     if _has_another_critic(source, old_spec, spec):
         anew |= {name for name, (_, rest) in wanted.items() if rest.startswith(_CRITICS)}
+        found = {place: x for place, x in found.items() if not place[1].startswith(_ITS_SCALE)}
     weights = {
         name: _fitting(source, rest, found.get((owner, rest)), leaves[name], _or_encoder(config))
         for name, (owner, rest) in wanted.items()
@@ -133,15 +137,15 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
     if old_config.agent != config.agent or isinstance(old, Averaged):
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(agent.init, jax.random.PRNGKey(0)))
         params = agent.policy_params(with_weights(agent, blank, weights))
-        check_same_policy((old_config, scored), (config, params), spec)
+        check_same_policy((old_config, old_spec, scored), (config, spec, params))
     _log.info(f"The weights start from frame {saved.frame} of {source.path}.")
     return weights
 
 
 def _has_another_critic(source: RunFolder, old: Spec, new: Spec) -> bool:
     """As when a policy from a simulator goes on to learn on a robot."""
-    theirs, ours = (spec.observation.get(PRIVILEGED) for spec in (old, new))
-    if ours and not theirs:
+    theirs, ours = ((x.observation.get(PRIVILEGED), x.sources.get(PRIVILEGED)) for x in (old, new))
+    if ours[0] and not theirs[0]:
         raise UserError(
             f"The critic of {source.path} saw no privileged vector, and this run's would. "
             "Give it --env.privileged=none."

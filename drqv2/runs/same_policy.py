@@ -18,6 +18,7 @@ from drqv2.runs.checkpoints import named_leaves
 from drqv2.specs import Spec
 
 _PROBES = 4
+Policy = tuple[Config, Spec, Params]
 
 
 def leaves_of_state(agent: Agent) -> dict[str, Any]:
@@ -42,16 +43,16 @@ def policy_sources(agent: Agent, prefix: str = "agent") -> list[str]:
     return [names.get(id(variable), "") for variable in traced.outvars]
 
 
-def check_same_policy(old: tuple[Config, Params], new: tuple[Config, Params], spec: Spec) -> None:
+def check_same_policy(old: Policy, new: Policy) -> None:
     """By their actions on a few random observations."""
-    wanted, (config, params) = _actions(*old, spec), new
-    if np.allclose(found := _actions(config, params, spec), wanted, atol=1e-4):
+    wanted, (config, spec, params) = _actions(*old), new
+    if np.allclose(found := _actions(*new), wanted, atol=1e-4):
         return
     theirs, causes = values_of(old[0]), []
     for name, _, value, _ in config.agent.walk("agent."):
         if name != "agent.name" and theirs.get(name, value) != value:
             with contextlib.suppress(UserError, ValueError, TypeError):  # It may change the shapes.
-                other = _actions(config.updated({name: theirs[name]}), params, spec)
+                other = _actions(config.updated({name: theirs[name]}), spec, params)
                 causes += [f"--{name}={theirs[name]}"] * (not np.array_equal(other, found))
     remedy = " ".join(causes) or f"that run's agent, {old[0].agent.name}"
     if theirs.get("agent.standardize") and not hasattr(config.agent, "standardize"):
@@ -62,14 +63,14 @@ def check_same_policy(old: tuple[Config, Params], new: tuple[Config, Params], sp
     )
 
 
-def _actions(config: Config, params: Params, spec: Spec) -> Any:
+def _actions(config: Config, spec: Spec, params: Params) -> Any:
     agent = make_agent(config.updated({"agent.precision": "float32"}), spec)
     random, key = np.random.default_rng(0), jax.random.PRNGKey(0)
     seen = {
         name: random.integers(256, size=x.shape, dtype=np.uint8)
         if name in spec.images
         else random.normal(size=x.shape).astype(np.float32)
-        for name, x in spec.blank_observations(_PROBES).items()
+        for name, x in sorted(spec.for_the_actor().blank_observations(_PROBES).items())
     }
     with xla_only():
         act = jax.jit(agent.act, static_argnums=5)

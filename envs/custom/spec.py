@@ -92,7 +92,7 @@ def _privileged_vectors(leaves: dict[str, Leaf]) -> dict[str, int]:
             f"{min(images)} is an image, and a critic can be given only vectors of its own.\n"
             "Rename it to show it to the actor too, or use --env.privileged=none."
         )
-    return vectors
+    return dict(sorted(vectors.items()))  # As a dataset has them.
 
 
 def _sort_leaves(

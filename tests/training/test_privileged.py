@@ -1,8 +1,10 @@
 """A privileged key reaches the critic and never the actor, from every kind of environment."""
 
 import contextlib
+import itertools
 import json
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from drqv2.config.files import write_config
 from drqv2.specs import PRIVILEGED
 from examples.onnx_policy import OnnxPolicy
 from tests.support.agents import KEY, own
-from tests.support.runs import TINY, TINY_STATES, flags, table, train_on_states
+from tests.support.runs import TINY, TINY_STATES, flags, table, train, train_on_states
 from tests.support.skill_tasks import JAX_SECRET, SECRET
 
 ARM = {"arm": np.ones(2), "hand": np.zeros(2)}
@@ -174,6 +176,71 @@ def test_arrays_of_your_own_keep_it_apart(tmp_path):
             "state": (4,),
             PRIVILEGED: (4,),
         }
+
+
+def written(folder, *orders):
+    """Each array is filled with its name's length."""
+    blank = {"action": np.zeros((4, 1)), "reward": np.zeros(4)}
+    seen = ({name: np.full((4, 1), len(name)) for name in order} for order in orders)
+    package.write_dataset(folder, [blank | {"observation": x} for x in seen], action_repeat=1)
+    return folder
+
+
+class Two(gymnasium.Env):
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, names=("privileged_mass", "a", "privileged_friction", "bb")):
+        self.seen = {name: np.float32([len(name)]) for name in names}
+        box = gymnasium.spaces.Box(0, 99, (1,))
+        self.observation_space = gymnasium.spaces.Dict([(name, box) for name in names])
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, {}
+
+
+def test_its_parts_mean_the_same_in_whatever_order_they_come(tmp_path):
+    names = ["privileged_mass", "a", "privileged_friction", "bb"]
+    folder = written(tmp_path / "d", *itertools.permutations(names))
+    with contextlib.closing(package.StoreReader(folder, batch_size=64)) as reader:
+        stored = np.unique(reader.sample(0).frames[PRIVILEGED].reshape(-1, 2), axis=0)
+    config = package.make_config(TINY_STATES | {"task": f"{__name__}:Two"})
+    with contextlib.closing(package.environment_of(config)) as env:
+        assert stored.tolist() == [env.reset().observation[PRIVILEGED].tolist()] == [[19, 15]]
+
+
+@pytest.mark.parametrize("other", ["privileged_size", "privileged_a"])
+def test_data_with_other_parts_is_refused(other, refused, tmp_path):
+    names = ["a", "bb", "privileged_friction"]
+    data = {"task": f"{__name__}:Two", "demos": written(tmp_path / "d", [*names, other])}
+    said = refused("train", *flags(TINY_STATES | data), f"--run_dir={tmp_path}/run")
+    assert other in said and "(privileged_friction, privileged_mass)" in said
+    with pytest.raises(package.UserError, match="must agree"):
+        written(tmp_path / "e", [*names, other], [*names, "privileged_mass"])
+
+
+@pytest.mark.slow
+def test_a_run_records_the_names_and_a_critic_of_others_starts_afresh(tmp_path, caplog):
+    scaled = {"env.normalize": "running", "frames": 60}
+    sim, other = train_on_states(tmp_path / "sim", SECRET, scaled), "privileged_other"
+    with pytest.raises(package.UserError, match="privileged_secret"):
+        train_on_states(tmp_path / "demos", SECRET, {"env.arguments.key": other, "demos": sim})
+    for key in (other, "log_secret"):
+        caplog.clear()
+        changes = scaled | {"env.arguments.key": key, "init_from": sim, "frames": 40}
+        robot = train_on_states(tmp_path / key, SECRET, changes)
+        assert "critic starts afresh" in caplog.text
+        assert package.load_policy(robot)(ARM) == package.load_policy(sim)(ARM)
+
+
+@pytest.mark.slow
+def test_a_policy_from_pixels_goes_on_without_the_scale_of_its_critics_vector(tmp_path):
+    task = {"task": "cartpole_swingup", "renderer": "warp", "eval_episodes": 0}
+    sim = train(tmp_path / "sim", task | {"env.privileged": "state", "env.normalize": "running"})
+    changes = {"init_from": sim, "frames": 16, "seed_frames": 16, "agent.learning_rate": 0.01}
+    policies = [package.load_policy(x) for x in (sim, train(tmp_path / "robot", task | changes))]
+    shape = policies[0].spec.observation["pixels"].shape
+    seen = {"pixels": np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)}
+    np.testing.assert_array_equal(*(policy(seen) for policy in policies))
 
 
 def test_plot_tells_runs_apart_by_it_only_if_their_task_has_such_keys(tmp_path):
