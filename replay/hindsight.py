@@ -37,6 +37,8 @@ class Hindsight:
                 chosen = random.random(len(rows)) < self._goals.share
                 for batch in filter(None, (sample.batch, sample.before, sample.later)):
                     self._give(jax.tree.map(lambda x, n=number: x[n], batch), goal, chosen)
+                mask, discount = sample.batch.mask[number], sample.batch.discount[number]
+                mask[:, 1:] &= (discount != 0).cumprod(axis=1, dtype=bool)[:, :-1]  # It ends there.
 
     def _give(self, batch: Batch, goal: NDArray[np.float32], chosen: NDArray[np.bool_]) -> None:
         desired = self._goals.desired.of(batch.frames)  # A view: [B, 1 + T, G].
@@ -65,5 +67,6 @@ class Hindsight:
             raise UserError(
                 f"A step in {self._store.directory} has the reward {stored[differs][0]:.4g}, for "
                 f"which compute_reward gives {computed[differs][0]:.4g}.\nLet step() return what "
-                "that computes, with no wrapper that changes it, or leave out --agent.hindsight."
+                "that computes, with no wrapper that changes it, and record data with the run's "
+                "own --env.arguments. Or train without --agent.hindsight, in a new --run_dir."
             )

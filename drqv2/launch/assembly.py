@@ -12,7 +12,7 @@ import jax
 from drqv2.agents import custom
 from drqv2.agents.parts.adapter import draws_of
 from drqv2.agents.parts.base import reads_reward
-from drqv2.agents.parts.chunks import Chunk
+from drqv2.agents.parts.chunks import check_chunk_fits, chunk_length
 from drqv2.agents.registry import AGENTS, find_agent, make_agent
 from drqv2.config.schema import Config
 from drqv2.envs.tasks import is_dm_control
@@ -91,19 +91,15 @@ def assemble(config: Config, stack: contextlib.ExitStack, like: Parts | None = N
 
 
 def _check_acting(mode: Mode, agent: Any, spec: Spec) -> None:
-    config, carry = mode.config, jax.eval_shape(lambda: agent.initial_carry(1))
-    if isinstance(carry, Chunk):
+    config = mode.config
+    if chunk := chunk_length(agent):
         frames = mode.traits.time_limit or (
             _SUITES_FRAMES if is_dm_control(config.task) else math.inf
         )
         lengths = {config.task: frames / spec.action_repeat}
         lengths |= {str(each.directory): each.mean_episode for each in mode.all_datasets}
         for name, steps in lengths.items():
-            if (chunk := carry.actions.shape[1]) > steps:
-                raise UserError(
-                    f"A chunk of {chunk} actions is longer than the episodes of {name}, which have "
-                    f"{steps:.4g} steps. Lower --agent.chunk."
-                )
+            check_chunk_fits(chunk, name, steps)
     if PRIVILEGED in spec.observation:
         custom.check_acts_unprivileged(agent, spec)
 

@@ -23,6 +23,8 @@ def open_goals(
     """They are judged by an environment of their own, which is never reset or stepped."""
     if not config.agent.hindsight:
         return None
+    if not config.task:
+        raise UserError("agent.hindsight asks the task for its rewards. Name that with --task.")
     if not (is_custom_task(config.task) and spec.parts.keys() >= set(GOAL_KEYS)):
         raise UserError(
             "agent.hindsight needs a --task whose agent sees the vectors achieved_goal and "

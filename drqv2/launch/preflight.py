@@ -48,8 +48,8 @@ def find_checkpoint(folder: RunFolder, at_most: float = math.inf) -> Saved | Non
     trained = any(checkpoints.frames("policy")) or len(list(folder.replay.glob("chunk-*"))) > 1
     if saved is None and trained:
         raise UserError(
-            f"The run cannot continue: {folder.checkpoints} has lost its state files. "
-            "Restore them, or choose another --run_dir."
+            f"The run cannot continue: {folder.checkpoints} has no state files. "
+            "Restore them if it had any, or choose another --run_dir."
         )
     return saved
 

@@ -23,6 +23,7 @@ from drqv2.system.preemption import StopRequest
 from drqv2.training.health import Examiner, Health
 from drqv2.training.loop import Loop
 from drqv2.training.scorekeeper import Scorekeeper
+from drqv2.training.short_episodes import ShortEpisodes
 from drqv2.training.source import Episode
 
 _log = logging.getLogger(__name__)
@@ -75,6 +76,7 @@ class Run:
             examiner, loop.learner, saved.header.get("health", {}) if saved else {}
         )
         self._health.prepare(loop.source.updates_by(self._clock.length // self._clock.per_step))
+        self._short_episodes = ShortEpisodes(loop.learner.agent, self._config.task)
         self._bar = bar
         bar.open(loop.frame, self._clock.length)
         self._prune()
@@ -106,6 +108,7 @@ class Run:
         """Logs the episodes, and does whatever else has fallen due."""
         with self.loop.timer.stage("logging"):
             self._log_episodes(ended)
+            self._short_episodes.check(ended)
             self._bar.advance_to(self.loop.frame, steady=self.loop.learner.updates > 0)
             self._do_what_is_due()
 

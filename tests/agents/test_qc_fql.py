@@ -25,6 +25,7 @@ from tests.support.runs import (
     table,
     train_on_states,
 )
+from tests.support.skill_tasks import SECRET
 
 OBSTACLE, CHUNKS = "examples.obstacle:Obstacle", {"agent": "qc_fql", "agent.chunk": 4}
 
@@ -199,3 +200,12 @@ def test_mistakes_are_refused_before_a_folder(changes, said, refused, tmp_path):
     settings = TINY_STATES | CHUNKS | {"task": "Pendulum-v1", "run_dir": tmp_path / "run"}
     assert said in refused("train", *flags(settings | changes))
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_chunk_that_outlasts_an_undeclared_limit_stops_the_run(tmp_path):
+    changes = {"agent": "qc_fql", "frames": 120, "seed_frames": 120, "eval_episodes": 0}
+    with pytest.raises(package.UserError, match="which have 10 steps"):
+        train_on_states(tmp_path / "long", SECRET, changes | {"agent.chunk": 11})
+    fitting = train_on_states(tmp_path / "fitting", SECRET, changes | {"agent.chunk": 10})
+    assert len(table(fitting, "train")) == 12

@@ -51,6 +51,7 @@ def test_goals_come_from_later_in_the_episode_with_the_rewards_that_follow(chang
     np.testing.assert_array_equal(batch.reward[batch.mask], is_near - 1.0)
     ends = is_near & changes.get("env.arguments.ends", False)
     np.testing.assert_array_equal(batch.discount[batch.mask], ~ends)
+    assert not (batch.mask[:, 1:] & (batch.discount[:, :-1] == 0)).any()
 
     episodes, changed = np.cumsum(kinds == 1), 0
     for before, place, goal in zip(achieved[:, 0], achieved[:, 1], desired[:, 0], strict=True):

@@ -1,9 +1,11 @@
 """For a policy that draws several actions at once, from noise, and plays them one by one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from drqv2.errors import UserError
 
 
 class Chunk(NamedTuple):
@@ -48,3 +50,17 @@ class GivenNoise(NamedTuple):
     """Stands in for the key, in a policy that is being exported."""
 
     values: jax.Array  # [steps * A]
+
+
+def chunk_length(agent: Any) -> int:
+    """0 if it does not act in chunks."""
+    carry = jax.eval_shape(lambda: agent.initial_carry(1))
+    return carry.actions.shape[1] if isinstance(carry, Chunk) else 0
+
+
+def check_chunk_fits(chunk: int, name: str, steps: float) -> None:
+    if chunk > steps:
+        raise UserError(
+            f"A chunk of {chunk} actions is longer than the episodes of {name}, which have "
+            f"{steps:.4g} steps. Lower --agent.chunk."
+        )
