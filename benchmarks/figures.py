@@ -52,7 +52,7 @@ def _draw_curve(axes: Axes, curve: ledger.Curve, **style: Any) -> None:
 def reproduction() -> Figure:
     """A panel for each row that has a seed."""
     rows = {n: r for n, r in reproduce.ROWS.items() if ledger.entries(reproduce.experiment_of(n))}
-    figure = Figure(figsize=(2.5 + 3.5 * len(rows), 3.6), layout="constrained")
+    figure = Figure(figsize=(2.5 + 3.5 * len(rows), 4.4), layout="constrained")
     panels = figure.subplots(1, len(rows), squeeze=False)[0]
     for axes, (name, row) in zip(panels, rows.items(), strict=True):
         for theirs in (x for x in published_seeds(row.task) if x.name == row.agent):
@@ -66,7 +66,7 @@ def reproduction() -> Figure:
         end = max(int(frame) for entry in seeds for frame in entry.curves[RETURN])
         axes.set(title=f"{row.agent} on {row.task}", xlabel="Thousands of frames")
         axes.set(xlim=(0, 1.03 * end / 1000), ylabel="Return")
-        axes.legend(frameon=False, loc="upper left", fontsize="small")
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(0, -0.2), ncols=2)
     return figure
 
 

@@ -86,10 +86,8 @@ def passes(name: str) -> dict[int, bool]:
 
 
 def standing(name: str) -> str:
-    if settled := verdict(passed := passes(name)):
-        return settled
-    if passed:
-        return f"unfinished: {sum(passed.values())} of {len(passed)} passed"
+    if passed := passes(name):
+        return f"{verdict(passed) or 'unfinished'}: {sum(passed.values())} of {len(passed)} passed"
     return "stale" if recorded(name) else "not run"
 
 

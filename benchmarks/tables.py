@@ -116,7 +116,7 @@ def _verdicts() -> str:
         [f"{row.agent} on `{row.task}`, {row.frames:,} frames", reproduce.standing(name)]
         for name, row in reproduce.ROWS.items()
     ]
-    return _markdown(["Published result", "Verdict, by the best of five seeds"], rows)
+    return _markdown(["Published result", "Verdict: three of five seeds must pass"], rows)
 
 
 def _success_by(minutes: int) -> Cell:

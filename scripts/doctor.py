@@ -43,6 +43,10 @@ from drqv2.storage.atomic import atomic_write
 from drqv2.system.device import CUDA_HINT, has_nvidia_gpu, start_jax
 
 _TIMED_FRAMES = 10
+_NO_FINDING = (
+    "If the return is low all the same, the settings may not suit the task. Try more --frames, a "
+    "larger --env.image_size, another --env.action_repeat or another --agent."
+)
 
 
 def _jax() -> str:
@@ -132,6 +136,8 @@ def _check_run(run_dir: str, output: str | None) -> None:
     for fault, verdict in verdicts.items():
         if isinstance(verdict, Unknown):
             print(f"unknown {fault.capitalize()}: {verdict.why}.")
+    if not found:
+        print(f"\n{textwrap.fill(_NO_FINDING, 80, break_on_hyphens=False)}")
     strips, note = encoder_inputs(chart)
     drawn = figure.render(chart, found, strips, path.suffix.lower())
     with atomic_write(path) as file:

@@ -76,8 +76,8 @@ def _one_curve(curves: Sequence[Curve], statistic: str, asked: Request) -> Curve
 
     def is_finished(run: Run) -> bool:
         column = asked.metric.columns[run.key]
-        reached = column.frames[np.isfinite(column.values)].max(initial=0)
-        return bool(run.frames and reached >= run.frames)
+        ends_well = np.isfinite(column.values[-1:]).any()  # A health metric skips rows.
+        return bool(run.frames and ends_well and column.last_frame >= run.frames)
 
     runs = {group.task: group.runs for group in asked.groups if group.name == curves[0].name}
     end = max(x[-1] for curve in curves for x, _ in curve.lines)

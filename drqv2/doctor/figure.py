@@ -75,6 +75,8 @@ def _draw(axes: Any, chart: Chart, panel: Panel, faults: list[str]) -> None:
             axes.plot(frames[finite], values[finite], marker=marker, color=colour, label=label)
     if axes.lines:
         axes.set(**panel.axis)
+        if axes.get_yscale() == "symlog":  # With no power of ten in sight, its ticks are odd.
+            axes.set_ylim(0, max(axes.get_ylim()[1], 1.03))
         axes.legend()
         if axes.get_yscale() != "linear":  # Its own labels are mathematics, which is off.
             axes.yaxis.set_major_formatter("{x:g}")

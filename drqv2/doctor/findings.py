@@ -10,7 +10,7 @@ from drqv2.agents.parts.presets import is_suites
 from drqv2.analysis.columns import Floats
 from drqv2.analysis.metric import RETURN
 from drqv2.doctor.chart import Chart
-from drqv2.reporting.vital_signs import FLAT_ACTIONS, is_saturated
+from drqv2.reporting.vital_signs import FLAT_ACTIONS, is_saturated, is_stuck
 
 _LASTING = 3  # Readings in a row, up to the last.
 _FLAT_FEATURES = 1e-6
@@ -32,6 +32,7 @@ class Unknown(NamedTuple):
 Verdict = Finding | Unknown | None  # None if all is well.
 _NO_READINGS = "the run has logged no {}"
 _NOT_FINITE = "{} is NaN or infinite"
+_TOO_RECENT = Unknown("the last reading shows it, but it may pass")
 
 
 def stuck_actor(chart: Chart) -> Verdict:
@@ -44,7 +45,9 @@ def stuck_actor(chart: Chart) -> Verdict:
             "If the observations do vary, a layer before its output has died or saturated. Train "
             "again with a lower --agent.learning_rate.",
         )
-        return blind if np.median(spread[-_LASTING:]) < FLAT_ACTIONS else None
+        if np.median(spread[-_LASTING:]) < FLAT_ACTIONS:
+            return blind
+        return _TOO_RECENT if is_stuck(saturation[-1], spread[-1]) else None
     penalty = chart.number("agent.saturation_penalty", math.inf)
     cures = ["--agent.saturation_penalty=0.01"] * (penalty < 0.01)
     cures += ["--agent.head_layer_norm"] * (chart.settings.get("agent.head_layer_norm") is False)
@@ -64,7 +67,7 @@ def dead_encoder(chart: Chart) -> Verdict:
     if unknown := _unreadable(spread, "feature_spread"):
         return unknown
     if (since := _since(frames, spread < _FLAT_FEATURES)) is None:
-        return None
+        return _TOO_RECENT if spread[-1] < _FLAT_FEATURES else None
     return Finding(
         f"Since {chart.at(since)}, it gives the same features for every image, so the agent is "
         "blind.",
@@ -157,8 +160,10 @@ def still_improving(chart: Chart) -> Verdict:
         return Unknown(f"it takes {fewest} {what} to tell")
     before, last = returns[-2 * size : -size], returns[-size:]
     gain, chance = last.mean() - before.mean(), math.sqrt((before.var() + last.var()) / (size - 1))
-    if not gain > max(2 * chance, (last.mean() - returns[:size].mean()) / 20, 0):
+    if not gain > max((last.mean() - returns[:size].mean()) / 20, 0):
         return None
+    if gain <= 2 * chance:
+        return Unknown("its last returns rose, but by no more than chance allows")
     return Finding(
         f"Its mean return rose from {before.mean():,.4g} to {last.mean():,.4g} between its last "
         f"two stretches of {size} {what}.",

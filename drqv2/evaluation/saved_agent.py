@@ -65,7 +65,8 @@ def save_policy(
         frame: How long it has trained. The highest is the "latest" checkpoint.
 
     Raises:
-        UserError: `params` are not that agent's, or the folder holds another run.
+        UserError: `params` are not that agent's or not finite, or the folder holds another run
+            or a later frame.
     """
     if not (isinstance(config, Config) and isinstance(spec, Spec)):
         raise UserError("save_policy takes a folder, a Config, a Spec, the params and a frame.")
@@ -73,12 +74,20 @@ def save_policy(
     config = config.updated(pinned_weights(config.agent))
     start_jax()
     _check_fits(config, spec, params)
+    if not all(jax.numpy.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        raise UserError("The params hold NaN or infinity. Train again with a lower learning rate.")
     with folder.locked():
         checkpoints = Checkpoints(folder.checkpoints)
         if checkpoints.frames("state"):
             raise UserError(f"{folder.path} is a run of `drqv2 train`. Choose another folder.")
         if folder.holds_run():
-            refuse_changes(config_as_recorded(str(folder.path)), config)
+            here = config.updated({"run_dir": str(folder.path)})
+            refuse_changes(config_as_recorded(str(folder.path)), here)
+            if (latest := max(checkpoints.frames("policy"), default=0)) > frame:
+                raise UserError(
+                    f"{folder.path} has a policy of frame {latest:,}, which would still be read as "
+                    "the latest. Choose another folder, or delete that one."
+                )
         else:
             write_config(folder.config, config, provenance.gather(provenance.NO_RENDERER, config))
             keep_copy(config, folder.code)

@@ -99,6 +99,11 @@ def test_only_shared_tasks_count_and_each_as_much(run, numbers, drqv2, tmp_path)
     assert numbers("--figure=mean")[-1]["frame"] == "1000"
 
 
+def test_a_finished_run_counts_on_though_its_last_row_has_no_reading(run, numbers):
+    run({0: 0, 1000: 2, 2000: ""}, task="x"), run({0: 0, 1000: 2, 4000: 4}, task="y")
+    assert cells(numbers("--figure=mean"), "frame", "mean")[-1] == ("4000", "3")
+
+
 def test_groups_keep_their_order_and_means_over_other_tasks_stay_apart(run, numbers, table):
     for label, tasks in {"a": "yz", "b": "xy"}.items():
         for task in tasks:

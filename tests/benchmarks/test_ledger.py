@@ -125,7 +125,8 @@ def test_a_row_runs_until_its_verdict_resumes_and_is_not_run_again(own_files, mo
     head = subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"])
 
     assert reproduce.reproduce(["tiny"], "HEAD", 1) == []
-    assert "is finished" in capfd.readouterr().err and reproduce.standing("tiny") == "reproduced"
+    assert "is finished" in capfd.readouterr().err
+    assert reproduce.standing("tiny") == "reproduced: 3 of 3 passed"
     found = ledger.entries("paper_tiny")
     assert [(x.seed, x.commit) for x in found] == [(s, commit_of("HEAD")) for s in (3, 4, 5)]
     episodes = [

@@ -148,6 +148,15 @@ def test_what_cannot_be_told_is_not_called_healthy_or_ill(fault, log, changes, t
     assert isinstance(FAULTS[fault](altered(tmp_path, log, **changes)), Unknown)
 
 
+def test_a_fault_in_the_last_reading_alone_is_not_ruled_out(tmp_path):
+    log = altered(tmp_path, "metrics").run.log("metrics")
+    row = table(log.parent, "metrics")[-1] | {"frame": 10**6, "saturation": 1}
+    row |= {"action_spread": 0.01, "feature_spread": 0}
+    log.write_text(log.read_text() + ",".join(map(str, row.values())) + "\n")
+    for fault in ("stuck actor", "dead encoder"):
+        assert "the last reading" in FAULTS[fault](Chart(str(log.parent))).why
+
+
 def test_values_cannot_be_judged_without_a_reward(tmp_path):
     chart = altered(tmp_path, "metrics", batch_reward=0, target_q=1e12)
     (chart.folder.path / "train.csv").unlink()

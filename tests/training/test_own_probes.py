@@ -72,9 +72,11 @@ def test_saving_a_policy_spoils_nothing(own, tiny_run, refused, tmp_path):
     before = contents(tmp_path) | contents(tiny_run)
     for said, arguments in {
         "policy_params": (tmp_path, config, spec, agent.init(KEY), 20),
-        "cannot change seed": (tmp_path, config.updated({"seed": 9}), spec, params, 20),
+        f"{tmp_path} holds a run.*seed": (tmp_path, config.updated({"seed": 9}), spec, params, 20),
         "action repeat": (tmp_path, config.updated({"env.action_repeat": 3}), spec, params, 20),
         "frame must be": (tmp_path, config, spec, params, 0),
+        "still be read as the latest": (tmp_path, config, spec, params, 9),
+        "NaN": (tmp_path, config, spec, jax.tree.map(lambda x: x * np.nan, params), 20),
         "is a run of": (tiny_run, config, spec, params, 20),
     }.items():
         with pytest.raises(package.UserError, match=said):
