@@ -43,6 +43,7 @@ def training(sides: Sides, given: dict[str, Any], steps: int, turns: int) -> dic
     call, short = "peers.ours:train", {"seed_frames": 400}
     old = in_a_process(call, given, 2, 0, variables=sides[RELEASED])["settings"]
     defining = {x.name for x in defaults(old).walk() if x.rule.defines_run}
+    defining -= {name for name in defining if name.startswith("re3.")}  # Refused without RE3.
     same = {name: value for name, value in migrated(old).items() if name in defining}
     each = {"ours": given | same, RELEASED: given}
     # Both have then compiled once, or the compiler's memory would count.

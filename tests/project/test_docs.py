@@ -132,6 +132,7 @@ def test_the_docs_commands_work_at_a_small_size(pages, made, tmp_path):
             train*--dataset*) command drqv2 "$@" {offline};;
             *offline_updates*) command drqv2 "$@" {small} --offline_updates=20;;
             *simulator=device*) command drqv2 "$@" {small} --num_envs=4;;
+            *agent=pets*) command drqv2 "$@" {small} --agent.candidates=60 --agent.horizon=3;;
             train*|sweep*) command drqv2 "$@" {small};;
             *) command drqv2 "$@";;
         esac
