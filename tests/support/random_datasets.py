@@ -17,7 +17,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from minari.dataset.minari_storage import MinariStorage
 from PIL import Image
-from tfrecord import example_pb2
 
 
 def last(episode, value=True):
@@ -176,6 +175,9 @@ def rlds(path, episodes):
     )
     splits = [{"name": "train", "shardLengths": [str(len(episodes))]}]
     (path / "dataset_info.json").write_text(json.dumps({"splits": splits}))
+    # Not on import: its messages clash with TensorFlow's, which Reverb's tests load.
+    from tfrecord import example_pb2
+
     with (path / "any-train.tfrecord-00000-of-00001").open("wb") as file:
         for episode in episodes:
             example = example_pb2.Example()
