@@ -126,6 +126,12 @@ class Stuck(Known):
         return super().init(key) | {"policy": jnp.array([1.0, -1.0])}
 
 
+class Switching(Stuck):
+    def act(self, params, carry, key, observations, step, explore):
+        signs = (-1.0) ** jnp.arange(len(observations["state"]))
+        return signs[:, None] * params, carry
+
+
 class Unexaminable(Known):
     def critic_values(self, state, observations, actions):
         raise ValueError("not today")
@@ -177,10 +183,11 @@ def test_a_run_says_once_that_its_actor_is_stuck_even_if_resumed(
 ):
     monkeypatch.setattr(health, "LONG_STUCK", 40)
     said = []
-    for kind, frames in (("Known", 400), ("Stuck", 160), ("Stuck", 400), ("Stuck", 800)):
+    lengths = ("Switching", 400), ("Known", 400), ("Stuck", 160), ("Stuck", 400), ("Stuck", 800)
+    for kind, frames in lengths:
         train_own(tmp_path / kind, kind, frames=frames)
         said.append(capfd.readouterr().err.count("The actor has been stuck"))
-    assert said == [0, 0, 1, 0]
+    assert said == [0, 1, 0, 1, 0]  # Known's action never changes, though it is not extreme.
 
 
 @pytest.mark.parametrize("seed", range(20))
