@@ -16,7 +16,7 @@ OLDEST_INSTALL := $(OLDEST_VENV)/bin/uv pip install -q -p $(OLDEST_VENV) -c $(OL
 # Tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb test-oldest docs lint lock
+.PHONY: quick install install-benchmark install-peers install-cuda install-simulators compile-for-gpu test test-slow test-full test-ray test-reverb test-oldest check-weights check-staleness check-gpu docs lint lock
 
 quick: $(VENV)/.installed
 	$(BIN)/drqv2 train --preset=quick --task=cartpole_swingup $(FLAGS)
@@ -67,9 +67,17 @@ test-full: $(VENV)/.installed-dev $(REVERB_VENV)/.installed install-peers instal
 	$(ISOLATED_PYTEST) -m "full and (ray or hosts) and not reverb"
 	$(REVERB_PYTEST) -m "full and reverb"
 	$(REVERB_PYTEST) $(foreach name,drqv2 soft_agents state_agents offline_agents re3,tests/agents/test_$(name).py)
-	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
+	$(MAKE) -j2 check-weights check-staleness check-gpu
+
+# Each of these keeps only one core busy.
+check-weights: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.compat.same_weights
+
+check-staleness: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.staleness --check
+
+check-gpu: install-cuda
+	$(CUDA_VENV)/bin/python -m benchmarks.compile_for_gpu --check
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/python -m docs.generate_tables
