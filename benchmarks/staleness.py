@@ -4,7 +4,8 @@ Marks the ledger's results that the working tree would no longer give, and unmar
 would. Run `make docs` afterwards, so that the manual's tables say so.
 
 Each result has a fingerprint from its own commit, in results/fingerprints.jsonl: its settings, and
-the means of its metrics over the first 20 updates of a short run.
+the means of its metrics over the first 20 updates of a short run. If those differ, that commit is
+run again on this processor, which needs git's history.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import Any
 
 from benchmarks import ledger
 from benchmarks.measuring import RESULTS
-from benchmarks.released import ROOT, python_of
+from benchmarks.released import ROOT, checkout_of, python_of
 from drqv2.runs.migrations import completed
 
 FINGERPRINTS = RESULTS / "fingerprints.jsonl"
@@ -60,13 +61,21 @@ def difference(then: Fingerprint, now: Fingerprint) -> str:
     return "" if pairs and same else _LEARNING
 
 
+def confirmed_difference(then: Fingerprint, now: Fingerprint) -> str:
+    """Some recipes magnify a processor's rounding, so a new doubt is settled on this one."""
+    if (why := difference(then, now)) != _LEARNING or then["stale"] == _LEARNING:
+        return why
+    with checkout_of(then["commit"]) as checkout:
+        return difference(then | take(checkout, [then["recipe"]])[0], now)
+
+
 def mark(train: bool, write: bool) -> list[str]:
     """Returns a line for each mark that has to change. Fingerprints without a result go."""
     used = {(entry.recipe, entry.commit) for entry in ledger.entries()}
     recipes = sorted({recipe for recipe, _ in used})
     now, changes = dict(zip(recipes, take(ROOT, recipes, train), strict=True)), {}
-    for line in ledger.read_lines(FINGERPRINTS):
-        if _key(line) in used and (why := difference(line, now[line["recipe"]])) != line["stale"]:
+    for line in (line for line in ledger.read_lines(FINGERPRINTS) if _key(line) in used):
+        if (why := confirmed_difference(line, now[line["recipe"]])) != line["stale"]:
             changes[_key(line)] = why
     if write:
         with ledger.rewriting(FINGERPRINTS) as lines:

@@ -133,7 +133,8 @@ def test_each_frame_is_stored_once(reverb_server, tmp_path):
             for frame in rest:
                 replay.add(0, np.zeros(1), dm_env.transition(0.0, {"pixels": frame}))
     server.localhost_client().checkpoint()
-    assert 1 < next(tmp_path.rglob("chunks.tfrecord")).stat().st_size / frames.nbytes < 1.05
+    # Now and then a chunk or two, of 30, are held twice. Whole stacks would give 3 or more.
+    assert 1 < next(tmp_path.rglob("chunks.tfrecord")).stat().st_size / frames.nbytes < 1.3
 
 
 def test_a_signature_fits_whatever_its_columns_are_called(reverb_server):

@@ -112,6 +112,9 @@ def test_a_changed_loss_changes_the_fingerprint(tmp_path):
     source.write_text(source.read_text().replace("-q.mean()", "q.mean()"))
     before, after = (staleness.take(each, [recipe])[0] for each in (ROOT, tmp_path))
     assert staleness.difference(before, before) == "" != staleness.difference(before, after)
+    elsewhere = after | {"recipe": recipe, "commit": commit_of("HEAD"), "stale": ""}
+    assert staleness.confirmed_difference(elsewhere, before) == ""
+    assert staleness.confirmed_difference(elsewhere | before, after)
 
 
 @pytest.mark.full
