@@ -152,14 +152,14 @@ def test_a_stored_run_keeps_its_meaning_and_starts_no_new_one_unseen(drqv2, refu
 
 
 @pytest.mark.slow
-def test_a_task_without_it_can_test_the_policy_and_go_on_from_it(drqv2, tmp_path, caplog):
+def test_a_task_without_it_can_test_the_policy_and_go_on_from_it(drqv2, tmp_path, capfd):
     real = {"env.arguments.key": "log_secret"}
     tests = {"eval_tasks": "name=real+env.arguments.key=log_secret"}
     sim = train_on_states(tmp_path / "sim", SECRET, tests)
     last = table(sim, "eval")[-1]
     assert last["episode_reward/real"] == last["episode_reward"]
     robot = train_on_states(tmp_path / "robot", SECRET, real | {"init_from": sim, "frames": 40})
-    assert "critic starts afresh" in caplog.text
+    assert "critic starts afresh" in capfd.readouterr().err
     assert package.load_policy(robot)(ARM) == package.load_policy(sim)(ARM)
     with pytest.raises(package.UserError, match=r"env\.privileged=none"):
         train_on_states(tmp_path / "back", SECRET, {"init_from": robot})
@@ -219,16 +219,16 @@ def test_data_with_other_parts_is_refused(other, refused, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_records_the_names_and_a_critic_of_others_starts_afresh(tmp_path, caplog):
+def test_a_run_records_the_names_and_a_critic_of_others_starts_afresh(tmp_path, capfd):
     scaled = {"env.normalize": "running", "frames": 60}
     sim, other = train_on_states(tmp_path / "sim", SECRET, scaled), "privileged_other"
     with pytest.raises(package.UserError, match="privileged_secret"):
         train_on_states(tmp_path / "demos", SECRET, {"env.arguments.key": other, "demos": sim})
     for key in (other, "log_secret"):
-        caplog.clear()
+        capfd.readouterr()
         changes = scaled | {"env.arguments.key": key, "init_from": sim, "frames": 40}
         robot = train_on_states(tmp_path / key, SECRET, changes)
-        assert "critic starts afresh" in caplog.text
+        assert "critic starts afresh" in capfd.readouterr().err
         assert package.load_policy(robot)(ARM) == package.load_policy(sim)(ARM)
 
 
