@@ -101,7 +101,7 @@ def learning() -> Figure:
 def _mean_by_time(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     """Of (minutes, returns) pairs. Each counts with its last evaluation by then.
 
-    `plot` would stop at the shortest run, and so never reach the scores of the slower tasks.
+    `plot` interpolates, which would credit a run with a score before it was measured.
     """
     minutes = np.unique(np.concatenate([times for times, _ in curves]))
     minutes = minutes[minutes >= max(times[0] for times, _ in curves)]

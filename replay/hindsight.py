@@ -37,8 +37,9 @@ class Hindsight:
                 chosen = random.random(len(rows)) < self._goals.share
                 for batch in filter(None, (sample.batch, sample.before, sample.later)):
                     self._give(jax.tree.map(lambda x, n=number: x[n], batch), goal, chosen)
+                # A window ends where its new goal would have ended the episode.
                 mask, discount = sample.batch.mask[number], sample.batch.discount[number]
-                mask[:, 1:] &= (discount != 0).cumprod(axis=1, dtype=bool)[:, :-1]  # It ends there.
+                mask[:, 1:] &= np.logical_and.accumulate(discount != 0, axis=1)[:, :-1]
 
     def _give(self, batch: Batch, goal: NDArray[np.float32], chosen: NDArray[np.bool_]) -> None:
         desired = self._goals.desired.of(batch.frames)  # A view: [B, 1 + T, G].

@@ -145,7 +145,7 @@ def _all_from(source: RunFolder, config: Config, agent: Agent, spec: Spec) -> We
 def _has_another_critic(source: RunFolder, old: Spec, new: Spec) -> bool:
     """As when a policy from a simulator goes on to learn on a robot."""
     theirs, ours = ((x.observation.get(PRIVILEGED), x.sources.get(PRIVILEGED)) for x in (old, new))
-    if ours[0] and not theirs[0]:
+    if PRIVILEGED in new.observation and PRIVILEGED not in old.observation:
         raise UserError(
             f"The critic of {source.path} saw no privileged vector, and this run's would. "
             "Give it --env.privileged=none."

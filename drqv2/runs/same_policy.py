@@ -18,7 +18,7 @@ from drqv2.runs.checkpoints import named_leaves
 from drqv2.specs import Spec
 
 _PROBES = 4
-Policy = tuple[Config, Spec, Params]
+_Side = tuple[Config, Spec, Params]
 
 
 def leaves_of_state(agent: Agent) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def policy_sources(agent: Agent, prefix: str = "agent") -> list[str]:
     return [names.get(id(variable), "") for variable in traced.outvars]
 
 
-def check_same_policy(old: Policy, new: Policy) -> None:
+def check_same_policy(old: _Side, new: _Side) -> None:
     """By their actions on a few random observations."""
     wanted, (config, spec, params) = _actions(*old), new
     if np.allclose(found := _actions(*new), wanted, atol=1e-4):
