@@ -175,7 +175,13 @@ def _layout(rows: Sequence[Row], escape: Callable[[str], str], wide: bool) -> La
         return [seeds, _span(score.frame for score in scores)]
 
     def marks(rows: Iterable[Row]) -> str:
-        return ", ".join(map(str, sorted({numbers[note] for row in rows for note in row.notes})))
+        """They name their groups, unless these all have the same notes."""
+        own = {
+            row.group: ", ".join(map(str, sorted({numbers[x] for x in row.notes}))) for row in rows
+        }
+        if len(set(own.values())) == 1:
+            return next(iter(own.values()))
+        return "; ".join(f"{escape(group)}: {each}" for group, each in own.items() if each)
 
     if not wide:
         cells = [["Task", "Group", "Seeds", unit.capitalize(), "Mean", "IQM", "Notes"]]

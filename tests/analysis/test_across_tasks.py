@@ -145,6 +145,7 @@ def test_a_wide_table_has_the_long_ones_numbers(two_groups, run, table, drqv2, t
         rows = [re.split(rf"(?<!\\)\{between}", x.strip("|")) for x in lines if f" {between} " in x]
         assert {len(row) for row in rows} == {5}
         assert [cell.strip() for cell in rows[-2][:4]] == ["Seeds", "5", "4", "1"]
+        assert re.match(r" b: \d", rows[-5][4])  # Only that group has too few seeds.
 
 
 def test_what_cannot_be_compared_is_refused(run, refused, tmp_path):
