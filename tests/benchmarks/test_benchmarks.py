@@ -3,10 +3,11 @@
 import json
 import sys
 
+import imageio.v3 as imageio
 import numpy as np
 import pytest
 
-from benchmarks import against_release, frames, gpu, importing, speed
+from benchmarks import against_release, frames, gpu, importing, mosaic, speed
 from benchmarks.measuring import in_a_process
 from drqv2 import UserError
 
@@ -90,3 +91,16 @@ def test_the_release_and_the_working_tree_are_timed_at_the_same_work():
     with against_release.both_sides() as sides:
         assert against_release.training(sides, given, steps=2, turns=2)["times_as_fast"] > 0
         assert against_release.start(sides, "--version", repeats=1)["times_as_fast"] > 0
+
+
+def test_the_mosaic_has_a_moving_tile_for_each_shipped_policy(tmp_path, monkeypatch):
+    tasks = ["cartpole_swingup", "not_shipped", "acrobot_swingup", "cartpole_balance"]
+    monkeypatch.setattr(mosaic.suite, "TASKS", tasks)
+    monkeypatch.setattr(mosaic, "COLUMNS", 2)
+    mosaic.main(tmp_path / "mosaic.gif")
+    film, side = imageio.imread(tmp_path / "mosaic.gif").astype(int), mosaic.SIDE
+    assert film.shape == (mosaic.FPS * mosaic.SECONDS, 2 * side, 2 * side, 3)
+    assert film[:, side:, side:].min() > 250
+    pole = film[..., 0] - film[..., 2] > 40  # It is orange, in a blue scene.
+    upper_half = pole[:, 12 : side // 2 - 8, :side].sum((1, 2))
+    assert upper_half[0] == 0 and upper_half[-1] > 20

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks import ledger, reproduce, runs, staleness, suite, tables
+import drqv2 as package
+from benchmarks import ablation, ledger, reproduce, runs, staleness, suite, tables
 from benchmarks.released import ROOT, commit_of
 from tests.support.runs import table
 
@@ -179,3 +180,50 @@ def test_the_suite_scores_the_last_policy_and_runs_nothing_twice(own_files, monk
     shutil.rmtree(runs.SCRATCH)
     suite.train(["cartpole_swingup"])
     assert not runs.SCRATCH.exists()
+
+
+def test_each_row_of_the_ablation_undoes_its_change_and_keeps_the_steps():
+    def settings(name, task):
+        flags = dict(flag[2:].split("=") for flag in ablation.run_of(name, task)[2])
+        config = package.make_config(
+            {k: x if x[0].isalpha() else json.loads(x) for k, x in flags.items()}
+        )
+        found = {each.name: each.value for each in config.walk()}
+        for each in ("frames", "seed_frames", "eval_every", "checkpoint_every"):
+            found[each] /= config.env.action_repeat
+        return found
+
+    preset, undone = settings("preset", "walker_walk"), {}
+    assert preset["frames"] == 60_000
+    for name in list(ablation.CHANGES)[1:]:
+        undone[name] = {k: x for k, x in settings(name, "walker_walk").items() if x != preset[k]}
+    assert all(undone.values()) and undone["repeat"] == {"env.action_repeat": 4}
+    assert undone["updates"] == {
+        "frames": 20_000,
+        "updates_per_step": 0.75,
+        "agent.early_steps": 16_667,
+    }
+
+
+def test_the_ablation_shows_whole_rows_and_the_suites_seeds_at_the_same_step(own_files):
+    like = ledger.entries()[0]
+    with ledger.rewriting(ledger.LEDGER) as lines:
+        lines.clear()
+
+    def record(experiment, seed, flags, curve):
+        command = " ".join(["drqv2 train", *flags, f"--seed={seed}"])
+        own = {"curves": {ledger.RETURN: curve}, "figures": {"cpu_seconds": 90}}
+        entry = dataclasses.replace(like, experiment=experiment, seed=seed, command=command, **own)
+        ledger.add(entry)
+        with ledger.rewriting(staleness.FINGERPRINTS) as lines:
+            lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
+
+    record(*ablation.run_of("noise", "cup_catch"), {"1": 5})
+    every_step = {str(60_000 * repeat): repeat for repeat in range(1, 7)}
+    for number, task in enumerate(suite.TUNING):
+        record(*ablation.run_of("fading", task), {"0": 0, "1": 100 * number})
+        record(f"suite_{task}", 3, [*suite.FLAGS, f"--task={task}"], every_step)
+    assert ablation.rows()[1:] == [
+        ["No fading priorities", "0", "100", "200", "300", "400", "500", "250", "1.5"],
+        ["The preset, seed 3", "5", "5", "5", "3", "3", "2", "4", ""],
+    ]

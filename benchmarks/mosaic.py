@@ -1,0 +1,62 @@
+"""`python -m benchmarks.mosaic` films the suite's shipped policies side by side, for the manual.
+
+Each plays the first episode that `drqv2 evaluate` would, so none is picked for its looks.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image as Pillow, ImageDraw, ImageFont
+
+from benchmarks import suite
+from benchmarks.figures import IMAGES
+from drqv2.launch.playback import Playback
+from drqv2.reporting.video import Image, video_writer
+from drqv2.specs import Observation
+
+SIDE, COLUMNS = 112, 6
+FPS, SECONDS = 10, 6
+
+
+def filmed(task: str) -> Image:
+    """[FPS * SECONDS, SIDE, SIDE, 3], at the simulation's own speed, whatever the action repeat."""
+    pictures: list[Image] = []
+    with contextlib.closing(Playback(f"pretrained:{task}", "latest", {}, 1)) as playback:
+        moments = np.arange(FPS * SECONDS) / FPS
+        steps = np.rint(moments / playback.envs.seconds_per_step).astype(int)
+
+        def watch(_: Observation | None) -> None:
+            if len(pictures) <= steps[-1]:
+                pictures.append(labelled(playback.envs.render(SIDE), task))
+
+        playback.play(1, watch)
+    return np.array([pictures[step] for step in steps])
+
+
+def labelled(picture: Image, name: str) -> Image:
+    canvas = Pillow.fromarray(picture)
+    pen = ImageDraw.Draw(canvas)
+    pen.rectangle((0, 0, SIDE, 11), fill="black")
+    pen.text((2, 0), name, fill="white", font=ImageFont.load_default(9))
+    return np.asarray(canvas)
+
+
+def tiled(films: Sequence[Image]) -> Image:
+    """Row by row. A last row that is not full ends in white."""
+    columns = min(COLUMNS, len(films))
+    tiles = [*films, *[np.full_like(films[0], 255)] * (-len(films) % columns)]
+    rows = [np.concatenate(tiles[i : i + columns], axis=2) for i in range(0, len(tiles), columns)]
+    return np.concatenate(rows, axis=1)
+
+
+def main(output: Path = IMAGES / "mosaic.gif") -> None:
+    films = [filmed(task) for task in suite.TASKS if (suite.PRETRAINED / task).exists()]
+    with video_writer(output, FPS) as add:
+        for picture in tiled(films):
+            add(picture)
+
+
+if __name__ == "__main__":
+    main()
