@@ -4,13 +4,13 @@ Undoes each change in MR.Q's `quick` from pixels, one at a time, on seed 1 of th
 A run has a third of the preset's steps. Stop it whenever you like: the same command goes on.
 """
 
-import argparse
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import drqv2
 from benchmarks import runs, suite
+from benchmarks.command_line import parts_to_train
 from benchmarks.ledger import RETURN, Entry
 
 SEED, STEPS = 1, 60_000
@@ -91,17 +91,6 @@ def _with_mean(scores: Sequence[float]) -> list[str]:
     return [f"{score:.0f}" for score in (*scores, statistics.fmean(scores or [0]))]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(usage=(__doc__ or "").removeprefix("Usage: "))
-    parser.add_argument("changes", nargs="*", help=f"default: {', '.join(CHANGES)}")
-    parser.add_argument("--report", action="store_true", help="print the scores, and train nothing")
-    options = parser.parse_args()
-    if unknown := set(options.changes) - set(CHANGES):
-        parser.error(f"{min(unknown)!r} is not a change. Choose from {', '.join(CHANGES)}.")
-    if not options.report:
-        train(options.changes or list(CHANGES))
-    print("\n".join(" | ".join(row) for row in rows()))
-
-
 if __name__ == "__main__":
-    main()
+    train(parts_to_train(__doc__, "change", CHANGES))
+    print("\n".join(" | ".join(row) for row in rows()))

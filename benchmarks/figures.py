@@ -121,10 +121,7 @@ def suite_by_time() -> Figure:
             for x in entries
         ]
         ours.append(_mean_by_time(seeds))
-        published: Any = next(x for x in published_seeds(task) if x.name == "DrQ-v2")
-        kept = published.frames <= 1_000_000
-        pairs = zip(60 * published.hours[:, kept], published.returns[:, kept], strict=True)
-        theirs.append(_mean_by_time(list(pairs)))
+        theirs.append(_mean_by_time(suite.published_curves(task)))
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()
     axes.step(*_mean_by_time(ours), where="post", color=COLOURS[0], label="Ours, one CPU core")

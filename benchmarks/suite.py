@@ -5,18 +5,22 @@ hours on one core. Stop it whenever you like: the same command goes on from ther
 policies become the package's pretrained:TASK.
 """
 
-import argparse
 import json
+import math
 import shutil
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks import runs
+from benchmarks.command_line import parts_to_train
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.measuring import log_rows
 from benchmarks.released import ROOT
 from drqv2.analysis.bootstrap import mean_and_iqm
+from drqv2.analysis.columns import Floats
+from drqv2.analysis.published import published_seeds
 from drqv2.analysis.tables import with_interval
 from drqv2.runs.array_types import to_bytes
 from drqv2.runs.checkpoints import Checkpoints
@@ -77,35 +81,52 @@ def results(task: str) -> list[Entry]:
     return [entry for seed in SEEDS if (entry := runs.fresh_result(*_run_of(task, seed)))]
 
 
+def published_curves(task: str) -> list[tuple[Floats, Floats]]:
+    """The minutes and returns of each seed of DrQ-v2's authors, up to a million frames."""
+    theirs: Any = next(x for x in published_seeds(task) if x.name == "DrQ-v2")
+    kept = theirs.frames <= 1_000_000
+    return list(zip(60 * theirs.hours[:, kept], theirs.returns[:, kept], strict=True))
+
+
+def published_mean(tasks: Sequence[str], minutes: float = math.inf) -> float:
+    """Each seed counts with its last evaluation by then."""
+    by_task = ([y[x <= minutes][-1] for x, y in published_curves(task)] for task in tasks)
+    return statistics.fmean(map(statistics.fmean, by_task))
+
+
+def means() -> list[list[str]]:
+    """A header and two rows, of the seeds that have every task: a mean over some says nothing."""
+    scores = {(task, x.seed): x.figures["score"] for task in TASKS for x in results(task)}
+    seeds = [seed for seed in SEEDS if all((task, seed) in scores for task in TASKS)]
+    rows = [["Tasks", "Seeds", "Mean", "IQM", "DrQ-v2 after an hour", "DrQ-v2 at 1M frames"]]
+    for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items() if seeds else ():
+        ours = mean_and_iqm([[scores[task, seed] for seed in seeds] for task in tasks])
+        rows.append(
+            [
+                f"{name} {len(tasks)}",
+                ", ".join(map(str, seeds)),
+                *(with_interval(each, 0) for each in ours),
+                *(f"{published_mean(tasks, minutes):.0f}" for minutes in (60, math.inf)),
+            ]
+        )
+    return rows
+
+
 def report() -> str:
-    lines, scores = [], dict[str, list[float]]()
+    lines = []
     for task in TASKS:
         for entry in results(task):
-            scores.setdefault(task, []).append(score := entry.figures["score"])
-            frames, seconds = max(map(int, entry.curves[RETURN])), entry.figures.get("cpu_seconds")
+            score, seconds = entry.figures["score"], entry.figures.get("cpu_seconds")
+            frames = max(map(int, entry.curves[RETURN]))
             time = f"{seconds / 60:.1f} CPU minutes" if seconds else "not timed"
             lines.append(f"{task}, seed {entry.seed}: {score:.0f} at {frames:,} frames, {time}.")
-    for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items():
-        # The tasks differ too much for a mean over some of them to say anything.
-        if missing := sum(len(SEEDS) - len(scores.get(task, ())) for task in tasks):
-            lines.append(f"{name} {len(tasks)} tasks: {missing} runs are missing.")
-        else:
-            mean, iqm = (with_interval(x, 0) for x in mean_and_iqm([scores[t] for t in tasks]))
-            lines.append(f"{name} {len(tasks)} tasks: mean {mean}, IQM {iqm}.")
-    return "\n".join([*lines, "With so few seeds, the 95% bootstrap intervals are too narrow."])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(usage=(__doc__ or "").removeprefix("Usage: "))
-    parser.add_argument("tasks", nargs="*", help="default: all 18")
-    parser.add_argument("--report", action="store_true", help="print the scores, and train nothing")
-    options = parser.parse_args()
-    if unknown := set(options.tasks) - set(TASKS):
-        parser.error(f"{min(unknown)!r} is not in the suite. Choose from {', '.join(TASKS)}.")
-    if not options.report:
-        train(options.tasks or TASKS)
-    print(report())
+    lines.append(f"{len(lines)} of the {len(SEEDS) * len(TASKS)} runs are done.")
+    if len(rows := means()) > 1:
+        lines += [" | ".join(row) for row in rows]
+        lines.append("One seed gives no 95% bootstrap interval, and two give too narrow a one.")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    main()
+    train(parts_to_train(__doc__, "task", TASKS))
+    print(report())

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from benchmarks import ledger, reproduce, robot, skills, stuck_actors, suite
+from benchmarks import ablation, ledger, reproduce, robot, skills, stuck_actors, suite
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
 from benchmarks.staleness import why_stale
@@ -81,7 +81,7 @@ _FRAMES = {"Frames": _length, **_RETURNS}
 _DATA = {"The data's return": _shared("data_return"), **_RETURNS}
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _markdown(header: Sequence[str], *rows: Sequence[str]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
@@ -89,7 +89,7 @@ def _table(title: str, rows: Mapping[str, str], cells: Mapping[str, Cell]) -> st
     """`rows` has the label of each experiment."""
     cells, found = {**cells, **_SOURCE}, {name: ledger.entries(name) for name in rows}
     lines = ([rows[n], *(cell(x) for cell in cells.values())] for n, x in found.items() if x)
-    return _markdown([title, *cells], lines)
+    return _markdown([title, *cells], *lines)
 
 
 def _variants(names: Mapping[str, str], task: str = "cartpole_swingup") -> dict[str, str]:
@@ -108,7 +108,9 @@ def _reproduction() -> str:
         facts = f"{row.frames:,}", row.published, f"{row.passes_at:,}", scores
         source = [cell(seeds) for cell in _SOURCE.values()]
         rows.append([f"{row.agent}, `{row.task}`", *facts, reproduce.standing(name), *source])
-    return _markdown(["Row", "Frames", "Published", "Passes at", "Ours", "Verdict", *_SOURCE], rows)
+    return _markdown(
+        ["Row", "Frames", "Published", "Passes at", "Ours", "Verdict", *_SOURCE], *rows
+    )
 
 
 def _verdicts() -> str:
@@ -116,7 +118,7 @@ def _verdicts() -> str:
         [f"{row.agent} on `{row.task}`, {row.frames:,} frames", reproduce.standing(name)]
         for name, row in reproduce.ROWS.items()
     ]
-    return _markdown(["Published result", "Verdict: three of five seeds must pass"], rows)
+    return _markdown(["Published result", "Verdict: three of five seeds must pass"], *rows)
 
 
 def _success_by(minutes: int) -> Cell:
@@ -127,6 +129,10 @@ def _success_by(minutes: int) -> Cell:
         return "-" if is_over else f"{by_then[-1]:.0%}"
 
     return lambda seeds: ", ".join(map(of, seeds))
+
+
+def _published(seeds: Sequence[Entry]) -> str:
+    return _number(suite.published_mean([seeds[0].experiment.removeprefix("suite_")]))
 
 
 def _stuck(seeds: Sequence[Entry]) -> str:
@@ -210,8 +216,10 @@ def tables() -> dict[str, str]:
             "Task",
             {f"suite_{x}": f"`{x}`" + ", tuned on" * (x in suite.TUNING) for x in suite.TASKS},
             {"Frames": _length, "Scores": _figure("score"), "Shipped": _figure("shipped_score")}
-            | {"CPU minutes": _minutes},
+            | {"DrQ-v2 at 1M frames": _published, "CPU minutes": _minutes},
         ),
+        "suite means": _markdown(*suite.means()),
+        "ablation": _markdown(*ablation.rows()),
         "skills": _table(
             "Experiment",
             {

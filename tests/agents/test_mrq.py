@@ -342,6 +342,11 @@ SHIPPED = {
 }
 
 
+def test_a_shipped_policy_is_suggested_only_for_a_name_near_its_own(refused):
+    assert "Did you mean cheetah_run?" in refused("evaluate", "--run_dir=pretrained:cheeta-run")
+    assert "Choose from: acrobot_swingup, " in refused("evaluate", "--run_dir=pretrained:dog_trot")
+
+
 def test_every_shipped_policy_of_the_suite_has_its_score():
     assert {x.name for x in suite.PRETRAINED.iterdir()} & {*suite.TASKS} == SHIPPED.keys()
 

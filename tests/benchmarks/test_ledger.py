@@ -145,24 +145,32 @@ def test_a_row_runs_until_its_verdict_resumes_and_is_not_run_again(own_files, mo
     assert head == subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"])
 
 
-def test_the_suite_gives_no_mean_until_every_run_is_there(own_files):
+def test_the_suites_means_count_a_seed_only_once_it_has_every_task(own_files):
     like = ledger.entries()[0]
     with ledger.rewriting(ledger.LEDGER) as lines:
         lines.clear()
-    for tasks, score in ((suite.HELD_OUT, 300), (suite.TUNING, 900)):
-        assert f"All 18 tasks: {36 if score == 300 else 12} runs are missing" in suite.report()
-        for task, seed in itertools.product(tasks, suite.SEEDS):
+
+    def record(tasks, seed, score):
+        for task in tasks:
             command = f"drqv2 train --preset=quick --agent=mrq --task={task} --seed={seed}"
-            entry = dataclasses.replace(
-                like, experiment=f"suite_{task}", seed=seed, command=command
-            )
-            ledger.add(dataclasses.replace(entry, figures={"score": score, "cpu_seconds": 90}))
+            own = {"seed": seed, "command": command, "figures": {"score": score, "cpu_seconds": 90}}
+            ledger.add(entry := dataclasses.replace(like, experiment=f"suite_{task}", **own))
             with ledger.rewriting(staleness.FINGERPRINTS) as lines:
                 lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
-    *seeds, whole, held_out, _ = suite.report().splitlines()
-    assert len(seeds) == 36 and seeds[0].endswith("1.5 CPU minutes.")
-    assert whole == "All 18 tasks: mean 500 [500, 500], IQM 400 [400, 400]."
-    assert held_out.startswith("The held-out 12 tasks: mean 300")
+
+    record(suite.HELD_OUT, 2, 300)
+    assert suite.report().endswith("1.5 CPU minutes.\n12 of the 36 runs are done.")
+    record(suite.TUNING, 2, 900)
+    record(suite.HELD_OUT, 3, 0)
+    _, whole, held_out = suite.means()
+    assert whole[:4] == ["All 18", "2", "500", "420"] and held_out[2:4] == ["300", "300"]
+    # From the authors' own files. Ours round the hours, so that 1.004 counts as within the first.
+    theirs = [*map(float, whole[4:] + held_out[4:])]
+    assert theirs == pytest.approx([499.5, 716.5, 462.9, 659.5], rel=0.02)
+    record(suite.TUNING, 3, 900)
+    _, whole, held_out = suite.means()
+    assert whole[1] == "2, 3" and whole[2].startswith("400 [") and held_out[2].startswith("150 [")
+    assert " | ".join(whole) in suite.report()
 
 
 @pytest.mark.full
