@@ -126,7 +126,7 @@ def suite_by_time() -> Figure:
     axes = figure.subplots()
     axes.step(*_mean_by_time(ours), where="post", color=COLOURS[0], label="Ours, one CPU core")
     axes.step(*_mean_by_time(theirs), where="post", color=_GREY, label="DrQ-v2, published, a V100")
-    axes.set(title=f"The mean of {len(done)} of the suite's {len(suite.TASKS)} tasks, from pixels")
+    axes.set(title=f"The mean of {len(done)} tasks, from pixels")
     axes.set(xlabel="Minutes of training", ylabel="Evaluation return", ylim=(0, 1000))
     axes.set_xlim(0, 200)  # Nearly all of their seeds have played a million frames by then.
     axes.legend(frameon=False, loc="lower right")

@@ -13,7 +13,7 @@ from PIL import Image as Pillow, ImageDraw, ImageFont
 from benchmarks import suite
 from benchmarks.figures import IMAGES
 from drqv2.launch.playback import Playback
-from drqv2.reporting.video import Image, video_writer
+from drqv2.reporting.video import Image
 from drqv2.specs import Observation
 
 SIDE, COLUMNS = 112, 6
@@ -44,18 +44,15 @@ def labelled(picture: Image, name: str) -> Image:
 
 
 def tiled(films: Sequence[Image]) -> Image:
-    """Row by row. A last row that is not full ends in white."""
-    columns = min(COLUMNS, len(films))
-    tiles = [*films, *[np.full_like(films[0], 255)] * (-len(films) % columns)]
-    rows = [np.concatenate(tiles[i : i + columns], axis=2) for i in range(0, len(tiles), columns)]
+    rows = [np.concatenate(films[i : i + COLUMNS], axis=2) for i in range(0, len(films), COLUMNS)]
     return np.concatenate(rows, axis=1)
 
 
-def main(output: Path = IMAGES / "mosaic.gif") -> None:
-    films = [filmed(task) for task in suite.TASKS if (suite.PRETRAINED / task).exists()]
-    with video_writer(output, FPS) as add:
-        for picture in tiled(films):
-            add(picture)
+def main(output: Path = IMAGES / "mosaic.webp") -> None:
+    """As a GIF, it would be several times as large."""
+    films = [filmed(task) for task in suite.TASKS]
+    first, *others = map(Pillow.fromarray, tiled(films))
+    first.save(output, save_all=True, append_images=others, duration=1000 // FPS, quality=75)
 
 
 if __name__ == "__main__":

@@ -94,13 +94,12 @@ def test_the_release_and_the_working_tree_are_timed_at_the_same_work():
 
 
 def test_the_mosaic_has_a_moving_tile_for_each_shipped_policy(tmp_path, monkeypatch):
-    tasks = ["cartpole_swingup", "not_shipped", "acrobot_swingup", "cartpole_balance"]
+    tasks = ["cartpole_swingup", "cartpole_balance"] * 2
     monkeypatch.setattr(mosaic.suite, "TASKS", tasks)
     monkeypatch.setattr(mosaic, "COLUMNS", 2)
-    mosaic.main(tmp_path / "mosaic.gif")
-    film, side = imageio.imread(tmp_path / "mosaic.gif").astype(int), mosaic.SIDE
+    mosaic.main(output := tmp_path / "mosaic.webp")
+    film, side = imageio.imread(output, index=...)[..., :3].astype(int), mosaic.SIDE
     assert film.shape == (mosaic.FPS * mosaic.SECONDS, 2 * side, 2 * side, 3)
-    assert film[:, side:, side:].min() > 250
     pole = film[..., 0] - film[..., 2] > 40  # It is orange, in a blue scene.
-    upper_half = pole[:, 12 : side // 2 - 8, :side].sum((1, 2))
-    assert upper_half[0] == 0 and upper_half[-1] > 20
+    upright = pole.reshape(-1, 2, side, 2, side)[:, :, 12 : side // 2 - 8].sum((2, 4)) > 20
+    assert upright[0].tolist() == [[False, True]] * 2 and upright[-1].all()
