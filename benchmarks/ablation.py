@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.ablation [CHANGE...] [--report]
 
-Undoes each change in MR.Q's `quick` from pixels, one at a time, on seed 1 of the six tuning tasks.
-A run has a third of the preset's steps. Stop it whenever you like: the same command goes on.
+Undoes each change in MR.Q's `quick` from pixels, one at a time, on seed 1 of the tuning tasks. Most
+runs have a third of the preset's time. Stop it whenever you like: the same command goes on.
 """
 
 import statistics
@@ -14,6 +14,9 @@ from benchmarks.command_line import parts_to_train
 from benchmarks.ledger import RETURN, Entry
 
 SEED, STEPS = 1, 60_000
+# A short run may end before it finds this task's reward, so only whole runs are made of it.
+RARE = "cartpole_swingup_sparse"
+SHORT = tuple(task for task in suite.TUNING if task != RARE)
 _IN_STEPS = ("seed_frames", "eval_every", "checkpoint_every")
 
 
@@ -22,34 +25,45 @@ class Change(NamedTuple):
 
     title: str
     flags: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = SHORT
     repeat: int | None = None
-    share_of_steps: float = 1
+    steps: int = STEPS  # As many as take the time of the preset's row.
 
 
+_NOT_HELD = ("--agent.noise_hold=1",)
 CHANGES = {
-    "preset": Change("The preset"),
+    "preset": Change("The preset", tasks=(*SHORT, RARE)),
     "contrastive": Change("No contrastive loss", ("--agent.contrastive_weight=0",)),
     "fading": Change("No fading priorities", ("--agent.priority_floor=1",)),
     "decay": Change("A weight decay of 0.0001", ("--agent.weight_decay=1e-4",)),
+    "hold": Change("Noise that is not held", _NOT_HELD, (RARE,)),
     "noise": Change(
-        "A steady noise of 0.3, not held",
-        ("--agent.noise_scale=0.3", "--agent.early_noise=0", "--agent.noise_hold=1"),
+        "Neither held nor larger at first",
+        (*_NOT_HELD, "--agent.noise_scale=0.3", "--agent.early_noise=0"),
+        (*SHORT, RARE),
     ),
     "average": Change("No averaged policy", ("--policy_average=0",)),
-    "images": Change("32x32 images", ("--env.image_size=32",)),
+    "images": Change("32x32 images", ("--env.image_size=32",), steps=60_000),
     "repeat": Change("An action repeat of 4", repeat=4),
     "updates": Change(
-        "As many updates in a third of the steps",
-        ("--updates_per_step=0.75", "--agent.early_steps=16667"),
-        share_of_steps=1 / 3,
+        "Three times the updates per step",
+        # The two schedules keep their share of the run.
+        ("--updates_per_step=0.75", "--agent.early_steps=20833", "--agent.fading_steps=4167"),
+        steps=25_000,
     ),
 }
+CHANGES["all"] = Change(
+    "All undone: the last release's whole run",
+    tuple(dict.fromkeys(flag for change in CHANGES.values() for flag in change.flags)),
+    repeat=4,
+    steps=52_500,
+)
 
 
 def run_of(name: str, task: str) -> tuple[str, int, list[str]]:
     change, preset = CHANGES[name], _preset(task)
     repeat = change.repeat or preset.env.action_repeat
-    steps = {"frames": round(STEPS * change.share_of_steps)}
+    steps = {} if task == RARE else {"frames": change.steps}
     flags = [*suite.FLAGS, f"--task={task}", *change.flags]
     if repeat != preset.env.action_repeat:
         steps |= {x: getattr(preset, x) // preset.env.action_repeat for x in _IN_STEPS}
@@ -60,35 +74,41 @@ def run_of(name: str, task: str) -> tuple[str, int, list[str]]:
 
 def train(names: Sequence[str]) -> None:
     for name in names:
-        for task in suite.TUNING:
+        for task in CHANGES[name].tasks:
             runs.result_of(*run_of(name, task))
 
 
 def rows() -> list[list[str]]:
-    """A header, and each row that has all six tasks. The suite's seeds show what chance does."""
-    found = [["Run", *suite.TUNING, "Mean", "CPU minutes"]]
+    """A header, and each row that has a run. The suite's seeds show what chance does."""
+    found = [["Run", *(f"`{task}`" for task in SHORT), "Mean", "CPU minutes", f"`{RARE}`"]]
     for name, change in CHANGES.items():
-        entries = [x for task in suite.TUNING if (x := runs.fresh_result(*run_of(name, task)))]
-        seconds = [x.figures["cpu_seconds"] for x in entries if "cpu_seconds" in x.figures]
+        done = {t: x for t in change.tasks if (x := runs.fresh_result(*run_of(name, t)))}
+        timed = [x for task, x in done.items() if task != RARE and "cpu_seconds" in x.figures]
+        seconds = [entry.figures["cpu_seconds"] for entry in timed]
         minutes = f"{statistics.fmean(seconds) / 60:.1f}" if seconds else ""
-        found.append([change.title, *_with_mean([x.final() for x in entries]), minutes])
+        found.append(_row(change.title, {task: x.final() for task, x in done.items()}, minutes))
     for seed in suite.SEEDS:
-        scores = [_early(x, t) for t in suite.TUNING for x in suite.results(t) if x.seed == seed]
-        found.append([f"The preset, seed {seed}", *_with_mean(scores), ""])
-    return [row for row in found if len(row) == len(found[0])]
+        done = {t: x for t in suite.TUNING for x in suite.results(t) if x.seed == seed}
+        found.append(_row(f"The preset, seed {seed}", {t: _cut(x, t) for t, x in done.items()}))
+    return [row for row in found if any(row[1:])]
 
 
 def _preset(task: str) -> drqv2.Config:
     return drqv2.make_config({"preset": "quick", "agent": "mrq", "task": task})
 
 
-def _early(entry: Entry, task: str) -> float:
+def _cut(entry: Entry, task: str) -> float:
     """Nothing in the preset depends on a run's length, so this is what a shorter one ends with."""
-    return entry.curves[RETURN][str(STEPS * _preset(task).env.action_repeat)]
+    frame = str(STEPS * _preset(task).env.action_repeat)
+    return entry.final() if task == RARE else entry.curves[RETURN][frame]
 
 
-def _with_mean(scores: Sequence[float]) -> list[str]:
-    return [f"{score:.0f}" for score in (*scores, statistics.fmean(scores or [0]))]
+def _row(title: str, scores: dict[str, float], minutes: str = "") -> list[str]:
+    """A mean over some of the tasks would say nothing."""
+    cells = {task: f"{scores[task]:.0f}" if task in scores else "" for task in suite.TUNING}
+    short = [cells[task] for task in SHORT]
+    mean = f"{statistics.fmean(scores[task] for task in SHORT):.0f}" if all(short) else ""
+    return [title, *short, mean, minutes, cells[RARE]]
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks import ledger, reproduce, skills, suite
+from benchmarks.by_time import ours_by_time, published_by_time
 from benchmarks.ledger import RETURN
 from benchmarks.measuring import RESULTS
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
@@ -98,34 +99,16 @@ def learning() -> Figure:
     return figure
 
 
-def _mean_by_time(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    """Of (minutes, returns) pairs. Each counts with its last evaluation by then.
-
-    `plot` interpolates, which would credit a run with a score before it was measured.
-    """
-    minutes = np.unique(np.concatenate([times for times, _ in curves]))
-    minutes = minutes[minutes >= max(times[0] for times, _ in curves)]
-    held = [np.asarray(y)[np.searchsorted(x, minutes, "right") - 1] for x, y in curves]
-    return minutes, np.mean(held, axis=0)
-
-
 def suite_by_time() -> Figure:
     """The tasks that have been run, and the same tasks of the published DrQ-v2."""
     done = {task: entries for task in suite.TASKS if (entries := suite.results(task))}
     if any((x.machine["device"], x.machine["cores"]) != ("cpu", 1) for x in chain(*done.values())):
         raise ValueError("The suite's figure is of one CPU core. Run it under `taskset -c 0`.")
-    ours, theirs = [], []
-    for task, entries in done.items():
-        seeds = [
-            (np.array(x.figures["evaluated_at"]) / 60, list(x.curves[RETURN].values()))
-            for x in entries
-        ]
-        ours.append(_mean_by_time(seeds))
-        theirs.append(_mean_by_time(suite.published_curves(task)))
+    ours, theirs = ours_by_time(done.values()), published_by_time(done)
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()
-    axes.step(*_mean_by_time(ours), where="post", color=COLOURS[0], label="Ours, one CPU core")
-    axes.step(*_mean_by_time(theirs), where="post", color=_GREY, label="DrQ-v2, published, a V100")
+    axes.step(*ours, where="post", color=COLOURS[0], label="Ours, one CPU core")
+    axes.step(*theirs, where="post", color=_GREY, label="DrQ-v2, published, a V100")
     axes.set(title=f"The mean of {len(done)} tasks, from pixels")
     axes.set(xlabel="Minutes of training", ylabel="Evaluation return", ylim=(0, 1000))
     axes.set_xlim(0, 200)  # Nearly all of their seeds have played a million frames by then.

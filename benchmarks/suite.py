@@ -8,19 +8,17 @@ policies become the package's pretrained:TASK.
 import json
 import math
 import shutil
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks import runs
+from benchmarks.by_time import published_by_time
 from benchmarks.command_line import parts_to_train
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.measuring import log_rows
 from benchmarks.released import ROOT
 from drqv2.analysis.bootstrap import mean_and_iqm
-from drqv2.analysis.columns import Floats
-from drqv2.analysis.published import published_seeds
 from drqv2.analysis.tables import with_interval
 from drqv2.runs.array_types import to_bytes
 from drqv2.runs.checkpoints import Checkpoints
@@ -81,32 +79,29 @@ def results(task: str) -> list[Entry]:
     return [entry for seed in SEEDS if (entry := runs.fresh_result(*_run_of(task, seed)))]
 
 
-def published_curves(task: str) -> list[tuple[Floats, Floats]]:
-    """The minutes and returns of each seed of DrQ-v2's authors, up to a million frames."""
-    theirs: Any = next(x for x in published_seeds(task) if x.name == "DrQ-v2")
-    kept = theirs.frames <= 1_000_000
-    return list(zip(60 * theirs.hours[:, kept], theirs.returns[:, kept], strict=True))
-
-
 def published_mean(tasks: Sequence[str], minutes: float = math.inf) -> float:
-    """Each seed counts with its last evaluation by then."""
-    by_task = ([y[x <= minutes][-1] for x, y in published_curves(task)] for task in tasks)
-    return statistics.fmean(map(statistics.fmean, by_task))
+    """Of the last evaluations before that time."""
+    curve = published_by_time(tasks)
+    return float(curve.returns[curve.minutes < minutes][-1])
 
 
 def means() -> list[list[str]]:
     """A header and two rows, of the seeds that have every task: a mean over some says nothing."""
     scores = {(task, x.seed): x.figures["score"] for task in TASKS for x in results(task)}
     seeds = [seed for seed in SEEDS if all((task, seed) in scores for task in TASKS)]
-    rows = [["Tasks", "Seeds", "Mean", "IQM", "DrQ-v2 after an hour", "DrQ-v2 at 1M frames"]]
+    theirs = ["DrQ-v2 after an hour", "DrQ-v2 at 1M frames", "DrQ-v2's minutes to our mean"]
+    rows = [["Tasks", "Runs", "Mean", "IQM", *theirs]]
     for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items() if seeds else ():
-        ours = mean_and_iqm([[scores[task, seed] for seed in seeds] for task in tasks])
+        mean, iqm = mean_and_iqm([[scores[task, seed] for seed in seeds] for task in tasks])
+        curve = published_by_time(tasks)
+        as_good = curve.minutes[curve.returns >= mean[0]]
         rows.append(
             [
                 f"{name} {len(tasks)}",
-                ", ".join(map(str, seeds)),
-                *(with_interval(each, 0) for each in ours),
+                " and ".join(f"seed {seed}" for seed in seeds).capitalize(),
+                *(with_interval(each, 0) for each in (mean, iqm)),
                 *(f"{published_mean(tasks, minutes):.0f}" for minutes in (60, math.inf)),
+                f"{as_good[0]:.0f}" if len(as_good) else "Not within 1M frames",
             ]
         )
     return rows

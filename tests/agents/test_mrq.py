@@ -351,10 +351,11 @@ def test_every_shipped_policy_of_the_suite_has_its_score():
     assert {x.name for x in suite.PRETRAINED.iterdir()} & {*suite.TASKS} == SHIPPED.keys()
 
 
-@pytest.mark.parametrize("task", with_a_few(list(SHIPPED), slow=[max(SHIPPED, key=SHIPPED.get)]))
+@pytest.mark.parametrize("task", with_a_few(list(SHIPPED), slow=["cheetah_run"]))
 def test_each_shipped_policy_scores_as_the_ledger_says(task, drqv2):
     """Another processor rounds differently, and so plays other episodes."""
-    out = drqv2("evaluate", f"--run_dir=pretrained:{task}", "--episodes=10", "--json")[1]
+    episodes = f"--episodes={suite.EPISODES}"
+    out = drqv2("evaluate", f"--run_dir=pretrained:{task}", episodes, "--json")[1]
     report, wanted = json.loads(out), SHIPPED[task]
-    slack = min(100, 0.2 * wanted) + 1.5 * np.std(report["returns"])
+    slack = 5 + 0.02 * wanted + 2 * stats.sem(report["returns"])
     assert abs(report["mean_return"] - wanted) < slack

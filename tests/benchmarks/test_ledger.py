@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import drqv2 as package
-from benchmarks import ablation, ledger, reproduce, runs, staleness, suite, tables
+from benchmarks import ablation, by_time, ledger, reproduce, runs, staleness, suite, tables
 from benchmarks.released import ROOT, commit_of
 from tests.support.runs import table
 
@@ -163,13 +164,14 @@ def test_the_suites_means_count_a_seed_only_once_it_has_every_task(own_files):
     record(suite.TUNING, 2, 900)
     record(suite.HELD_OUT, 3, 0)
     _, whole, held_out = suite.means()
-    assert whole[:4] == ["All 18", "2", "500", "420"] and held_out[2:4] == ["300", "300"]
-    # From the authors' own files. Ours round the hours, so that 1.004 counts as within the first.
-    theirs = [*map(float, whole[4:] + held_out[4:])]
-    assert theirs == pytest.approx([499.5, 716.5, 462.9, 659.5], rel=0.02)
+    assert whole[:4] == ["All 18", "Seed 2", "500", "420"] and held_out[2:4] == ["300", "300"]
+    theirs = [*map(float, whole[4:6] + held_out[4:6])]
+    assert theirs == pytest.approx([499.5, 716.5, 462.9, 659.5], abs=1)  # From the authors' files.
+    assert int(whole[6]) == pytest.approx(60, abs=3)  # Ours is 500 here, as theirs is by then.
     record(suite.TUNING, 3, 900)
     _, whole, held_out = suite.means()
-    assert whole[1] == "2, 3" and whole[2].startswith("400 [") and held_out[2].startswith("150 [")
+    assert whole[1] == "Seed 2 and seed 3" and whole[2].startswith("400 [")
+    assert held_out[2].startswith("150 [")
     assert " | ".join(whole) in suite.report()
 
 
@@ -190,30 +192,61 @@ def test_the_suite_scores_the_last_policy_and_runs_nothing_twice(own_files, monk
     assert not runs.SCRATCH.exists()
 
 
-def test_each_row_of_the_ablation_undoes_its_change_and_keeps_the_steps():
-    def settings(name, task):
-        flags = dict(flag[2:].split("=") for flag in ablation.run_of(name, task)[2])
-        config = package.make_config(
-            {k: x if x[0].isalpha() else json.loads(x) for k, x in flags.items()}
-        )
-        found = {each.name: each.value for each in config.walk()}
-        for each in ("frames", "seed_frames", "eval_every", "checkpoint_every"):
-            found[each] /= config.env.action_repeat
-        return found
+def test_a_mean_by_time_credits_no_score_early_and_weighs_tasks_alike():
+    def entry(seconds, returns):
+        own = {"curves": {ledger.RETURN: dict(enumerate(returns))}}
+        return dataclasses.replace(ledger.entries()[0], figures={"evaluated_at": seconds}, **own)
 
-    preset, undone = settings("preset", "walker_walk"), {}
-    assert preset["frames"] == 60_000
-    for name in list(ablation.CHANGES)[1:]:
-        undone[name] = {k: x for k, x in settings(name, "walker_walk").items() if x != preset[k]}
-    assert all(undone.values()) and undone["repeat"] == {"env.action_repeat": 4}
-    assert undone["updates"] == {
-        "frames": 20_000,
-        "updates_per_step": 0.75,
-        "agent.early_steps": 16_667,
+    two_seeds = [entry([60, 180], [0, 400]), entry([60, 240], [0, 800])]
+    minutes, returns = by_time.ours_by_time([two_seeds, [entry([120, 300], [100, 1000])]])
+    assert minutes.tolist() == [2, 3, 4, 5] and returns.tolist() == [50, 150, 350, 800]
+
+
+def settings_of(flags):
+    """With lengths in steps."""
+    given = dict(flag[2:].split("=") for flag in flags)
+    config = package.make_config(
+        {k: x if x[0].isalpha() else json.loads(x) for k, x in given.items()}
+    )
+    found = {each.name: each.value for each in config.walk()}
+    for each in ("frames", "seed_frames", "eval_every", "checkpoint_every"):
+        found[each] /= config.env.action_repeat
+    return found
+
+
+def test_the_ablations_rows_undo_what_their_names_say_and_together_give_the_old_preset():
+    def differences(these, those):
+        return {name: value for name, value in these.items() if value != those[name]}
+
+    rows = {x: settings_of(ablation.run_of(x, "walker_walk")[2]) for x in ablation.CHANGES}
+    preset, together = rows.pop("preset"), rows.pop("all")
+    upgrade = re.search(
+        r"MR.Q's `quick` from pixels has.*`(--.*)`", (ROOT / "CHANGELOG.md").read_text()
+    )
+    old = settings_of([*suite.FLAGS, "--task=walker_walk", *upgrade[1].split()])
+    schedules = {"agent.early_steps", "agent.fading_steps"}  # The old one has neither.
+    idle = {"eval_every", "checkpoint_every", "replay.capacity"}
+    assert differences(together, old).keys() == schedules | idle
+    undone = {name: differences(row, preset).keys() for name, row in rows.items()}
+    assert undone == {
+        "contrastive": {"agent.contrastive_weight"},
+        "fading": {"agent.priority_floor"},
+        "decay": {"agent.weight_decay"},
+        "hold": {"agent.noise_hold"},
+        "noise": {"agent.noise_hold", "agent.noise_scale", "agent.early_noise"},
+        "average": {"policy_average"},
+        "images": {"env.image_size"},
+        "repeat": {"env.action_repeat"},
+        "updates": {"updates_per_step", "frames"} | schedules,
     }
+    for name in schedules:
+        share = rows["updates"][name] / rows["updates"]["frames"]
+        assert share == pytest.approx(preset[name] / preset["frames"], rel=1e-3)
+    rare = settings_of(ablation.run_of("hold", ablation.RARE)[2])
+    assert (preset["frames"], rare["frames"]) == (60_000, 180_000)
 
 
-def test_the_ablation_shows_whole_rows_and_the_suites_seeds_at_the_same_step(own_files):
+def test_the_ablation_has_means_of_whole_rows_and_the_suites_seeds_at_the_same_step(own_files):
     like = ledger.entries()[0]
     with ledger.rewriting(ledger.LEDGER) as lines:
         lines.clear()
@@ -228,10 +261,14 @@ def test_the_ablation_shows_whole_rows_and_the_suites_seeds_at_the_same_step(own
 
     record(*ablation.run_of("noise", "cup_catch"), {"1": 5})
     every_step = {str(60_000 * repeat): repeat for repeat in range(1, 7)}
-    for number, task in enumerate(suite.TUNING):
+    record(*ablation.run_of("hold", ablation.RARE), {"1": 7})
+    for number, task in enumerate(ablation.SHORT):
         record(*ablation.run_of("fading", task), {"0": 0, "1": 100 * number})
+    for task in suite.TUNING:
         record(f"suite_{task}", 3, [*suite.FLAGS, f"--task={task}"], every_step)
     assert ablation.rows()[1:] == [
-        ["No fading priorities", "0", "100", "200", "300", "400", "500", "250", "1.5"],
-        ["The preset, seed 3", "5", "5", "5", "3", "3", "2", "4", ""],
+        ["No fading priorities", "0", "100", "200", "300", "400", "200", "1.5", ""],
+        ["Noise that is not held", "", "", "", "", "", "", "", "7"],
+        ["Neither held nor larger at first", "", "", "5", "", "", "", "1.5", ""],
+        ["The preset, seed 3", "5", "5", "3", "3", "2", "4", "", "6"],
     ]
