@@ -27,7 +27,7 @@ class Change(NamedTuple):
     flags: tuple[str, ...] = ()
     tasks: tuple[str, ...] = SHORT
     repeat: int | None = None
-    steps: int = STEPS  # As many as take the time of the preset's row.
+    steps: int = STEPS  # A cheaper setting gets more, so that it takes as long.
 
 
 _NOT_HELD = ("--agent.noise_hold=1",)
@@ -43,7 +43,7 @@ CHANGES = {
         (*SHORT, RARE),
     ),
     "average": Change("No averaged policy", ("--policy_average=0",)),
-    "images": Change("32x32 images", ("--env.image_size=32",), steps=60_000),
+    "images": Change("32x32 images", ("--env.image_size=32",), steps=88_000),
     "repeat": Change("An action repeat of 4", repeat=4),
     "updates": Change(
         "Three times the updates per step",
@@ -53,7 +53,7 @@ CHANGES = {
     ),
 }
 CHANGES["all"] = Change(
-    "All undone: the last release's whole run",
+    "All undone: a whole run of 0.1.0's preset",
     tuple(dict.fromkeys(flag for change in CHANGES.values() for flag in change.flags)),
     repeat=4,
     steps=52_500,

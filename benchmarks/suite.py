@@ -86,12 +86,13 @@ def published_mean(tasks: Sequence[str], minutes: float = math.inf) -> float:
 
 
 def means() -> list[list[str]]:
-    """A header and two rows, of the seeds that have every task: a mean over some says nothing."""
+    """A header and two rows. A seed counts once it has all of a row's tasks."""
     scores = {(task, x.seed): x.figures["score"] for task in TASKS for x in results(task)}
-    seeds = [seed for seed in SEEDS if all((task, seed) in scores for task in TASKS)]
     theirs = ["DrQ-v2 after an hour", "DrQ-v2 at 1M frames", "DrQ-v2's minutes to our mean"]
     rows = [["Tasks", "Runs", "Mean", "IQM", *theirs]]
-    for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items() if seeds else ():
+    for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items():
+        if not (seeds := [x for x in SEEDS if all((task, x) in scores for task in tasks)]):
+            continue
         mean, iqm = mean_and_iqm([[scores[task, seed] for seed in seeds] for task in tasks])
         curve = published_by_time(tasks)
         as_good = curve.minutes[curve.returns >= mean[0]]

@@ -159,15 +159,17 @@ def test_the_suites_means_count_a_seed_only_once_it_has_every_task(own_files):
             with ledger.rewriting(staleness.FINGERPRINTS) as lines:
                 lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
 
-    record(suite.HELD_OUT, 2, 300)
-    assert suite.report().endswith("1.5 CPU minutes.\n12 of the 36 runs are done.")
     record(suite.TUNING, 2, 900)
-    record(suite.HELD_OUT, 3, 0)
+    assert suite.report().endswith("1.5 CPU minutes.\n6 of the 36 runs are done.")
+    record(suite.HELD_OUT, 2, 300)
+    record(suite.HELD_OUT[1:], 3, 0)
     _, whole, held_out = suite.means()
     assert whole[:4] == ["All 18", "Seed 2", "500", "420"] and held_out[2:4] == ["300", "300"]
     theirs = [*map(float, whole[4:6] + held_out[4:6])]
     assert theirs == pytest.approx([499.5, 716.5, 462.9, 659.5], abs=1)  # From the authors' files.
     assert int(whole[6]) == pytest.approx(60, abs=3)  # Ours is 500 here, as theirs is by then.
+    record(suite.HELD_OUT[:1], 3, 0)
+    assert [row[1] for row in suite.means()[1:]] == ["Seed 2", "Seed 2 and seed 3"]
     record(suite.TUNING, 3, 900)
     _, whole, held_out = suite.means()
     assert whole[1] == "Seed 2 and seed 3" and whole[2].startswith("400 [")
@@ -235,7 +237,7 @@ def test_the_ablations_rows_undo_what_their_names_say_and_together_give_the_old_
         "hold": {"agent.noise_hold"},
         "noise": {"agent.noise_hold", "agent.noise_scale", "agent.early_noise"},
         "average": {"policy_average"},
-        "images": {"env.image_size"},
+        "images": {"env.image_size", "frames"},
         "repeat": {"env.action_repeat"},
         "updates": {"updates_per_step", "frames"} | schedules,
     }
