@@ -17,6 +17,7 @@ from drqv2.config.schema import Config
 from drqv2.config.settings import values_of
 from drqv2.errors import UserError
 from drqv2.matching import check_fits, order_for
+from drqv2.pretrained import folder_of
 from drqv2.runs.checkpoints import Checkpoints, named_leaves
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.migrations import completed
@@ -60,9 +61,14 @@ def inherited_order(given: Mapping[str, Any]) -> dict[str, str]:
 
 def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:
     """Optimisers and counters start afresh."""
-    source = RunFolder(config.init_from)
+    source = RunFolder(folder_of(config.init_from))
     if not source.holds_run():
         raise UserError(f"{source.path} holds no run. Give --init_from a run's folder.")
+    if config.inherits_policy and source.path != RunFolder(config.init_from).path:
+        raise UserError(
+            f"{config.init_from} is a policy without its critic. "
+            f"Train that run yourself{_or_encoder(config)}."
+        )
     ours = values_of(config)
     theirs = completed(source.recorded_settings(), _OF_AN_AGENT)
     if len(spec.images) == len(spec.observation):  # It can have scaled only a critic's vector.

@@ -1,11 +1,14 @@
 """A new run starts from the policy that was scored, with the settings that were given."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import drqv2
+from drqv2.pretrained import folder_of
+from drqv2.runs.checkpoints import Checkpoints
 from tests.support.runs import TINY, TINY_STATES, flags, scores, table, train, train_on_states
 
 POINT = "tests.support.small_tasks:Point"
@@ -81,3 +84,20 @@ def test_an_offline_average_from_pixels_becomes_another_agents_policy(tiny_run, 
     new = train(tmp_path / "b", {"init_from": source, "frames": 40})
     seen = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
     np.testing.assert_array_equal(drqv2.load_policy(new, 0)(seen), drqv2.load_policy(source)(seen))
+
+
+@pytest.mark.slow
+def test_a_shipped_policy_gives_its_encoder_and_says_that_it_has_no_critic(tmp_path, refused):
+    given = {"agent": "mrq", "preset": "quick", "task": "cheetah_run", "frames": 20}
+    given |= {"seed_frames": 20, "eval_episodes": 0, "video_size": 0, "replay.capacity": 1000}
+    given |= {"init_from": "pretrained:walker_walk", "run_dir": str(tmp_path / "new")}
+    said = refused("train", *flags(given))
+    assert "without its critic" in said and "--init_weights=encoder" in said
+    drqv2.train(drqv2.make_config(given | {"init_weights": "encoder"}))
+    theirs, ours = (
+        Checkpoints(Path(folder, "checkpoints")).load_policy("latest").arrays
+        for folder in (folder_of(given["init_from"]), given["run_dir"])
+    )
+    same = {name for name in theirs if np.allclose(theirs[name], ours[name], atol=1e-6)}
+    encoder = {name for name in theirs if "encoder" in name.split("/")}
+    assert encoder and same == encoder
