@@ -107,8 +107,8 @@ def suite_by_time() -> Figure:
     ours, theirs = ours_by_time(done.values()), published_by_time(done)
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()
-    axes.step(*ours, where="post", color=COLOURS[0], label="Ours, one CPU core")
-    axes.step(*theirs, where="post", color=_GREY, label="DrQ-v2, published, a V100")
+    axes.step(*ours, where="post", color=COLOURS[0], label="Our MR.Q, 48x48, one CPU core")
+    axes.step(*theirs, where="post", color=_GREY, label="Published DrQ-v2, 84x84, a V100")
     axes.set(title=f"The mean of {len(done)} tasks, from pixels")
     axes.set(xlabel="Minutes of training", ylabel="Evaluation return", ylim=(0, 1000))
     axes.set_xlim(0, 200)  # Nearly all of their seeds have played a million frames by then.

@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.suite [TASK...] [--report]
 
 Trains MR.Q's `quick` from pixels on 18 tasks, and scores each last policy on 30 episodes. It takes
-hours on one core. Stop it whenever you like: the same command goes on from there. The first seed's
+hours on one core. Stop it whenever you like: the same command goes on from there. Seed 2's
 policies become the package's pretrained:TASK.
 """
 
@@ -88,8 +88,8 @@ def published_mean(tasks: Sequence[str], minutes: float = math.inf) -> float:
 def means() -> list[list[str]]:
     """A header and two rows. A seed counts once it has all of a row's tasks."""
     scores = {(task, x.seed): x.figures["score"] for task in TASKS for x in results(task)}
-    theirs = ["DrQ-v2 after an hour", "DrQ-v2 at 1M frames", "DrQ-v2's minutes to our mean"]
-    rows = [["Tasks", "Runs", "Mean", "IQM", *theirs]]
+    theirs = ["DrQ-v2 after an hour", "DrQ-v2 at 1M frames", "Minutes for DrQ-v2 to match"]
+    rows = [["Tasks", "Our runs", "Our mean", "Our IQM", *theirs]]
     for name, tasks in {"All": TASKS, "The held-out": HELD_OUT}.items():
         if not (seeds := [x for x in SEEDS if all((task, x) in scores for task in tasks)]):
             continue
@@ -99,7 +99,7 @@ def means() -> list[list[str]]:
         rows.append(
             [
                 f"{name} {len(tasks)}",
-                " and ".join(f"seed {seed}" for seed in seeds).capitalize(),
+                f"{len(seeds)} of each task",
                 *(with_interval(each, 0) for each in (mean, iqm)),
                 *(f"{published_mean(tasks, minutes):.0f}" for minutes in (60, math.inf)),
                 f"{as_good[0]:.0f}" if len(as_good) else "Not within 1M frames",

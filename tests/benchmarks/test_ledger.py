@@ -164,15 +164,18 @@ def test_the_suites_means_count_a_seed_only_once_it_has_every_task(own_files):
     record(suite.HELD_OUT, 2, 300)
     record(suite.HELD_OUT[1:], 3, 0)
     _, whole, held_out = suite.means()
-    assert whole[:4] == ["All 18", "Seed 2", "500", "420"] and held_out[2:4] == ["300", "300"]
+    assert whole[:4] == ["All 18", "1 of each task", "500", "420"] and held_out[2:4] == [
+        "300",
+        "300",
+    ]
     theirs = [*map(float, whole[4:6] + held_out[4:6])]
     assert theirs == pytest.approx([499.5, 716.5, 462.9, 659.5], abs=1)  # From the authors' files.
     assert int(whole[6]) == pytest.approx(60, abs=3)  # Ours is 500 here, as theirs is by then.
     record(suite.HELD_OUT[:1], 3, 0)
-    assert [row[1] for row in suite.means()[1:]] == ["Seed 2", "Seed 2 and seed 3"]
+    assert [row[1] for row in suite.means()[1:]] == ["1 of each task", "2 of each task"]
     record(suite.TUNING, 3, 900)
     _, whole, held_out = suite.means()
-    assert whole[1] == "Seed 2 and seed 3" and whole[2].startswith("400 [")
+    assert whole[1] == "2 of each task" and whole[2].startswith("400 [")
     assert held_out[2].startswith("150 [")
     assert " | ".join(whole) in suite.report()
 
