@@ -1,5 +1,6 @@
 """Mean returns against minutes of training, ours and those that DrQ-v2's authors published."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,10 @@ from drqv2.analysis.published import published_seeds
 class Timed(NamedTuple):
     minutes: Floats
     returns: Floats
+
+    def before(self, minutes: float = math.inf) -> float:
+        """The last return that was measured before that time."""
+        return float(self.returns[self.minutes < minutes][-1])
 
 
 def mean_by_time(curves: Iterable[Timed]) -> Timed:

@@ -79,12 +79,6 @@ def results(task: str) -> list[Entry]:
     return [entry for seed in SEEDS if (entry := runs.fresh_result(*_run_of(task, seed)))]
 
 
-def published_mean(tasks: Sequence[str], minutes: float = math.inf) -> float:
-    """Of the last evaluations before that time."""
-    curve = published_by_time(tasks)
-    return float(curve.returns[curve.minutes < minutes][-1])
-
-
 def means() -> list[list[str]]:
     """A header and two rows. A seed counts once it has all of a row's tasks."""
     scores = {(task, x.seed): x.figures["score"] for task in TASKS for x in results(task)}
@@ -101,7 +95,7 @@ def means() -> list[list[str]]:
                 f"{name} {len(tasks)}",
                 f"{len(seeds)} of each task",
                 *(with_interval(each, 0) for each in (mean, iqm)),
-                *(f"{published_mean(tasks, minutes):.0f}" for minutes in (60, math.inf)),
+                *(f"{curve.before(minutes):.0f}" for minutes in (60, math.inf)),
                 f"{as_good[0]:.0f}" if len(as_good) else "Not within 1M frames",
             ]
         )

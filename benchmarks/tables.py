@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from benchmarks import ablation, ledger, reproduce, robot, skills, stuck_actors, suite
+from benchmarks.by_time import published_by_time
 from benchmarks.ledger import RETURN, Entry
 from benchmarks.objectives import ENERGY, ENERGY_BOUNDS, SPEED
 from benchmarks.staleness import why_stale
@@ -132,7 +133,7 @@ def _success_by(minutes: int) -> Cell:
 
 
 def _published(seeds: Sequence[Entry]) -> str:
-    return _number(suite.published_mean([seeds[0].experiment.removeprefix("suite_")]))
+    return _number(published_by_time([seeds[0].experiment.removeprefix("suite_")]).before())
 
 
 def _stuck(seeds: Sequence[Entry]) -> str:
