@@ -80,16 +80,14 @@ def train(names: Sequence[str]) -> None:
 
 def rows() -> list[list[str]]:
     """A header, and each row that has a run. The suite's seeds show what chance does."""
-    found = [["Run", *(f"`{task}`" for task in SHORT), "Mean", "CPU minutes", f"`{RARE}`"]]
+    found = [["Run", "Steps", *(f"`{task}`" for task in SHORT), "Mean", f"`{RARE}`"]]
     for name, change in CHANGES.items():
         done = {t: x for t in change.tasks if (x := runs.fresh_result(*run_of(name, t)))}
-        timed = [x for task, x in done.items() if task != RARE and "cpu_seconds" in x.figures]
-        seconds = [entry.figures["cpu_seconds"] for entry in timed]
-        minutes = f"{statistics.fmean(seconds) / 60:.1f}" if seconds else ""
-        found.append(_row(change.title, {task: x.final() for task, x in done.items()}, minutes))
+        found.append(_row(change.title, change.steps, {t: x.final() for t, x in done.items()}))
     for seed in suite.SEEDS:
         done = {t: x for t in suite.TUNING for x in suite.results(t) if x.seed == seed}
-        found.append(_row(f"The preset, seed {seed}", {t: _cut(x, t) for t, x in done.items()}))
+        scores = {task: _cut(entry, task) for task, entry in done.items()}
+        found.append(_row(f"The preset, seed {seed}", STEPS, scores))
     return [row for row in found if any(row[1:])]
 
 
@@ -103,12 +101,12 @@ def _cut(entry: Entry, task: str) -> float:
     return entry.final() if task == RARE else entry.curves[RETURN][frame]
 
 
-def _row(title: str, scores: dict[str, float], minutes: str = "") -> list[str]:
+def _row(title: str, steps: int, scores: dict[str, float]) -> list[str]:
     """A mean over some of the tasks would say nothing."""
     cells = {task: f"{scores[task]:.0f}" if task in scores else "" for task in suite.TUNING}
     short = [cells[task] for task in SHORT]
     mean = f"{statistics.fmean(scores[task] for task in SHORT):.0f}" if all(short) else ""
-    return [title, *short, mean, minutes, cells[RARE]]
+    return [title, f"{steps:,}" if any(short) else "", *short, mean, cells[RARE]]
 
 
 if __name__ == "__main__":

@@ -258,13 +258,13 @@ def test_the_ablation_has_means_of_whole_rows_and_the_suites_seeds_at_the_same_s
 
     def record(experiment, seed, flags, curve):
         command = " ".join(["drqv2 train", *flags, f"--seed={seed}"])
-        own = {"curves": {ledger.RETURN: curve}, "figures": {"cpu_seconds": 90}}
-        entry = dataclasses.replace(like, experiment=experiment, seed=seed, command=command, **own)
+        own = {"experiment": experiment, "seed": seed, "command": command}
+        entry = dataclasses.replace(like, curves={ledger.RETURN: curve}, **own)
         ledger.add(entry)
         with ledger.rewriting(staleness.FINGERPRINTS) as lines:
             lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
 
-    record(*ablation.run_of("noise", "cup_catch"), {"1": 5})
+    record(*ablation.run_of("images", "cup_catch"), {"1": 5})
     every_step = {str(60_000 * repeat): repeat for repeat in range(1, 7)}
     record(*ablation.run_of("hold", ablation.RARE), {"1": 7})
     for number, task in enumerate(ablation.SHORT):
@@ -272,8 +272,8 @@ def test_the_ablation_has_means_of_whole_rows_and_the_suites_seeds_at_the_same_s
     for task in suite.TUNING:
         record(f"suite_{task}", 3, [*suite.FLAGS, f"--task={task}"], every_step)
     assert ablation.rows()[1:] == [
-        ["No fading priorities", "0", "100", "200", "300", "400", "200", "1.5", ""],
+        ["No fading priorities", "60,000", "0", "100", "200", "300", "400", "200", ""],
         ["Noise that is not held", "", "", "", "", "", "", "", "7"],
-        ["Neither held nor larger at first", "", "", "5", "", "", "", "1.5", ""],
-        ["The preset, seed 3", "5", "5", "3", "3", "2", "4", "", "6"],
+        ["32x32 images", "88,000", "", "", "5", "", "", "", ""],
+        ["The preset, seed 3", "60,000", "5", "5", "3", "3", "2", "4", "6"],
     ]
