@@ -123,8 +123,6 @@ def four_tasks() -> Figure:
     tasks = ("cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch")
     for axes, task in zip(panels, tasks, strict=True):
         for (name, variant), colour in zip(_MODELS.items(), COLOURS, strict=False):
-            # DrQ-v2 would draw the cup with OpenGL.
-            variant += "_warp" if (variant, task) == ("quick", "cup_catch") else ""
             _draw_seeds(axes, f"{variant}_{task}", name, colour)
         axes.set_title(f"{task}, pixels")
     _draw_seeds(states, "tdmpc2_state_cartpole_swingup", "TD-MPC2", COLOURS[1])

@@ -27,7 +27,6 @@ def _on_the_device(agent: str) -> list[str]:
 
 VARIANTS = {
     "quick": [],
-    "quick_warp": ["--renderer=warp"],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
     "quick_fast": [

@@ -143,11 +143,8 @@ def _stuck(seeds: Sequence[Entry]) -> str:
 def tables() -> dict[str, str]:
     """By the names that the manual's pages ask for."""
     agents = {"drq": "DrQ", "sac_ae": "SAC-AE", "d4pg_pixels": "D4PG", "dmpo_pixels": "DMPO"}
-    models = {
-        f"{variant}_{task}": name
-        for task in ("cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch")
-        for variant, name in {"quick": "DrQ-v2", "quick_warp": "DrQ-v2"}.items()
-    }
+    four_tasks = "cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch"
+    models = {f"quick_{task}": "DrQ-v2" for task in four_tasks}
     models |= _variants({"tdmpc2": "TD-MPC2", "tdmpc2_state": "TD-MPC2 from states"})
     of_states = {"drqv2_state": "DrQ-v2", "sac": "SAC", "td3": "TD3", "ddpg": "DDPG"}
     of_states |= {"ddpg_gaussian": "DDPG, Gaussian noise", "d4pg": "D4PG", "mpo": "MPO"}

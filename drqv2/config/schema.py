@@ -170,7 +170,7 @@ class ReplayConfig(Settings):
     location: str = setting(
         "auto",
         "Where batches are drawn from. auto takes a GPU's memory if there is room, and a CPU's "
-        "for up to 100 MB of images.",
+        "for up to 300 MB of images.",
         choices=("auto", "disk", "device"),
         defines_run=False,
         needs=_LOCAL,

@@ -30,7 +30,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _MOST_THREADS, _MOST_PROCESSES = 16, 128
 _HEADROOM = 4 * 10**9  # Bytes, for the update, the renderers and the evaluator.
-_SMALL_COPY = 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
+_SMALL_COPY = 3 * 10**8  # Bytes. On a CPU, decoding would take a sixth of such a run's time.
 
 
 def check_backend(config: Config, spec: Spec) -> None:

@@ -11,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2 import UserError, make_config
+from drqv2.agents.parts.presets import domain_of
 from drqv2.agents.registry import AGENTS
 from drqv2.config.files import write_config
 from drqv2.config.schema import EnvConfig
@@ -223,3 +224,19 @@ def test_glimpses_are_spread_over_all_that_was_seen(count):
     np.testing.assert_allclose(
         glimpses.batch()["x"][:, 0], np.arange(8) * count / 8, atol=max(1, count / 8)
     )
+
+
+def test_presets_know_every_task_of_dm_control_and_no_other():
+    for task in (*tasks.all_tasks(), "Pendulum-v1", "own_environment:Reach", ""):
+        assert bool(domain_of(task)) == tasks.is_dm_control(task), task
+    for task in ("humanoid_run", "humanoid_CMU_run"):
+        assert not make_config({"agent": "tdmpc2", "task": task}).agent.episodic
+
+
+def test_drqv2s_quick_takes_more_steps_only_where_they_are_cheap():
+    def quick(task):
+        config = make_config({"preset": "quick", "task": task})
+        return config.frames // config.env.action_repeat, config.agent.motion_gain
+
+    assert quick("walker_walk") == quick("humanoid_CMU_run") == (75_000, 4)
+    assert quick("reacher_hard") == (75_000, 2) and quick("Pendulum-v1") == (23_750, 6)

@@ -131,7 +131,7 @@ def test_a_copy_that_cannot_fit_names_the_setting(drqv2, tmp_path):
     ("backend", "free", "settings", "said"),
     [
         ("cpu", 10**12, {}, "on the device"),
-        ("cpu", 10**12, {"frames": 300_000, "replay.capacity": 10**6}, "decoded by 2 threads"),
+        ("cpu", 10**12, {"frames": 900_000, "replay.capacity": 10**6}, "decoded by 2 threads"),
         ("gpu", 5 * 10**9, {}, "on the device"),
         ("gpu", 3 * 10**9, {}, "which has 3.0 GB free). That may keep the GPU waiting"),
         ("gpu", 10**12, {"replay.location": "disk"}, "on disk, decoded by 5 threads"),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from drqv2.agents.online import svea
+from drqv2.agents.parts import presets
 from drqv2.agents.parts.base import Algorithm, Metrics, Params, Preset, Weight
 from drqv2.agents.parts.settings import agent_settings
 from drqv2.agents.parts.steps import (
@@ -113,6 +114,22 @@ QUICK: Preset = {
     "video_size": 128,
     "re3.channels": 16,
 }
+QUICK_ON_DM_CONTROL: Preset = {  # Its steps are cheap, so it takes more and explores for longer.
+    "frames": 600_000,
+    "updates_per_step": 0.5,
+    "eval_every": 150_000,
+    "checkpoint_every": 50_000,
+    "agent.encoder": "small",
+    "agent.n_step": 2,
+    "agent.discount": 0.95,
+    "agent.learning_rate": 7e-4,
+    "agent.noise_start": 1.0,
+    "agent.noise_end": 0.2,
+    "agent.noise_steps": 28_000,
+    "agent.motion_gain": 4.0,
+}
+# Its target stands still, so a larger gain hides it. It is also reached within a few steps.
+QUICK_ON_THE_REACHER: Preset = {"agent.motion_gain": 2.0, "agent.n_step": 1, "agent.discount": 0.9}
 
 
 class State(NamedTuple):
@@ -137,7 +154,9 @@ class DrQV2(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            return dict(QUICK)
+            domain = presets.domain_of(task)
+            quick = QUICK | (QUICK_ON_DM_CONTROL if domain else {})
+            return quick | (QUICK_ON_THE_REACHER if domain == "reacher" else {})
         changes = (each for tasks, each in PAPER_BY_TASK if task in tasks)
         return functools.reduce(operator.or_, changes, dict(PAPER))
 

@@ -41,7 +41,12 @@ QUICK_CRITIC_PIXELS = QUICK_PIXELS | _STEADY | {"agent.discount": 0.97, "agent.t
 
 def is_suites(task: str) -> bool:
     """Only dm_control's names are like this."""
-    return re.fullmatch(r"[a-z0-9_]+", task) is not None
+    return re.fullmatch(r"([a-z0-9_]|_CMU)+", task) is not None
+
+
+def domain_of(task: str) -> str:
+    """The first word of a name such as walker_run. Empty if the task is not dm_control's."""
+    return task.partition("_")[0] if "_" in task and is_suites(task) else ""
 
 
 _DOMAINS_BY_MILLISECONDS = {  # Of a frame. All other tasks of dm_control have 40.
@@ -55,7 +60,7 @@ _DOMAINS_BY_MILLISECONDS = {  # Of a frame. All other tasks of dm_control have 4
 
 def frames_lasting(milliseconds: int, task: str) -> int:
     """The fewest that last so long. For a task that is not dm_control's, 1."""
-    if not is_suites(task.lower()):
+    if not is_suites(task):
         return 1
     for each, domains in _DOMAINS_BY_MILLISECONDS.items():
         if task.startswith(tuple(f"{domain}_" for domain in domains)):
