@@ -23,7 +23,8 @@ TRAINING = {
     "drqv2_cartpole_swingup": _QUICK | {"agent": "drqv2", "task": "cartpole_swingup"},
 }
 COMMANDS = {
-    "ten_updates": "train --preset=quick --frames=4080 --eval_episodes=0 --video_size=0",
+    "ten_updates": "train --preset=quick --frames=4080 --eval_episodes=0 --video_size=0 "
+    "--updates_per_step=1 --agent.encoder=drq",
     "one_episode": "evaluate --run_dir=pretrained:cartpole_pixels --episodes=1",
 }
 _STEPS_IN_A_TURN, _TURNS, _STARTS = 40, 50, 5

@@ -5,7 +5,6 @@ from benchmarks.runs import result_of
 AUGMENTATIONS = "none", "random_conv"
 FLAGS = [
     "--preset=quick",
-    "--frames=150000",
     "--video_size=0",
     "--eval_tasks=name=colors+env.color_shift=0.5,name=camera+env.camera_shift=0.2",
 ]

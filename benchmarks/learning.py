@@ -25,8 +25,24 @@ def _on_the_device(agent: str) -> list[str]:
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-VARIANTS = {
-    "quick": [],
+# DrQ-v2's `quick` as it is on a task of your own. Comparisons with many seeds use it, spelled out,
+# so that their results still hold when the preset is tuned.
+FEW_STEPS = [
+    "--frames=190000",
+    "--updates_per_step=1",
+    "--eval_every=50000",
+    "--checkpoint_every=10000",
+    "--agent.encoder=drq",
+    "--agent.n_step=3",
+    "--agent.discount=0.97",
+    "--agent.learning_rate=1.5e-3",
+    "--agent.noise_start=0.8",
+    "--agent.noise_end=0.15",
+    "--agent.noise_steps=5000",
+    "--agent.motion_gain=6",
+]
+_WITH_FEW_STEPS = {
+    "quick_1_env": [],
     "quick_4_envs": ["--num_envs=4"],
     "quick_4_envs_bfloat16": ["--num_envs=4", "--agent.precision=bfloat16"],
     "quick_fast": [
@@ -40,6 +56,11 @@ VARIANTS = {
         "--distributed.send_every=16",
         "--distributed.publish_every=32",
     ],
+}
+VARIANTS = {
+    "quick": [],
+    "quick_privileged": ["--env.privileged=state"],
+    **{name: [*FEW_STEPS, *flags] for name, flags in _WITH_FEW_STEPS.items()},
     **{agent: [f"--agent={agent}"] for agent in ("drq", "sac_ae", "sac", "td3", "ddpg")},
     "tdmpc2": ["--agent=tdmpc2"],
     **{agent: [f"--agent={agent}"] for agent in ("d4pg", "mpo", "dmpo", "svg0", "pets", "impala")},

@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.skills [GROUP or EXPERIMENT...]
 
-Trains flow policies, hindsight, a memory and privileged critics, each beside a run without. Every
-last policy is scored on 100 episodes, or 10 of dm_control's. A seed that the ledger has is skipped.
+Trains flow policies, hindsight and a memory, each beside a run without. Every last policy
+is scored on 100 episodes, or 10 of dm_control's. A seed that the ledger has is skipped.
 The groups cube and goals need `make install-simulators`.
 """
 
@@ -36,7 +36,7 @@ _FETCH += ("--env.normalize=running",)
 _REACH = (*_FETCH, "--task=gymnasium_robotics:FetchReach-v4", "--frames=20000")
 _PUSH = (*_FETCH, "--task=gymnasium_robotics:FetchPush-v4", "--frames=120000")
 _RECURRENT = (*_STATES, "--agent=examples.recurrent:RecurrentTD3", "--task=cartpole_swingup")
-_HINDSIGHT, _PRIVILEGED = "--agent.hindsight=true", "--env.privileged=state"
+_HINDSIGHT = "--agent.hindsight=true"
 
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {  # The flags of each experiment, by its title.
     "obstacle": {
@@ -56,11 +56,6 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {  # The flags of each experimen
         "FetchPush, without": _PUSH,
     },
     "memory": {"With memory": _RECURRENT, "With none": (*_RECURRENT, "--agent.memory=false")},
-    "privileged": {
-        f"{task}, {title}": ("--preset=quick", f"--task={task}", *flags)
-        for task in ("reacher_easy", "walker_walk")
-        for title, flags in {"privileged": (_PRIVILEGED,), "pixels alone": ()}.items()
-    },
 }
 
 

@@ -52,7 +52,7 @@ def update() -> dict[str, Any]:
 
 @functools.cache
 def _settings_and_flops(preset: str) -> tuple[dict[str, Any], float]:
-    given = PAPER | {"preset": preset}
+    given = PAPER | {"preset": preset, "agent.encoder": "drq"}  # The baseline has no other.
     return in_a_process("ours:resolved", given), in_a_process("ours:update_flops", given)
 
 

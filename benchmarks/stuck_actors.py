@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import runs
+from benchmarks.learning import FEW_STEPS
 from benchmarks.measuring import log_rows
 from drqv2.reporting.vital_signs import is_stuck
 
@@ -15,6 +16,7 @@ SEEDS = range(1, 13)
 FLAGS = [
     "--preset=quick",
     "--task=cartpole_swingup",
+    *FEW_STEPS,
     "--frames=16000",
     "--eval_episodes=2",
     "--video_size=0",

@@ -145,13 +145,16 @@ def tables() -> dict[str, str]:
     agents = {"drq": "DrQ", "sac_ae": "SAC-AE", "d4pg_pixels": "D4PG", "dmpo_pixels": "DMPO"}
     four_tasks = "cartpole_swingup", "walker_walk", "reacher_easy", "cup_catch"
     models = {f"quick_{task}": "DrQ-v2" for task in four_tasks}
+    for name in ("walker_walk", "reacher_easy"):
+        models |= _variants({"quick_privileged": "With a privileged critic"}, name)
     models |= _variants({"tdmpc2": "TD-MPC2", "tdmpc2_state": "TD-MPC2 from states"})
     of_states = {"drqv2_state": "DrQ-v2", "sac": "SAC", "td3": "TD3", "ddpg": "DDPG"}
     of_states |= {"ddpg_gaussian": "DDPG, Gaussian noise", "d4pg": "D4PG", "mpo": "MPO"}
     states = _variants(of_states | {"dmpo": "DMPO", "svg0": "SVG(0)", "pets": "PETS"})
     states |= _variants({"sac": "SAC"}, "reacher_easy") | _variants({"sac": "SAC"}, "walker_walk")
     impala = {"impala": "IMPALA", "impala_lagging": "With lagging actors"}
-    parallel = {"quick_4_envs": "Four", "quick_4_envs_bfloat16": "Four, in bfloat16"}
+    parallel = {"quick_1_env": "One", "quick_4_envs": "Four"}
+    parallel |= {"quick_4_envs_bfloat16": "Four, in bfloat16"}
     parallel |= {"quick_fast": "Sixteen, as in `fast`", "quick_reverb": "One, with Reverb"}
     actors = {"quick_2_actors": "As in `quick`", "quick_2_actors_high_lag": "As in `paper`"}
     worlds = _variants({"drqv2_64_worlds": "DrQ-v2, from pixels"})

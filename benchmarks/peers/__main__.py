@@ -8,13 +8,14 @@ from typing import Any
 from benchmarks.measuring import in_a_process, in_turns, median_ratio, on_cores, save, spread
 from benchmarks.speed import HUGE_PAGES, KEEP_MEMORY
 
-_PIXELS = {"preset": "quick", "device": "cpu"}
+_QUICK = {"preset": "quick", "device": "cpu"}
+_PIXELS = _QUICK | {"updates_per_step": 1.0, "agent.encoder": "drq"}  # As the peer is written.
 # SBX moves its target in every update.
 _PAPER_SAC = {"device": "cpu", "agent": "sac", "seed_frames": 1024, "agent.target_every": 1}
 # Each contest's settings, its peer, and the steps in one turn.
 CONTESTS: dict[str, tuple[dict[str, Any], str, int]] = {
     "pixels_quick": (_PIXELS, "stable_baselines", 20),
-    "states_quick": (_PIXELS | {"agent": "sac"}, "sbx_sac", 100),
+    "states_quick": (_QUICK | {"agent": "sac"}, "sbx_sac", 100),
     "states_paper": (_PAPER_SAC, "sbx_sac", 2),
 }
 _TURNS = 9
