@@ -25,7 +25,11 @@ WITH_AN_UPGRADE_STEP = (
     "agent.min_return was -150.0, and is -100000.0, in agent=d4pg preset=quick task=Pendulum-v1",
     "agent.max_return was 150.0, and is 100000.0, in agent=d4pg preset=quick task=Pendulum-v1",
 )
-RETUNED = r", in agent=mrq preset=quick (observation=pixels|dataset=pixels|task=)"
+RETUNED = (
+    r", in agent=mrq preset=quick (observation=pixels|dataset=pixels|task=)|"
+    r"^(frames|updates\w*|\w+_every|agent.(encoder|n_step|discount|learning_rate|noise_\w+|motion_gain"
+    r")) was .*, in agent=drqv2 preset=quick (?!task=Pendulum)"
+)
 
 
 def still_takes(released, now):

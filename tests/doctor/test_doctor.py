@@ -111,6 +111,7 @@ def test_a_run_that_stopped_on_a_nan_is_diagnosed(diagnosis, tmp_path):
 def test_an_actor_that_is_stuck_between_its_bounds_is_diagnosed(diagnosis, tmp_path):
     """`quick`'s safeguards keep its tanh from saturating, but not the trunk's."""
     settings = SMALL | {"frames": 8000, "seed_frames": 400, "agent.learning_rate": 0.1}
+    settings |= {"updates_per_step": 1.0}
     run = package.train(
         package.make_config(settings | {"agent.channels": 4, "run_dir": tmp_path / "a"})
     )
