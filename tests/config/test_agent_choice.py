@@ -233,10 +233,11 @@ def test_presets_know_every_task_of_dm_control_and_no_other():
         assert not make_config({"agent": "tdmpc2", "task": task}).agent.episodic
 
 
-def test_drqv2s_quick_takes_more_steps_only_where_they_are_cheap():
+def test_drqv2s_quick_depends_on_the_task():
     def quick(task):
         config = make_config({"preset": "quick", "task": task})
         return config.frames // config.env.action_repeat, config.agent.motion_gain
 
     assert quick("walker_walk") == quick("humanoid_CMU_run") == (75_000, 4)
-    assert quick("reacher_hard") == (75_000, 2) and quick("Pendulum-v1") == (23_750, 6)
+    assert quick("reacher_hard") == (75_000, 2)
+    assert quick("Pendulum-v1") == quick("ball_in_cup_catch") == (23_750, 6)

@@ -114,7 +114,7 @@ QUICK: Preset = {
     "video_size": 128,
     "re3.channels": 16,
 }
-QUICK_ON_DM_CONTROL: Preset = {  # Its steps are cheap, so it takes more and explores for longer.
+MANY_STEPS: Preset = {  # dm_control's are cheap, so `quick` takes more, and explores for longer.
     "frames": 600_000,
     "updates_per_step": 0.5,
     "eval_every": 150_000,
@@ -128,8 +128,12 @@ QUICK_ON_DM_CONTROL: Preset = {  # Its steps are cheap, so it takes more and exp
     "agent.noise_steps": 28_000,
     "agent.motion_gain": 4.0,
 }
-# Its target stands still, so a larger gain hides it. It is also reached within a few steps.
-QUICK_ON_THE_REACHER: Preset = {"agent.motion_gain": 2.0, "agent.n_step": 1, "agent.discount": 0.9}
+QUICK_BY_DOMAIN: dict[str, Preset] = {  # The exceptions to MANY_STEPS.
+    "": {},  # A task that is not dm_control's.
+    "cup": {},
+    # Its target stands still, so a larger gain hides it. It is also reached within a few steps.
+    "reacher": MANY_STEPS | {"agent.motion_gain": 2.0, "agent.n_step": 1, "agent.discount": 0.9},
+}
 
 
 class State(NamedTuple):
@@ -154,9 +158,7 @@ class DrQV2(Algorithm):
     @staticmethod
     def preset(preset: str, task: str) -> Preset:
         if preset == "quick":
-            domain = presets.domain_of(task)
-            quick = QUICK | (QUICK_ON_DM_CONTROL if domain else {})
-            return quick | (QUICK_ON_THE_REACHER if domain == "reacher" else {})
+            return QUICK | QUICK_BY_DOMAIN.get(presets.domain_of(task), MANY_STEPS)
         changes = (each for tasks, each in PAPER_BY_TASK if task in tasks)
         return functools.reduce(operator.or_, changes, dict(PAPER))
 
