@@ -31,7 +31,12 @@ _ITS_SCALE = f"scales/{PRIVILEGED}/"
 _CRITICS = ("critic/", "target_critic/", _ITS_SCALE)
 _ENCODERS = ("encoder", "target_encoder", "learning_encoder")
 # These say what the same weights mean, so two runs that both have one must agree in it.
-_OF_AN_ENCODER = ("agent.encoder_sha256", "agent.motion_gain", "agent.centred_images")
+_OF_AN_ENCODER = (
+    "agent.encoder",
+    "agent.encoder_sha256",
+    "agent.motion_gain",
+    "agent.centred_images",
+)
 _OF_AN_AGENT = (
     "agent.encoder_sha256",
     "agent.standardize",
@@ -69,19 +74,27 @@ def read_initial_weights(config: Config, agent: Agent, spec: Spec) -> Weights:
             f"{config.init_from} is a policy without its critic. "
             f"Train that run yourself{_or_encoder(config)}."
         )
-    ours = values_of(config)
-    theirs = completed(source.recorded_settings(), _OF_AN_AGENT)
-    if len(spec.images) == len(spec.observation):  # It can have scaled only a critic's vector.
-        del theirs["env.normalize"]
-    for name in _OF_AN_AGENT if config.inherits_policy else _OF_AN_ENCODER:
-        if name in ours and theirs.get(name, ours[name]) != ours[name]:
-            raise UserError(
-                f"{source.path} learned with --{name}={theirs[name]}, and this run has "
-                f"{ours[name]!r}. Give it the same{_or_encoder(config)}."
-            )
+    _check_same_meaning(source, config, spec)
     if not config.inherits_policy:
         return _encoder_from(source, agent)
     return _all_from(source, config, agent, spec)
+
+
+def _check_same_meaning(source: RunFolder, config: Config, spec: Spec) -> None:
+    ours = values_of(config)
+    theirs = completed(source.recorded_settings(), (*_OF_AN_AGENT, "agent.encoder"))
+    if len(spec.images) == len(spec.observation):  # It can have scaled only a critic's vector.
+        del theirs["env.normalize"]
+    if not spec.images or ":" in theirs["agent.encoder"]:  # A user's function may have moved.
+        del theirs["agent.encoder"]
+    names = _OF_AN_AGENT if config.inherits_policy else _OF_AN_ENCODER
+    if differing := [x for x in names if x in ours and theirs.get(x, ours[x]) != ours[x]]:
+        flags = " ".join(f"--{name}={theirs[name]}" for name in differing)
+        values = " and ".join(repr(ours[name]) for name in differing)
+        raise UserError(
+            f"{source.path} learned with {flags}, and this run has {values}. "
+            f"Give it the same{_or_encoder(config)}."
+        )
 
 
 def with_weights(agent: Agent, state: Any, weights: Weights) -> Any:

@@ -192,6 +192,10 @@ def test_another_agents_encoder_reaches_the_target_too(tiny_run, tmp_path):
         ("--init_weights=encoder", "Name a run with --init_from"),
         ("--init_from={} --agent.hidden_size=6", "as (8,), and this run needs (6,)"),
         ("--init_from={} --init_weights=encoder --env.frame_stack=2", "needs (3, 3, 6, 4)"),
+        (
+            "--init_from={} --init_weights=encoder --agent.encoder=small --agent.motion_gain=2",
+            "learned with --agent.encoder=drq --agent.motion_gain=0.0, and this run has 'small'",
+        ),
         ("--init_from={} --init_weights=encoder --observation=state", "no encoder with weights"),
     ],
 )

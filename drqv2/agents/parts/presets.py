@@ -45,7 +45,7 @@ def is_suites(task: str) -> bool:
 
 
 def domain_of(task: str) -> str:
-    """The first word of a name such as walker_run. Empty if the task is not dm_control's."""
+    """The first word of a name such as walker_run. Empty for any other, such as `counting`."""
     return task.partition("_")[0] if "_" in task and is_suites(task) else ""
 
 
