@@ -45,8 +45,8 @@ def make_environment(
 def environment_of(config: Config) -> Task:
     """Makes the environment that a run with `config` would step. Close it when you are done.
 
-        env = drqv2.environment_of(drqv2.make_config({"run_dir": "runs/mine"}))
         policy = drqv2.load_policy("runs/mine")
+        env = drqv2.environment_of(policy.config)
         timestep = env.reset_with_seed(0)
         while not timestep.last():
             timestep = env.step(policy(timestep.observation))
@@ -57,7 +57,7 @@ def environment_of(config: Config) -> Task:
     call `env.spec.scale_action(action)` first.
 
     Args:
-        config: The settings, from `make_config`.
+        config: The settings, from `make_config` or a loaded policy.
 
     Returns:
         A `dm_env.Environment` that also has a `spec` and `reset_with_seed(seed)`.

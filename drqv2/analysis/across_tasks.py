@@ -34,7 +34,7 @@ def on_shared_tasks(by_name: Mapping[str, Sequence[Part]]) -> dict[str, list[Par
         fewest = min(tasks, key=lambda name: len(tasks[name]))
         raise UserError(
             printable(f"No task has runs of every group: {fewest} has {min(tasks[fewest])}. ")
-            + "Give fewer folders, or give one method's runs the same --label."
+            + "Give fewer folders, or give each method a --label of its own."
         )
     for name, own in tasks.items():
         if lacking := ", ".join(sorted(set.union(*tasks.values()) - own)):

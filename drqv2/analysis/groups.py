@@ -184,7 +184,11 @@ def _enough(names: list[str], runs: list[Run]) -> list[str]:
 
 
 def _preset_values(name: str, tasks: Mapping[str, list[Run]]) -> set[tuple[str, Any]]:
-    """Each task's own value, where one override was compared with the presets on all tasks."""
+    """Each task's own value, where the preset gives the tasks different ones."""
+    usual = {task: {x.settings.get(name) for x in tasks[task] if name in x.usual} for task in tasks}
+    if all(len(each) == 1 for each in usual.values()) and len(set().union(*usual.values())) > 1:
+        return {(task, value) for task in usual for value in usual[task]}
+    # An older run did not record that. It shows if one override was tried on every task.
     values = [{run.settings.get(name): run for run in runs} for runs in tasks.values()]
     common = set.intersection(*map(set, values))
     own = [run for each in values for value, run in each.items() if value not in common]

@@ -91,6 +91,10 @@ def _one_curve(curves: Sequence[Curve], statistic: str, asked: Request) -> Curve
             f"The curve of {curves[0].name} ends early, with a run of {task} that goes no further."
         )
         _log.warning(tables.printable(cut))
+    first, task = min((x[-1], curve.task) for curve in curves for x, _ in curve.lines)
+    if first < 0.95 * reach:
+        kept = f"In the curve of {curves[0].name}, a run of {task} ends early"
+        _log.warning(tables.printable(f"{kept}, and counts on with its last score."))
     return overall
 
 

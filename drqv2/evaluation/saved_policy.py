@@ -30,13 +30,14 @@ class SavedPolicy:
 
     Attributes:
         action_repeat: For how many frames to hold each action before you call the policy again.
+        config: Its run's settings. `environment_of(policy.config)` gives the images that it knows.
         spec: The `Spec` of its observations and actions.
         frame: How long it had trained when it was saved, in frames, or in updates on a dataset.
     """
 
     def __init__(self, config: Config, spec: Spec, saved: Saved) -> None:
         self.spec, agent = spec.for_the_actor(), make_agent(config, spec)
-        self.frame, self.action_repeat = saved.frame, self.spec.action_repeat
+        self.config, self.frame, self.action_repeat = config, saved.frame, self.spec.action_repeat
         self._params = params_of(agent, saved)
         self._policy = Policy(agent, self.spec, self._params, config, explore=False)
         self._step = self._episodes = 0
@@ -63,7 +64,7 @@ class SavedPolicy:
             seen = convert(observation, self.spec)
         except MisfitError as error:
             raise UserError(
-                f"The observation {error}. Give it as training saw it, with no info."
+                f"The observation {error}. Give it as training saw it, and nothing beside it."
             ) from None
         if not self._step:
             self._policy.begin_episodes([self._episodes])

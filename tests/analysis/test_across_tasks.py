@@ -91,6 +91,8 @@ def test_only_shared_tasks_count_and_each_as_much(run, numbers, drqv2, tmp_path)
         ("b", "2000", "3", ""),
         ("b", "4000", "4", ""),  # Its run of x is finished, and counts with its last score.
     ]
+    said = drqv2("plot", tmp_path / "runs", "--figure=mean", f"--curves={tmp_path}/c.csv")[2]
+    assert "curve of b, a run of x ends early" in said and "curve of a" not in said
     assert ("a", "0", "0.5") in cells(numbers("--figure=profile"), "group", "score", "share_above")
     assert cells(numbers("--figure=improvement"), "probability", "low") == [("0.5", "")]
     run({0: 0, 1000: 2}, task="x", label="b")

@@ -190,6 +190,18 @@ def test_presets_do_not_break_the_aggregate(run, table):
     assert not any("run with different" in row["notes"] for row in rows)
 
 
+def test_an_override_on_one_task_does_not_split_the_presets_runs_of_the_others(run, table):
+    for task, discount in (("a", 0.95), ("b", 0.9), ("c", 0.97)):
+        run(10, {"agent.discount": discount}, {"changed": []}, task=task)
+    run(20, {"agent.discount": 0.99}, {"changed": ["agent.discount"]}, task="c")
+    assert {(row["task"], row["group"].rpartition("=")[2]) for row in table()} >= {
+        ("a", "preset"),
+        ("b", "preset"),
+        ("c", "preset"),
+        ("c", "0.99"),
+    }
+
+
 def test_the_aggregate_flags_other_differences_between_tasks(run, table):
     for task, rate, score in (("a", 1, 10), ("a", 1, 20), ("b", 2, 45)):
         run(score, {"agent.learning_rate": rate}, task=task)

@@ -181,10 +181,9 @@ def test_a_python_without_jax_plays_a_trained_policys_episode(name, least, drqv2
         for folder in Path(module.__file__).parents[1].glob(f"{module.__name__}*"):
             (tmp_path / folder.name).symlink_to(folder)
     assert drqv2("export", f"--run_dir=pretrained:{name}", f"--output={tmp_path}/a.onnx")[0] == 0
-    file = ROOT / "drqv2/pretrained" / name / "config.json"
     ours, total = package.load_policy(f"pretrained:{name}"), 0
     with (
-        contextlib.closing(package.environment_of(package.make_config(file=file))) as env,
+        contextlib.closing(package.environment_of(ours.config)) as env,
         subprocess.Popen(
             [sys.executable, "-S", "-c", PLAYER, "a.onnx"],
             cwd=tmp_path,
