@@ -68,7 +68,7 @@ def processor(entry: Entry) -> str:
         return str(machine["device"])
     name = re.sub(r"\((R|TM)\)|AMD|Intel|Processor", "", machine["cpu"]).replace("@", "")
     if "EPYC" in name:  # Its virtual machines give no model, and early entries lack the family.
-        generation = {"25": "Zen 4", "26": "Zen 5"}.get(machine.get("family"), "AVX-512")
+        generation = {"25": "Zen 4", "26": "Zen 5"}.get(machine.get("family", ""), "AVX-512")
         name += f" {generation if machine['avx512'] else 'AVX2'}"
     return " ".join(name.split()) + " (XLA)" * bool(machine["kernels"] == "xla")
 
