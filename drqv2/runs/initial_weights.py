@@ -87,13 +87,14 @@ def _check_same_meaning(source: RunFolder, config: Config, spec: Spec) -> None:
         del theirs["env.normalize"]
     if not spec.images or ":" in theirs["agent.encoder"]:  # A user's function may have moved.
         del theirs["agent.encoder"]
-    names = _OF_AN_AGENT if config.inherits_policy else _OF_AN_ENCODER
+    same_kind = theirs.get("agent.encoder") in (None, ours.get("agent.encoder"))
+    names = _OF_AN_AGENT if config.inherits_policy and same_kind else _OF_AN_ENCODER
     if differing := [x for x in names if x in ours and theirs.get(x, ours[x]) != ours[x]]:
         flags = " ".join(f"--{name}={theirs[name]}" for name in differing)
         values = " and ".join(repr(ours[name]) for name in differing)
         raise UserError(
             f"{source.path} learned with {flags}, and this run has {values}. "
-            f"Give it the same{_or_encoder(config)}."
+            f"Give it the same{_or_encoder(config) * same_kind}."
         )
 
 

@@ -447,6 +447,8 @@ def test_td3_bc_standardises_unless_told_not_to(settings, scale):
 def test_it_has_every_weight_that_its_online_relative_needs(offline, online, observation):
     def weights(name):
         settings = {"agent": name, "observation": observation, "preset": "quick"}
+        if name == "drqv2":  # As docs/agents/index.md says.
+            settings |= {"agent.encoder": "drq", "agent.motion_gain": 6}
         config = make_config(settings | {"policy_average": 0})  # --init_from looks inside that.
         leaves = named_leaves(jax.eval_shape(make_agent(config, SPECS[observation]).init, KEY))
         kept = {k: v for k, v in leaves.items() if "optimizer" not in k and v.dtype.kind == "f"}

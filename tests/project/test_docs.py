@@ -26,7 +26,7 @@ def test_the_generated_tables_are_up_to_date():
         names = {flag_name(s.name) for s in drqv2.Config(agent=kind.config_class()).walk()}
         text += pages[ROOT / "docs/agents/re3.md"]
         assert names <= set(re.findall(r"`([\w.]+)`", text))
-    assert "`agent.learning_rate` 0.0001 (0.0015)" in pages[ROOT / "docs/agents/drqv2.md"]
+    assert "`agent.learning_rate` 0.0001 (0.0007)" in pages[ROOT / "docs/agents/drqv2.md"]
 
 
 def test_the_site_builds_with_no_broken_link(tmp_path):

@@ -65,6 +65,13 @@ def test_a_setting_that_changes_the_policy_but_no_shape_is_named(tiny_run, refus
     assert "would act otherwise" in said and "--agent.motion_gain=0.0" in said
 
 
+def test_another_kind_of_encoder_is_named_with_its_gain(tiny_run, refused, tmp_path):
+    other = {"agent.encoder": "small", "agent.motion_gain": 4}
+    said = refused("train", *flags(TINY | other | {"init_from": tiny_run, "run_dir": tmp_path}))
+    assert "learned with --agent.encoder=drq --agent.motion_gain=0.0" in said
+    assert "--init_weights" not in said
+
+
 def test_standardised_states_stay_so(old, refused, tmp_path):
     offline = {"agent": "td3_bc", "dataset": old, "updates": 10}
     source = train_on_states(tmp_path / "a", POINT, offline)
