@@ -121,7 +121,7 @@ def test_a_choice_that_the_agent_ignores_is_refused_at_once(choice, refused, tmp
 def test_weights_of_another_encoder_are_refused(refused, tiny_run, tmp_path):
     command = [*flags(TINY), f"--init_from={tiny_run}", f"--run_dir={tmp_path}/run"]
     said = refused("train", *command, "--agent.encoder=impala")
-    assert "agent, encoder, sizes" in said and "--init_weights" not in said
+    assert "learned with --agent.encoder=drq" in said and "--init_weights" not in said
 
 
 @pytest.mark.parametrize(
