@@ -118,10 +118,14 @@ def test_a_choice_that_the_agent_ignores_is_refused_at_once(choice, refused, tmp
     assert not (tmp_path / "run").exists()
 
 
-def test_weights_of_another_encoder_are_refused(refused, tiny_run, tmp_path):
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [("encoder=impala", "learned with --agent.encoder=drq"), ("channels=8", "encoder, sizes")],
+)
+def test_weights_of_another_encoder_are_refused(flag, cause, refused, tiny_run, tmp_path):
     command = [*flags(TINY), f"--init_from={tiny_run}", f"--run_dir={tmp_path}/run"]
-    said = refused("train", *command, "--agent.encoder=impala")
-    assert "learned with --agent.encoder=drq" in said and "--init_weights" not in said
+    said = refused("train", *command, f"--agent.{flag}")
+    assert cause in said and "--init_weights" not in said
 
 
 @pytest.mark.parametrize(
