@@ -14,6 +14,7 @@ from benchmarks.command_line import parts_to_train
 from benchmarks.ledger import RETURN, Entry
 
 SEED, STEPS = 1, 60_000
+AS_LONG_AS_ALL_UNDONE = 120_000  # Steps of the preset.
 # A short run may end before it finds this task's reward, so only whole runs are made of it.
 RARE = "cartpole_swingup_sparse"
 SHORT = tuple(task for task in suite.TUNING if task != RARE)
@@ -84,10 +85,11 @@ def rows() -> list[list[str]]:
     for name, change in CHANGES.items():
         done = {t: x for t in change.tasks if (x := runs.fresh_result(*run_of(name, t)))}
         found.append(_row(change.title, change.steps, {t: x.final() for t, x in done.items()}))
-    for seed in suite.SEEDS:
-        done = {t: x for t in suite.TUNING for x in suite.results(t) if x.seed == seed}
-        scores = {task: _cut(entry, task) for task, entry in done.items()}
-        found.append(_row(f"The preset, seed {seed}", STEPS, scores))
+    for steps, tasks in ((STEPS, suite.TUNING), (AS_LONG_AS_ALL_UNDONE, SHORT)):
+        for seed in suite.SEEDS:
+            done = {t: x for t in tasks for x in suite.results(t) if x.seed == seed}
+            scores = {task: _cut(entry, task, steps) for task, entry in done.items()}
+            found.append(_row(f"The preset, seed {seed}", steps, scores))
     return [row for row in found if any(row[1:])]
 
 
@@ -95,9 +97,9 @@ def _preset(task: str) -> drqv2.Config:
     return drqv2.make_config({"preset": "quick", "agent": "mrq", "task": task})
 
 
-def _cut(entry: Entry, task: str) -> float:
+def _cut(entry: Entry, task: str, steps: int) -> float:
     """Nothing in the preset depends on a run's length, so this is what a shorter one ends with."""
-    frame = str(STEPS * _preset(task).env.action_repeat)
+    frame = str(steps * _preset(task).env.action_repeat)
     return entry.final() if task == RARE else entry.curves[RETURN][frame]
 
 

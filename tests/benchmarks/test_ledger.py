@@ -265,7 +265,7 @@ def test_the_ablation_has_means_of_whole_rows_and_the_suites_seeds_at_the_same_s
             lines.append({"recipe": entry.recipe, "commit": entry.commit, "stale": ""})
 
     record(*ablation.run_of("images", "cup_catch"), {"1": 5})
-    every_step = {str(60_000 * repeat): repeat for repeat in range(1, 7)}
+    every_step = {str(60_000 * count): count for count in range(1, 13)}
     record(*ablation.run_of("hold", ablation.RARE), {"1": 7})
     for number, task in enumerate(ablation.SHORT):
         record(*ablation.run_of("fading", task), {"0": 0, "1": 100 * number})
@@ -275,5 +275,6 @@ def test_the_ablation_has_means_of_whole_rows_and_the_suites_seeds_at_the_same_s
         ["No fading priorities", "60,000", "0", "100", "200", "300", "400", "200", ""],
         ["Noise that is not held", "", "", "", "", "", "", "", "7"],
         ["32x32 images", "88,000", "", "", "5", "", "", "", ""],
-        ["The preset, seed 3", "60,000", "5", "5", "3", "3", "2", "4", "6"],
+        ["The preset, seed 3", "60,000", "5", "5", "3", "3", "2", "4", "12"],
+        ["The preset, seed 3", "120,000", "10", "10", "6", "6", "4", "7", ""],
     ]
