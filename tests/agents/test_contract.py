@@ -200,6 +200,7 @@ ON_AIM = {
     "pets": {"frames": 600, "updates_per_step": 4, "agent.horizon": 2},
     "brac": {"agent.behaviour_updates": 100},
     "bear": {"agent.mmd_bound": 0.3},
+    "td3_bc": {"updates": 1500, "eval_every": 1500, "checkpoint_every": 1500},  # Slow from pixels.
     "gail": {"frames": 6000},
     "mo_mpo": {"agent.first_std": 0.1},
     "value_dice": {"agent.discount": 0.5},
