@@ -66,7 +66,13 @@ def confirmed_difference(then: Fingerprint, now: Fingerprint) -> str:
     if (why := difference(then, now)) != _LEARNING or then["stale"] == _LEARNING:
         return why
     with checkout_of(then["commit"]) as checkout:
-        return difference(then | take(checkout, [then["recipe"]])[0], now)
+        return difference(then | take(checkout, [_as_it_was_given(then, now)])[0], now)
+
+
+def _as_it_was_given(then: Fingerprint, now: Fingerprint) -> str:
+    """A recipe may pin a setting that its commit did not have yet, and would refuse."""
+    newer = tuple(f"--{name}=" for name in now["settings"].keys() - then["settings"].keys())
+    return " ".join(word for word in then["recipe"].split(" ") if not word.startswith(newer))
 
 
 def mark(train: bool, write: bool) -> list[str]:
