@@ -120,6 +120,16 @@ def test_a_changed_loss_changes_the_fingerprint(tmp_path):
 
 
 @pytest.mark.full
+def test_a_commit_settles_a_doubt_without_the_settings_that_it_lacked():
+    recipe = "drqv2 train --agent=td3 --preset=quick --observation=state --task=cartpole_swingup"
+    recipe += " --agent.hindsight=false"
+    now = staleness.take(ROOT, [recipe])[0]
+    older = {name: x for name, x in now["settings"].items() if name != "agent.hindsight"}
+    then = {"recipe": recipe, "commit": "86ffd23", "stale": "", "settings": older, "metrics": {}}
+    assert staleness.difference(then, now) and not staleness.confirmed_difference(then, now)
+
+
+@pytest.mark.full
 def test_a_row_runs_until_its_verdict_resumes_and_is_not_run_again(own_files, monkeypatch, capfd):
     row = reproduce.Row("TD3", "counting", 400, "", -1, FLAGS, by_training=True)
     monkeypatch.setattr(reproduce, "ROWS", {"tiny": row})
