@@ -48,9 +48,9 @@ def _with_stand_ins(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         given[flag] = str(folder / f"{agent}_{task}")
         if not Path(given[flag]).exists():
             collector = {"agent": agent, "task": task, "preset": "quick", "run_dir": given[flag]}
-            drqv2.train(
-                drqv2.make_config(collector | _SILENT | {"frames": 1000, "seed_frames": 960})
-            )
+            # From pixels all is random, so that tuning DrQ-v2 leaves the data alone.
+            length = {"frames": 1000, "seed_frames": 1000 if agent == "drqv2" else 960}
+            drqv2.train(drqv2.make_config(collector | _SILENT | length))
     return given
 
 
